@@ -1,0 +1,1 @@
+"""Async S3 on temporary credentials."""

@@ -1,0 +1,114 @@
+"""Everything the SDK raises. All errors can be pickled, and none holds a secret."""
+
+from collections.abc import Mapping
+
+__all__ = [
+    "AccessDenied",
+    "BatchError",
+    "Error",
+    "ExchangeError",
+    "ExchangeMisconfigured",
+    "ExchangeUnavailable",
+    "IntegrityError",
+    "InvalidArgument",
+    "NotFound",
+    "NotModified",
+    "OutcomeUnknown",
+    "PreconditionFailed",
+    "ProtocolError",
+    "ServiceError",
+    "TokenExpired",
+    "TokenRejected",
+    "TransportError",
+]
+
+
+class Error(Exception):
+    """The base of every error of this package."""
+
+
+class InvalidArgument(Error, ValueError):
+    """An argument or setting was refused before anything was sent."""
+
+
+class TransportError(Error):
+    """No usable reply arrived: the connection failed, was cut or went silent."""
+
+
+class ProtocolError(TransportError):
+    """The reply is not what an S3 store sends, or is past a limit."""
+
+
+class OutcomeUnknown(TransportError):
+    """A write's reply was lost, and the store's state does not show whether it took effect."""
+
+
+class IntegrityError(Error):
+    """The bytes are not the ones they should be: a checksum, a size or a version differs."""
+
+
+class ServiceError(Error):
+    """The store answered with an error. `code` is S3's name for it, such as `NoSuchKey`."""
+
+    def __init__(self, message: str, *, status: int = 0, code: str = "", request_id: str | None = None):
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.request_id = request_id
+
+
+class NotFound(ServiceError):
+    """The bucket, object, version or upload does not exist."""
+
+
+class AccessDenied(ServiceError):
+    """The store refused the credentials, or their policy does not allow the call."""
+
+
+class PreconditionFailed(ServiceError):
+    """A condition such as `if_match` or `if_absent` did not hold."""
+
+
+class NotModified(PreconditionFailed):
+    """A read with `if_none_match` or `if_modified_since` found the object unchanged."""
+
+
+class BatchError(Error):
+    """Some keys of a batch failed and the rest were done. `failures` maps each such key to its error."""
+
+    def __init__(self, message: str, *, failures: Mapping[str, Exception] | None = None):
+        super().__init__(message)
+        self.failures = dict(failures or {})
+
+
+class ExchangeError(Error):
+    """No credentials could be had. `status`, `code` and `request_id` are set if a server answered."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        request_id: str | None = None,
+    ):
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.request_id = request_id
+
+
+class TokenRejected(ExchangeError):
+    """The token, password or certificate was refused. A backend answers 401."""
+
+
+class TokenExpired(TokenRejected):
+    """The token was refused because its time is up."""
+
+
+class ExchangeUnavailable(ExchangeError):
+    """STS or the identity provider is not working right now. A backend answers 503."""
+
+
+class ExchangeMisconfigured(ExchangeError):
+    """The role, policy, duration or server set-up is wrong. Neither waiting nor a new token helps."""
