@@ -1,0 +1,103 @@
+"""Checks for the kinds of argument that many calls share."""
+
+import math
+import re
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from .errors import InvalidArgument
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_HOST = re.compile(r"[a-z0-9_.-]+|[0-9a-f:.]+")
+_BUCKET = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
+_NOT_A_BUCKET = re.compile(r"\.\.|\.-|-\.|^\d+\.\d+\.\d+\.\d+$")
+
+
+class Origin(NamedTuple):
+    """Where a connection goes. `authority` is the `Host` header: the host signed is the host sent."""
+
+    scheme: str
+    host: str
+    port: int
+    authority: str
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.authority}"
+
+
+def parse_origin(url: str, name: str) -> Origin:
+    """Read an endpoint. One with no scheme means https."""
+    if not isinstance(url, str) or not url.strip():
+        raise InvalidArgument(f"{name} must be a URL such as https://store.example.com")
+    if "@" in url:
+        raise InvalidArgument(f"{name} must not hold a user name or password: pass an identity instead")
+    url = url.strip()
+    if "?" in url or "#" in url:
+        raise InvalidArgument(f"{name} must not have a query or fragment: give scheme, host and port alone")
+    try:
+        parts = urlsplit(url if "://" in url else f"https://{url}")
+        host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+    except ValueError as error:
+        raise InvalidArgument(f"{name} {url!r} is not a URL: {error}") from None
+    if parts.scheme not in _DEFAULT_PORTS:
+        raise InvalidArgument(f"{name} {url!r} must start with http:// or https://")
+    if not _HOST.fullmatch(host) or port == 0 or not url.isprintable():
+        raise InvalidArgument(f"{name} {url!r} has no valid host and port")
+    if parts.path.strip("/"):
+        raise InvalidArgument(f"{name} {url!r} has a path: give scheme, host and port alone, with no bucket")
+    authority = f"[{host}]" if ":" in host else host
+    if port not in (None, _DEFAULT_PORTS[parts.scheme]):
+        authority += f":{port}"
+    return Origin(parts.scheme, host, port or _DEFAULT_PORTS[parts.scheme], authority)
+
+
+def bucket_name(name: str) -> str:
+    """Hold a bucket's name to S3's rules."""
+    if not isinstance(name, str) or not _BUCKET.fullmatch(name) or _NOT_A_BUCKET.search(name):
+        raise InvalidArgument(
+            f"{name!r:.80} is not a bucket name: use 3 to 63 lower-case letters, digits, hyphens and single "
+            "dots, with a letter or digit at each end, no spaces or slashes, and no IP address"
+        )
+    return name
+
+
+def seconds(value: float | timedelta, name: str) -> float:
+    """Read a positive length of time."""
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(number, bool) or not isinstance(number, int | float) or not 0 < number < math.inf:
+        raise InvalidArgument(f"{name} must be a positive number of seconds or a timedelta, not {value!r}")
+    return number
+
+
+def whole(value: int, name: str, lowest: int = 1, highest: int | None = None) -> int:
+    """Read an integer within bounds."""
+    if isinstance(value, bool) or not isinstance(value, int) or not lowest <= value <= (highest or value):
+        bounds = f"from {lowest:,} to {highest:,}" if highest else f"of at least {lowest:,}"
+        raise InvalidArgument(f"{name} must be an integer {bounds}, not {value!r}")
+    return value
+
+
+def choice(value: str, name: str, *allowed: str) -> str:
+    """Read one of a few words, in any letter case, and return it as `allowed` spells it."""
+    for word in allowed:
+        if isinstance(value, str) and value.strip().lower() == word.lower():
+            return word
+    raise InvalidArgument(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+
+
+def utc(value: datetime, name: str) -> datetime:
+    """Read a moment. A naive one is ambiguous."""
+    if not isinstance(value, datetime) or value.tzinfo is None:
+        raise InvalidArgument(f"{name} must be a datetime with a time zone, not {value!r}")
+    return value.astimezone(UTC)
+
+
+def utf8(text: str, name: str) -> bytes:
+    """Encode a user's text, which may be no text at all or hold a file name's stray bytes."""
+    if not isinstance(text, str):
+        raise InvalidArgument(f"{name} must be text, not {type(text).__name__}")
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise InvalidArgument(f"{name} is not valid Unicode: it holds a lone surrogate") from None

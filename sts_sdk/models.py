@@ -1,0 +1,99 @@
+"""The values that calls take and return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from .errors import InvalidArgument
+
+__all__ = ["BucketInfo", "Credentials", "Event", "Stats", "WriteResult"]
+
+
+@dataclass(frozen=True, slots=True)
+class Credentials:
+    """Keys that sign requests. `subject` is the user whom the store accepted in the exchange."""
+
+    access_key: str
+    secret_key: str = field(repr=False)
+    session_token: str | None = field(default=None, repr=False)
+    expires_at: datetime | None = None
+    subject: str | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "access_key", _key_text("access_key", self.access_key))
+        object.__setattr__(self, "secret_key", _key_text("secret_key", self.secret_key))
+        token = self.session_token
+        object.__setattr__(self, "session_token", _key_text("session_token", token) if token else None)
+        if self.expires_at is not None:
+            if not isinstance(self.expires_at, datetime) or self.expires_at.tzinfo is None:
+                raise InvalidArgument("expires_at must be a datetime with a time zone")
+            object.__setattr__(self, "expires_at", self.expires_at.astimezone(UTC))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON object that `credential_process` and the mobile AWS SDKs take. It holds the secrets."""
+        result = {"Version": 1, "AccessKeyId": self.access_key, "SecretAccessKey": self.secret_key}
+        if self.session_token:
+            result["SessionToken"] = self.session_token
+        if self.expires_at:
+            result["Expiration"] = f"{self.expires_at:%Y-%m-%dT%H:%M:%SZ}"
+        return result
+
+    def to_env(self) -> dict[str, str]:
+        """The standard `AWS_*` environment variables. They hold the secrets."""
+        names = {
+            "AccessKeyId": "AWS_ACCESS_KEY_ID",
+            "SecretAccessKey": "AWS_SECRET_ACCESS_KEY",
+            "SessionToken": "AWS_SESSION_TOKEN",
+            "Expiration": "AWS_CREDENTIAL_EXPIRATION",
+        }
+        return {names[name]: value for name, value in self.to_dict().items() if name in names}
+
+
+def _key_text(name: str, value: str) -> str:
+    if not isinstance(value, str) or not (value := value.strip()):
+        raise InvalidArgument(f"{name} must be text that is not empty")
+    if not value.isprintable():
+        raise InvalidArgument(f"{name} holds a line break or another control character")
+    return value
+
+
+@dataclass(frozen=True, slots=True)
+class BucketInfo:
+    """One entry of `list_buckets`."""
+
+    name: str
+    created_at: datetime | None
+
+
+@dataclass(slots=True)
+class WriteResult:
+    """What the store said of a finished write. `version_id` is set in a bucket with versioning."""
+
+    key: str
+    etag: str
+    version_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """A snapshot of a client and all its views. The last four fields count since it was built."""
+
+    connections_in_use: int
+    connections_idle: int
+    requests_waiting: int
+    exchanges_in_flight: int
+    identities: int
+    nodes_down: tuple[str, ...]
+    requests: int
+    retries: int
+    exchanges: int
+    cache_hits: int
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """What `on_event` receives: a `kind` such as `"request"` or `"retry"`, and its details."""
+
+    kind: str
+    details: Mapping[str, Any]
