@@ -1,0 +1,20 @@
+"""A real object store and identity provider on loopback, for tests. Needs the `testing` extra."""
+
+from typing import TYPE_CHECKING
+
+from sts_sdk._extras import needs_extra
+
+__all__ = ["Issuer", "Sandbox"]
+
+if TYPE_CHECKING:
+    from ._issuer import Issuer
+    from ._sandbox import Sandbox
+else:
+    # Loaded on first use: every pytest run imports this package, also runs that lack the extra.
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        with needs_extra("testing"):
+            from ._issuer import Issuer
+            from ._sandbox import Sandbox
+        return {"Issuer": Issuer, "Sandbox": Sandbox}[name]

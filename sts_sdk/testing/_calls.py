@@ -1,0 +1,122 @@
+"""The sandbox's own calls to its store, through minio-py so that they do not lean on our client."""
+
+import io
+import secrets
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from xml.etree import ElementTree
+
+import urllib3
+from minio import Minio, MinioAdmin
+from minio.credentials.providers import StaticProvider
+from minio.error import MinioAdminException, MinioException, S3Error
+
+from sts_sdk.errors import Error, InvalidArgument
+from sts_sdk.models import Credentials
+
+from ._net import HOST
+from ._store import ALLOW_ALL, Settings
+
+_PROBE = "sandbox-probe"
+
+
+class Calls:
+    """Calls to one node. Each raises `Error` if it fails. urllib3 pays no heed to proxy variables."""
+
+    def __init__(self, port: int, settings: Settings, context: ssl.SSLContext | None) -> None:
+        self._address = f"{HOST}:{port}"
+        self._settings = settings
+        self._http = urllib3.PoolManager(timeout=20, retries=False, ssl_context=context)
+        self.url = f"{'https' if settings.tls else 'http'}://{self._address}"
+
+    def close(self) -> None:
+        """Drop idle connections."""
+        self._http.clear()
+
+    def check_health(self, path: str) -> None:
+        """Expect 200 at `path`."""
+        with _explained(f"GET {path}"):
+            status = self._http.request("GET", self.url + path).status
+        if status != 200:
+            raise Error(f"GET {path} answered {status}")
+
+    def check_exchange(self, role_arn: str, token: str) -> None:
+        """Exchange a token, and see that the store knows the credentials."""
+        form = {
+            "Action": "AssumeRoleWithWebIdentity",
+            "Version": "2011-06-15",
+            "RoleArn": role_arn,
+            "RoleSessionName": _PROBE,
+            "WebIdentityToken": token,
+        }
+        with _explained("An exchange"):
+            reply = self._http.request_encode_body("POST", self.url, fields=form, encode_multipart=False)
+            document = ElementTree.fromstring(reply.data)
+        if reply.status != 200:
+            raise Error(f"An exchange answered {reply.status}: {document.findtext('.//{*}Message')}")
+        key, secret, session = (
+            document.findtext(f".//{{*}}{name}", "")
+            for name in ("AccessKeyId", "SecretAccessKey", "SessionToken")
+        )
+        with _explained("A call with exchanged credentials"):
+            try:
+                self._s3(Credentials(key, secret, session)).list_buckets()
+            except S3Error as error:
+                # The user's own role policy need not allow this call.
+                if error.code != "AccessDenied" or self._settings.role_policy == ALLOW_ALL:
+                    raise
+
+    def check_writing(self) -> None:
+        """Store an object and remove it again: a store can answer well before it can write."""
+        s3 = self._s3(self._settings.root)
+        with _explained("A trial write"):
+            if not s3.bucket_exists(bucket_name=_PROBE):
+                s3.make_bucket(bucket_name=_PROBE)
+            s3.put_object(bucket_name=_PROBE, object_name=_PROBE, data=io.BytesIO(b"x"), length=1)
+            s3.remove_object(bucket_name=_PROBE, object_name=_PROBE)
+            s3.remove_bucket(bucket_name=_PROBE)
+
+    def add_policy(self, name: str, document: dict[str, Any]) -> None:
+        """Create or replace a named policy."""
+        with _explained(f"Adding the policy {name!r}"):
+            self._admin().policy_add(name, policy=document)
+
+    def add_user(self, name: str, policy: str) -> Credentials:
+        """Create or replace a user who has the named policy."""
+        user = Credentials(name, secrets.token_hex(20))
+        admin = self._admin()
+        with _explained(f"Adding the user {name!r} with the policy {policy!r}"):
+            admin.policy_info(policy)  # First, so that a wrong name leaves no user behind.
+            admin.user_add(name, user.secret_key)
+            admin.policy_set(policy, user=name)
+        return user
+
+    def _s3(self, credentials: Credentials) -> Minio:
+        return Minio(**self._options(credentials))
+
+    def _admin(self) -> MinioAdmin:
+        return MinioAdmin(**self._options(self._settings.root))
+
+    def _options(self, credentials: Credentials) -> dict[str, Any]:
+        return {
+            "endpoint": self._address,
+            "credentials": StaticProvider(
+                credentials.access_key, credentials.secret_key, credentials.session_token
+            ),
+            "region": self._settings.region,
+            "secure": self._settings.tls,
+            "http_client": self._http,
+        }
+
+
+@contextmanager
+def _explained(action: str) -> Iterator[None]:
+    try:
+        yield
+    except MinioAdminException as error:
+        refused = any(f"Status: {status}" in str(error) for status in (400, 404))
+        raise (InvalidArgument if refused else Error)(f"{action} failed: {error}") from None
+    except (MinioException, urllib3.exceptions.HTTPError, ElementTree.ParseError) as error:
+        raise Error(f"{action} failed: {error}") from None

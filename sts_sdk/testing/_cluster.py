@@ -1,0 +1,171 @@
+"""The running nodes of one store: starting them, waiting for them and breaking them."""
+
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from sts_sdk.errors import Error, InvalidArgument
+
+from . import _minio
+from ._calls import Calls
+from ._issuer import Issuer
+from ._net import Listener, Port, relay
+from ._store import ROLE, Launch, Settings, Store
+from ._tls import Authority
+from ._workspace import Workspace, kill
+
+_START_TIMEOUT = 90
+
+
+class PortLost(Error):
+    """Another process took a port before the server could listen on it."""
+
+
+@dataclass
+class Node:
+    """One server. `process` is None until it starts and once it is killed."""
+
+    launch: Launch
+    calls: Calls
+    log: Path
+    process: subprocess.Popen[bytes] | None = None
+    paused: bool = False
+    ready: bool = False
+
+    @property
+    def live(self) -> bool:
+        """Whether it runs and is not paused."""
+        return self.process is not None and self.process.poll() is None and not self.paused
+
+
+class Cluster:
+    """Everything that a started sandbox consists of. Each part is released through `stack`."""
+
+    def __init__(
+        self, stack: ExitStack, store: Store, program: Path, settings: Settings, closed: threading.Event
+    ) -> None:
+        self._store, self._program, self._settings, self._closed = store, program, settings, closed
+        self._workspace = stack.enter_context(closing(Workspace()))
+        self.folder = self._workspace.folder
+        self.authority = Authority(self.folder / "certs") if settings.tls else None
+        issuer = Issuer(ssl_context=self.authority.server_context() if self.authority else None)
+        self.issuer = stack.enter_context(issuer)  # First: MinIO looks for its issuer only while it boots.
+
+        count = settings.nodes * store.PORTS_PER_NODE
+        ports = [stack.enter_context(closing(Port())).number for _ in range(count)]
+        self.nodes: list[Node] = []
+        for index, launch in enumerate(store.prepare(settings, self.folder, ports, issuer.url)):
+            calls = Calls(launch.port, settings, self.authority.client_context() if self.authority else None)
+            stack.callback(calls.close)
+            self.nodes.append(Node(launch, calls, self.folder / f"node{index}.log"))
+        self.sts = Listener(lambda client: relay(client, self.live_node().launch.port))
+        stack.callback(self.sts.close)
+
+    def start(self) -> None:
+        """Run every node, and return once each can exchange a token and store an object."""
+        for node in self.nodes:
+            self._spawn(node)
+        self._wait(self.nodes, self._check_start)
+        self.sts.start()
+
+    def live_node(self) -> Node:
+        """A node that should answer. With none such, the first, so that calls fail as they would there."""
+        return next((node for node in self.nodes if node.ready and node.live), self.nodes[0])
+
+    def kill(self, index: int) -> None:
+        """End a node with SIGKILL."""
+        node = self._node(index)
+        node.ready = node.paused = False
+        if node.process:
+            kill(node.process)
+            node.process = None
+
+    def set_paused(self, index: int, paused: bool) -> None:
+        """Send SIGSTOP or SIGCONT."""
+        node = self._node(index)
+        if node.process is None:
+            raise InvalidArgument(f"Node {index} was killed. Bring it back with restart_node({index}).")
+        node.process.send_signal(signal.SIGSTOP if paused else signal.SIGCONT)
+        node.paused = paused
+
+    def restart(self, index: int) -> None:
+        """Run a node afresh on its old port and data, and wait until it is as well as it can be."""
+        node = self._node(index)
+        self.kill(index)
+        self._spawn(node)
+        self._wait([node], lambda: self._check_restart(node))
+
+    def logs(self, last: int | None = None) -> str:
+        """What the servers wrote, or the `last` lines of each, without the secrets they were given."""
+        parts = []
+        for index, node in enumerate(self.nodes):
+            text = node.log.read_text(errors="replace") if node.log.exists() else ""
+            for name, value in {**node.launch.env, **self._settings.server_env}.items():
+                if value and any(word in name for word in ("PASSWORD", "SECRET", "TOKEN")):
+                    text = text.replace(value, "***")
+            lines = text.replace(self._settings.root.secret_key, "***").splitlines()
+            parts += [f"--- node {index} ---", *(lines[-last:] if last else lines)]
+        return "\n".join(parts)
+
+    def _node(self, index: int) -> Node:
+        if not isinstance(index, int) or not 0 <= index < len(self.nodes):
+            raise InvalidArgument(f"There is no node {index!r}: they count from 0 to {len(self.nodes) - 1}.")
+        return self.nodes[index]
+
+    def _spawn(self, node: Node) -> None:
+        env = {**node.launch.env, **self._settings.server_env}
+        node.process = self._workspace.spawn([self._program, *node.launch.arguments], env, node.log)
+
+    def _check_start(self) -> None:
+        for node in self.nodes:
+            node.calls.check_health(self._store.HEALTH_PATH)
+        if self._store is _minio:
+            self.nodes[0].calls.add_policy(ROLE, self._settings.role_policy)
+        for node in self.nodes:
+            self._check_work(node)
+
+    def _check_restart(self, node: Node) -> None:
+        # Without a majority no node turns healthy, and a paused node stalls the others.
+        majority = 2 * sum(each.live for each in self.nodes) > len(self.nodes)
+        if not majority or any(each.paused for each in self.nodes):
+            node.calls.check_health(self._store.LIVE_PATH)
+        else:
+            node.calls.check_health(self._store.HEALTH_PATH)
+            self._check_work(node)
+
+    def _check_work(self, node: Node) -> None:
+        # Health turns green before OpenID is set up; only an exchange proves that it is.
+        if self.issuer._listener.running:
+            token = self.issuer.token("sandbox-probe")
+            node.calls.check_exchange(self._store.role_arn(self._settings), token)
+        node.calls.check_writing()
+
+    def _wait(self, nodes: list[Node], check: Callable[[], None]) -> None:
+        deadline = time.monotonic() + _START_TIMEOUT
+        name = self._program.name
+        while not self._closed.wait(0.03):
+            for node in nodes:
+                if node.process and (code := node.process.poll()) is not None:
+                    kind = PortLost if "address already in use" in self.logs().lower() else Error
+                    raise kind(self._failure(f"{name} exited with code {code} while starting"))
+            try:
+                check()
+            except InvalidArgument as error:
+                raise InvalidArgument(f"The store refused role_policy. {error}") from None
+            except Error as error:
+                if time.monotonic() > deadline:
+                    what = f"{name} was not ready after {_START_TIMEOUT} s. {error}"
+                    raise Error(self._failure(what)) from None
+            else:
+                for node in nodes:
+                    node.ready = True
+                return
+        raise Error("The sandbox was closed while it was starting.")
+
+    def _failure(self, what: str) -> str:
+        return f"{what}. Check {self._program} and any server_env against its last output:\n{self.logs(20)}"

@@ -1,0 +1,145 @@
+"""The issuer's OAuth grants and opaque tokens. No I/O: a form goes in, a status and a document come out."""
+
+import base64
+import secrets
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+from urllib.parse import unquote_plus
+
+from sts_sdk.errors import InvalidArgument
+
+from ._tokens import CLIENT_ID, Signer
+
+DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
+_DEVICE_LIFETIME = 600
+_LIMIT = 10_000
+
+Reply = tuple[int, dict[str, Any]]
+_T = TypeVar("_T")
+
+
+@dataclass
+class _Device:
+    user_code: str
+    deadline: float
+    decided: bool = False
+    subject: str | None = None
+
+
+class Grants:
+    """Remembers the newest 10,000 each of refresh tokens, device codes and custom tokens."""
+
+    def __init__(self, signer: Signer) -> None:
+        self.client_secret = secrets.token_urlsafe(24)
+        self._signer = signer
+        self._lock = threading.RLock()
+        self._refresh: dict[str, str] = {}
+        self._custom: dict[str, str] = {}
+        self._devices: dict[str, _Device] = {}
+
+    def refresh_token(self, subject: str) -> str:
+        """A refresh token that works once."""
+        return self._remember(self._refresh, subject)
+
+    def custom_token(self, subject: str) -> str:
+        """A token that `identify` accepts."""
+        return self._remember(self._custom, subject)
+
+    def identify(self, token: str) -> Reply:
+        """Answer as MinIO's identity plugin."""
+        if (subject := self._custom.get(token)) is None:
+            return 403, {"reason": "the sandbox did not issue this token"}
+        return 200, {"user": subject, "maxValiditySeconds": 43_200, "claims": {}}
+
+    def authorize_device(self, form: Mapping[str, str], authorization: str, verification_uri: str) -> Reply:
+        """Answer at the device authorization endpoint."""
+        if not self._knows_client(form, authorization, needs_secret=False):
+            return _refusal("invalid_client")
+        user_code = "-".join("".join(secrets.choice("BCDFGHJKLMNPQRSTVWXZ") for _ in range(4)) for _ in "12")
+        device = _Device(user_code, time.monotonic() + _DEVICE_LIFETIME)
+        return 200, {
+            "device_code": self._remember(self._devices, device),
+            "user_code": user_code,
+            "verification_uri": verification_uri,
+            "verification_uri_complete": f"{verification_uri}?user_code={user_code}",
+            "expires_in": _DEVICE_LIFETIME,
+            "interval": 1,
+        }
+
+    def decide_device(self, user_code: str, subject: str | None) -> None:
+        """Approve a sign-in as `subject`, or deny it with None."""
+        with self._lock:
+            for device in self._devices.values():
+                if device.user_code == user_code and not device.decided:
+                    device.decided, device.subject = True, subject
+                    return
+        raise InvalidArgument("No device sign-in is waiting on that user code. Start one, and pass its code.")
+
+    def grant(self, form: Mapping[str, str], authorization: str, ttl: float | timedelta) -> Reply:
+        """Answer at the token endpoint."""
+        kind = form.get("grant_type")
+        if not self._knows_client(form, authorization, needs_secret=kind == "client_credentials"):
+            return _refusal("invalid_client")
+        if kind == "client_credentials":
+            return 200, self._access(CLIENT_ID, ttl)
+        with self._lock:
+            if kind == "refresh_token":
+                subject = self._refresh.pop(form.get("refresh_token", ""), None)
+                return _refusal("invalid_grant") if subject is None else self._sign_in(subject, ttl)
+            if kind == DEVICE_GRANT:
+                return self._poll_device(form.get("device_code", ""), ttl)
+        return _refusal("unsupported_grant_type")
+
+    def _poll_device(self, code: str, ttl: float | timedelta) -> Reply:
+        if (device := self._devices.get(code)) is None:
+            return _refusal("invalid_grant")
+        if time.monotonic() > device.deadline:
+            return _refusal("expired_token")
+        if not device.decided:
+            return _refusal("authorization_pending")
+        del self._devices[code]
+        return _refusal("access_denied") if device.subject is None else self._sign_in(device.subject, ttl)
+
+    def _access(self, subject: str, ttl: float | timedelta) -> dict[str, Any]:
+        return {
+            "token_type": "Bearer",
+            "access_token": self._signer.sign(subject, ttl, {"token_use": "access"}),
+            "expires_in": int(ttl.total_seconds() if isinstance(ttl, timedelta) else ttl),
+        }
+
+    def _sign_in(self, subject: str, ttl: float | timedelta) -> Reply:
+        return 200, {
+            **self._access(subject, ttl),
+            "id_token": self._signer.sign(subject, ttl, {"token_use": "id"}),
+            "refresh_token": self.refresh_token(subject),
+        }
+
+    def _knows_client(self, form: Mapping[str, str], authorization: str, *, needs_secret: bool) -> bool:
+        client_id, secret = form.get("client_id"), form.get("client_secret")
+        scheme, _, encoded = authorization.partition(" ")
+        if scheme.lower() == "basic":
+            try:
+                client_id, secret = map(unquote_plus, base64.b64decode(encoded).decode().split(":", 1))
+            except ValueError:
+                return False
+        if client_id != CLIENT_ID:
+            return False
+        if secret is None:
+            return not needs_secret
+        return secrets.compare_digest(secret.encode(), self.client_secret.encode())
+
+    def _remember(self, table: dict[str, _T], value: _T) -> str:
+        token = secrets.token_urlsafe(24)
+        with self._lock:
+            table[token] = value
+            if len(table) > _LIMIT:
+                del table[next(iter(table))]
+        return token
+
+
+def _refusal(error: str) -> Reply:
+    return 401 if error == "invalid_client" else 400, {"error": error}

@@ -1,0 +1,160 @@
+"""A small OpenID Connect provider on loopback."""
+
+import json
+import os
+import socket
+import ssl
+from collections.abc import Callable
+from datetime import timedelta
+from http.server import BaseHTTPRequestHandler
+from typing import Any, Self
+from urllib.parse import parse_qsl
+
+from sts_sdk.errors import Error
+
+from ._grants import DEVICE_GRANT, Grants, Reply
+from ._net import HOST, Listener
+from ._tokens import CLIENT_ID, Signer
+
+_TIMEOUT = 30
+_MAX_BODY = 1 << 20
+
+
+class Issuer:
+    """Serves discovery, keys, and the client credentials, refresh token and device code grants.
+
+    Every `Sandbox` has one as `.issuer`. On its own it is a context manager, and serves https
+    if given a server's `ssl_context`.
+    """
+
+    url: str
+    """The issuer's address, which is also the `iss` of its tokens."""
+    client_id: str
+    """The one client that the issuer knows."""
+    client_secret: str
+    """Needed for client credentials. The other grants check it only if it is sent."""
+    token_ttl: float | timedelta
+    """How long granted tokens last. It can be changed at any time."""
+
+    def __init__(self, *, ssl_context: ssl.SSLContext | None = None) -> None:
+        self._ssl_context = ssl_context
+        self._owner = os.getpid()
+        self._closed = False
+        self._listener = Listener(self._serve)
+        self.url = f"{'https' if ssl_context else 'http'}://{HOST}:{self._listener.port}"
+        self._signer = Signer(self.url)
+        self._grants = Grants(self._signer)
+        self.client_id = CLIENT_ID
+        self.client_secret = self._grants.client_secret
+        self.token_ttl = 3600
+
+    def __repr__(self) -> str:
+        return f"<Issuer {self.url}>"
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def start(self) -> Self:
+        """Begin to serve, unless it already does."""
+        if self._closed:
+            raise Error("This issuer is closed and cannot start again. Make a new Issuer.")
+        self._listener.start()
+        return self
+
+    def close(self) -> None:
+        """Stop for good. Does nothing in a forked child."""
+        if os.getpid() == self._owner:
+            self._closed = True
+            self._listener.close()
+
+    def token(self, subject: str, ttl: float | timedelta = 3600, **claims: Any) -> str:
+        """A signed JWT, expired if `ttl` is negative. `claims` override the defaults; None leaves one out."""
+        return self._signer.sign(subject, ttl, claims)
+
+    def forged_token(self, subject: str) -> str:
+        """A JWT that names the current key but is signed with another."""
+        return self._signer.sign(subject, 3600, {}, forged=True)
+
+    def rotate_keys(self) -> None:
+        """Sign with a new key. The previous one stays published until the next rotation."""
+        self._signer.rotate()
+
+    def refresh_token(self, subject: str) -> str:
+        """A first refresh token for `subject`. Each use replaces it. The newest 10,000 are remembered."""
+        return self._grants.refresh_token(subject)
+
+    def approve_device(self, user_code: str, subject: str) -> None:
+        """Finish a device sign-in as the person `subject` would."""
+        self._grants.decide_device(user_code, subject)
+
+    def deny_device(self, user_code: str) -> None:
+        """Refuse a device sign-in."""
+        self._grants.decide_device(user_code, None)
+
+    def _serve(self, connection: socket.socket) -> None:
+        connection.settimeout(_TIMEOUT)
+        if self._ssl_context:
+            connection = self._ssl_context.wrap_socket(connection, server_side=True)
+        with connection:
+            _Handler(connection, self._answer)
+
+    def _answer(self, method: str, target: str, form: dict[str, str], authorization: str) -> Reply:
+        path, _, query = target.partition("?")
+        match method, path:
+            case "GET", "/.well-known/openid-configuration":
+                return 200, self._discovery()
+            case "GET", "/jwks":
+                return 200, self._signer.jwks()
+            case "POST", "/token":
+                return self._grants.grant(form, authorization, self.token_ttl)
+            case "POST", "/device":
+                return self._grants.authorize_device(form, authorization, f"{self.url}/activate")
+            case "GET", "/activate":
+                return 200, {"message": "Call issuer.approve_device(user_code, subject) to sign in."}
+            case "POST", "/identity-plugin":
+                return self._grants.identify(dict(parse_qsl(query)).get("token", ""))
+        return 404, {"error": "not_found"}
+
+    def _discovery(self) -> dict[str, Any]:
+        return {
+            "issuer": self.url,
+            "jwks_uri": f"{self.url}/jwks",
+            "token_endpoint": f"{self.url}/token",
+            "device_authorization_endpoint": f"{self.url}/device",
+            "grant_types_supported": ["client_credentials", "refresh_token", DEVICE_GRANT],
+            "token_endpoint_auth_methods_supported": ["client_secret_basic", "client_secret_post", "none"],
+            "id_token_signing_alg_values_supported": ["RS256"],
+            "subject_types_supported": ["public"],
+        }
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def __init__(
+        self, connection: socket.socket, answer: Callable[[str, str, dict[str, str], str], Reply]
+    ) -> None:
+        self._answer = answer
+        super().__init__(connection, (HOST, 0), None)  # type: ignore[arg-type]  # It never uses its server.
+
+    def _respond(self) -> None:
+        length = self.headers.get("Content-Length", "0")
+        if not length.isdecimal() or len(length) > 9 or int(length) > _MAX_BODY:
+            status, document = 400, {"error": "invalid_request"}
+        else:
+            form = dict(parse_qsl(self.rfile.read(int(length)).decode(errors="replace")))
+            authorization = self.headers.get("Authorization", "")
+            status, document = self._answer(self.command, self.path, form, authorization)
+        body = json.dumps(document).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Cache-Control", "no-store")
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_GET = do_POST = _respond
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass

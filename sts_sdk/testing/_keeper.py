@@ -1,0 +1,45 @@
+"""Run as a script: makes a folder, and when its parent dies, kills its process group and removes the folder.
+
+A process of its own is the only kind of clean-up that survives SIGKILL of the parent.
+"""
+
+import os
+import select
+import shutil
+import signal
+import sys
+import tempfile
+import time
+
+
+def main(parent: int, base: str) -> None:
+    """Print the folder's path, wait for `parent` to go, and clean up."""
+    # Signals sent to a whole job must not end the keeper before it has done its work.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    folder = tempfile.mkdtemp(prefix="sts-sandbox-", dir=base)
+    try:
+        os.write(1, os.fsencode(folder) + b"\n")
+        # The pipe closes at once, unless a forked child of the parent holds it: so watch the parent too.
+        while os.getppid() == parent and not select.select([0], [], [], 0.25)[0]:
+            pass
+    finally:
+        _clean_up(folder)
+
+
+def _clean_up(folder: str) -> None:
+    group = os.getpid()
+    if os.fork():
+        os.wait()
+        return
+    os.setsid()  # A group's leader cannot leave it, but its child can.
+    os.killpg(group, signal.SIGKILL)
+    for _ in range(20):  # A dying server may still finish a write.
+        time.sleep(0.05)
+        shutil.rmtree(folder, ignore_errors=True)
+        if not os.path.exists(folder):
+            break
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,73 @@
+"""How to run MinIO."""
+
+import base64
+import hashlib
+import secrets
+from pathlib import Path
+
+from ._install import find_program
+from ._net import HOST
+from ._store import ROLE, Launch, Settings
+from ._tokens import CLAIM_CLIENT_ID, CLIENT_ID
+
+PORTS_PER_NODE = 1
+LIVE_PATH = "/minio/health/live"
+HEALTH_PATH = "/minio/health/cluster"
+KMS_KEY_ID = "sandbox-key"
+_PLUGIN_ROLE_ID = "sandbox"
+
+
+def program(binary: str | None) -> Path:
+    """Find or install `minio`."""
+    return find_program(
+        "minio", "minio-server", version="2025.01.20.14.49.07", binary=binary, variable="STS_SDK_MINIO"
+    )
+
+
+def role_arn(settings: Settings) -> str:
+    """MinIO derives the role's name from the client id."""
+    digest = hashlib.sha1(CLIENT_ID.encode(), usedforsecurity=False).digest()
+    name = base64.urlsafe_b64encode(digest).decode().rstrip("=")
+    return f"arn:minio:iam:{settings.site_region}::role/{name}"
+
+
+def custom_role_arn(settings: Settings) -> str:
+    """The role of the identity plugin."""
+    return f"arn:minio:iam:{settings.site_region}::role/idmp-{_PLUGIN_ROLE_ID}"
+
+
+def prepare(settings: Settings, folder: Path, ports: list[int], issuer_url: str) -> list[Launch]:
+    """One drive for each node. The role's policy is added once the server is up."""
+    discovery = f"{issuer_url}/.well-known/openid-configuration"
+    env = {
+        "MINIO_ROOT_USER": settings.root.access_key,
+        "MINIO_ROOT_PASSWORD": settings.root.secret_key,
+        "MINIO_UPDATE": "off",
+        "MINIO_CALLHOME_ENABLE": "off",
+        "MINIO_BROWSER": "off",
+        "MINIO_KMS_SECRET_KEY": f"{KMS_KEY_ID}:{base64.b64encode(secrets.token_bytes(32)).decode()}",
+        "MINIO_IDENTITY_OPENID_CONFIG_URL": discovery,
+        "MINIO_IDENTITY_OPENID_CLIENT_ID": CLAIM_CLIENT_ID,
+        "MINIO_IDENTITY_OPENID_CONFIG_URL_ROLE": discovery,
+        "MINIO_IDENTITY_OPENID_CLIENT_ID_ROLE": CLIENT_ID,
+        "MINIO_IDENTITY_OPENID_ROLE_POLICY_ROLE": ROLE,
+        "MINIO_IDENTITY_PLUGIN_URL": f"{issuer_url}/identity-plugin",
+        "MINIO_IDENTITY_PLUGIN_ROLE_POLICY": ROLE,
+        "MINIO_IDENTITY_PLUGIN_ROLE_ID": _PLUGIN_ROLE_ID,
+    }
+    if settings.tls:
+        env["MINIO_IDENTITY_TLS_ENABLE"] = "on"
+    drives = [str(folder / f"drive{index}") for index in range(settings.nodes)]
+    if settings.nodes > 1:
+        env["MINIO_CI_CD"] = "on"  # Allows drives on the root file system.
+        scheme = "https" if settings.tls else "http"
+        drives = [f"{scheme}://{HOST}:{port}{drive}" for port, drive in zip(ports, drives, strict=True)]
+    return [
+        Launch(
+            port,
+            ["server", "--address", f"{HOST}:{port}", "--certs-dir", str(folder / "certs"), *drives],
+            # In a container, MinIO cannot tell by itself which loopback drive is its own.
+            {**env, "_MINIO_SERVER_LOCAL": f"{HOST}:{port}"},
+        )
+        for port in ports
+    ]

@@ -1,0 +1,283 @@
+"""The sandbox's public face."""
+
+import asyncio
+import atexit
+import os
+import secrets
+import ssl
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Self
+
+from sts_sdk.errors import Error, InvalidArgument
+from sts_sdk.models import Credentials
+
+from . import _minio, _seaweedfs
+from ._cluster import Cluster, PortLost
+from ._issuer import Issuer
+from ._net import HOST
+from ._store import ALLOW_ALL, PolicyLike, Settings, Store, policy_document
+
+_STORES: dict[str, Store] = {"minio": _minio, "seaweedfs": _seaweedfs}
+
+
+class Sandbox:
+    """A real store and an OIDC issuer that it trusts, on loopback. Use it with `with` or `async with`.
+
+    `store` is "minio" or "seaweedfs". MinIO can also run as 4 `nodes`, and under `tls`.
+    `role_policy` is what the role allows: by default, all of S3. `server_env` adds to the server's
+    environment. The server is `binary`, else what STS_SDK_MINIO or STS_SDK_WEED names, else the one on
+    PATH, else a copy from conda-forge that is installed once into the user's cache.
+    """
+
+    def __init__(
+        self,
+        store: str = "minio",
+        nodes: int = 1,
+        tls: bool = False,
+        *,
+        role_policy: PolicyLike | None = None,
+        binary: str | os.PathLike[str] | None = None,
+        server_env: Mapping[str, str] | None = None,
+    ) -> None:
+        _check_choice(store, nodes, tls)
+        env = dict(server_env or {})
+        if not all(isinstance(text, str) for item in env.items() for text in item):
+            raise InvalidArgument("server_env must hold only strings, as names and as values.")
+        root = Credentials(
+            env.get("MINIO_ROOT_USER") or f"root{secrets.token_hex(8)}",
+            env.get("MINIO_ROOT_PASSWORD") or secrets.token_hex(20),
+        )
+        policy = policy_document(ALLOW_ALL if role_policy is None else role_policy, "role_policy")
+        self._settings = Settings(nodes, tls, policy, root, env)
+        self._store = store
+        self._binary = None if binary is None else os.fspath(binary)
+        self._owner = os.getpid()
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+        self._stack = ExitStack()
+        self._started: Cluster | None = None
+        self._last_logs = ""
+
+    def __repr__(self) -> str:
+        return f"<Sandbox {self._store}, {self.endpoint if self._started else 'not running'}>"
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        try:
+            return await asyncio.to_thread(self.start)
+        except asyncio.CancelledError:  # The thread would go on, and start a sandbox that nobody closes.
+            await asyncio.to_thread(self.close)
+            raise
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    def start(self) -> Self:
+        """Start, unless it runs already, and return once a token can be exchanged and used on every node."""
+        with self._lock:
+            if self._closed.is_set():
+                raise Error("This sandbox is closed and cannot start again. Make a new Sandbox.")
+            if self._started is None:
+                self._owner = os.getpid()
+                program = _STORES[self._store].program(self._binary)
+                for _ in range(2):
+                    with suppress(PortLost):
+                        return self._launch(program)
+                self._launch(program)
+        return self
+
+    def _launch(self, program: Path) -> Self:
+        with ExitStack() as stack:
+            cluster = Cluster(stack, _STORES[self._store], program, self._settings, self._closed)
+            try:
+                cluster.start()
+            finally:
+                self._last_logs = cluster.logs()
+            self._stack, self._started = stack.pop_all(), cluster
+        atexit.register(self.close)
+        return self
+
+    def close(self) -> None:
+        """End the servers and remove their files. Does nothing the second time, or in a forked child."""
+        if os.getpid() != self._owner:
+            return
+        self._closed.set()  # Before taking the lock, so that a start on another thread gives up.
+        with self._lock, self._stack:
+            atexit.unregister(self.close)
+            self._last_logs, self._started = self.logs(), None
+
+    def logs(self) -> str:
+        """What the servers have written. Still there after `close` or a failed start."""
+        return self._started.logs() if self._started else self._last_logs
+
+    @property
+    def store(self) -> str:
+        """Which store this is: "minio" or "seaweedfs"."""
+        return self._store
+
+    @property
+    def endpoint(self) -> str:
+        """The URL of the first node, for both S3 and STS."""
+        return self.endpoints[0]
+
+    @property
+    def endpoints(self) -> list[str]:
+        """The URL of each node."""
+        return [node.calls.url for node in self._cluster.nodes]
+
+    @property
+    def sts_endpoint(self) -> str:
+        """A relay to a live node, which `stop_sts` takes down while the store stays up."""
+        return f"{'https' if self._settings.tls else 'http'}://{HOST}:{self._cluster.sts.port}"
+
+    @property
+    def role_arn(self) -> str:
+        """The role that `token` can assume."""
+        return _STORES[self._store].role_arn(self._settings)
+
+    @property
+    def custom_role_arn(self) -> str:
+        """The role that `custom_token` can assume. It has the same policy. MinIO only."""
+        self._need_minio("custom_role_arn")
+        return _minio.custom_role_arn(self._settings)
+
+    @property
+    def kms_key_id(self) -> str:
+        """The key for server-side encryption. MinIO only."""
+        self._need_minio("kms_key_id")
+        return _minio.KMS_KEY_ID
+
+    @property
+    def root_credentials(self) -> Credentials:
+        """The store's administrator."""
+        return self._settings.root
+
+    @property
+    def issuer(self) -> Issuer:
+        """The identity provider that the store trusts."""
+        return self._cluster.issuer
+
+    @property
+    def ca_file(self) -> Path | None:
+        """The certificate that the store and the issuer are signed with, or None without `tls`."""
+        authority = self._cluster.authority
+        return authority.ca_file if authority else None
+
+    def ssl_context(self, client_name: str | None = None) -> ssl.SSLContext | None:
+        """A new context that trusts the sandbox, or None without `tls`.
+
+        With `client_name` it holds a client certificate, for which MinIO grants the policy of that name.
+        """
+        authority = self._cluster.authority
+        if authority is None and client_name is not None:
+            raise InvalidArgument("A client certificate needs TLS. Use Sandbox(tls=True).")
+        return authority.client_context(client_name) if authority else None
+
+    def token(self, subject: str, ttl: float | timedelta = 3600, **claims: Any) -> str:
+        """A signed JWT, expired if `ttl` is negative. `claims` override the defaults; None leaves one out.
+
+        Exchange it with `role_arn`. On MinIO, a token with `policy="readwrite"` also works with no role.
+        """
+        return self.issuer.token(subject, ttl, **claims)
+
+    def forged_token(self, subject: str) -> str:
+        """A JWT that names the issuer's key but is signed with another."""
+        return self.issuer.forged_token(subject)
+
+    def custom_token(self, subject: str) -> str:
+        """An opaque token for AssumeRoleWithCustomToken. The newest 10,000 work. MinIO only."""
+        self._need_minio("custom_token")
+        return self.issuer._grants.custom_token(subject)
+
+    def environ(self, subject: str, *, ttl: float | timedelta = 3600) -> dict[str, str]:
+        """The AWS_* variables with which any AWS SDK works here as `subject`, for `ttl`."""
+        token_file = self._cluster.folder / f"token-{secrets.token_hex(8)}"
+        token_file.write_text(self.token(subject, ttl))
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ENDPOINT_URL_STS": self.sts_endpoint,
+            "AWS_WEB_IDENTITY_TOKEN_FILE": str(token_file),
+            "AWS_ROLE_ARN": self.role_arn,
+            "AWS_ROLE_SESSION_NAME": "sts-sandbox",
+            "AWS_REGION": self._settings.region,
+            "AWS_DEFAULT_REGION": self._settings.region,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            **({"AWS_CA_BUNDLE": str(self.ca_file)} if self.ca_file else {}),
+        }
+
+    def add_policy(self, name: str, document: PolicyLike) -> None:
+        """Create or replace a policy that users, `policy` claims and certificates can name. MinIO only."""
+        self._need_minio("add_policy")
+        self._cluster.live_node().calls.add_policy(name, policy_document(document, "document"))
+
+    def add_user(self, name: str, policy: str) -> Credentials:
+        """Create a user with long-term keys and the named policy, such as "readwrite". MinIO only."""
+        self._need_minio("add_user")
+        if not isinstance(policy, str):
+            raise InvalidArgument("policy must be a policy's name. Give a document one with add_policy.")
+        return self._cluster.live_node().calls.add_user(name, policy)
+
+    def stop_sts(self) -> None:
+        """Make `sts_endpoint` refuse connections, and cut its open ones."""
+        self._cluster.sts.stop()
+
+    def start_sts(self) -> None:
+        """Bring `sts_endpoint` back, on the same port."""
+        self._cluster.sts.start()
+
+    def stop_issuer(self) -> None:
+        """Make the issuer refuse connections. The store goes on using the keys that it has fetched."""
+        self.issuer._listener.stop()
+
+    def start_issuer(self) -> None:
+        """Bring the issuer back, on the same port. A MinIO node that booted without it needs a restart."""
+        self.issuer.start()
+
+    def kill_node(self, index: int) -> None:
+        """End a node as a crash would. Nodes count from 0, in the order of `endpoints`."""
+        self._cluster.kill(index)
+
+    def pause_node(self, index: int) -> None:
+        """Freeze a node: it accepts connections and never answers."""
+        self._cluster.set_paused(index, True)
+
+    def resume_node(self, index: int) -> None:
+        """Let a paused node go on."""
+        self._cluster.set_paused(index, False)
+
+    def restart_node(self, index: int) -> None:
+        """Run a node afresh with its port and data, and return when it is healthy.
+
+        While another node is paused or no majority is up, it returns as soon as the node answers.
+        """
+        self._cluster.restart(index)
+
+    @property
+    def _cluster(self) -> Cluster:
+        if self._started is None:
+            raise Error("The sandbox is not running. Use it inside `with Sandbox() as sandbox:`.")
+        return self._started
+
+    def _need_minio(self, feature: str) -> None:
+        if self._store != "minio":
+            raise InvalidArgument(f"{feature} is not available on {self._store}. Use Sandbox(store='minio').")
+
+
+def _check_choice(store: str, nodes: int, tls: bool) -> None:
+    if os.name != "posix":
+        raise Error("The sandbox needs POSIX process groups and signals. On Windows, run it under WSL.")
+    if store not in _STORES:
+        raise InvalidArgument(f"store must be 'minio' or 'seaweedfs', not {store!r}.")
+    if type(nodes) is not int or nodes not in (1, 4):
+        raise InvalidArgument(f"nodes must be 1 or 4, not {nodes!r}.")
+    if store != "minio" and (nodes != 1 or tls):
+        raise InvalidArgument(f"{'tls=True' if tls else 'nodes=4'} needs store='minio', not {store!r}.")

@@ -1,0 +1,89 @@
+"""How to run SeaweedFS."""
+
+import base64
+import json
+import secrets
+from pathlib import Path
+from typing import Any
+
+from ._install import find_program
+from ._net import HOST
+from ._store import ROLE, Launch, Settings
+from ._tokens import CLIENT_ID
+
+PORTS_PER_NODE = 8
+LIVE_PATH = HEALTH_PATH = "/healthz"
+_PROVIDER = "sandbox"
+
+
+def program(binary: str | None) -> Path:
+    """Find or install `weed`."""
+    return find_program("weed", "seaweedfs", version="4.18", binary=binary, variable="STS_SDK_WEED")
+
+
+def role_arn(settings: Settings) -> str:
+    """The one role."""
+    return f"arn:aws:iam::role/{ROLE}"
+
+
+def prepare(settings: Settings, folder: Path, ports: list[int], issuer_url: str) -> list[Launch]:
+    """Master, volume server, filer and S3 gateway in one process."""
+    root = {"accessKey": settings.root.access_key, "secretKey": settings.root.secret_key}
+    identities = [{"name": "root", "credentials": [root], "actions": ["Admin"]}]
+    (folder / "identities.json").write_text(json.dumps({"identities": identities}))
+    (folder / "iam.json").write_text(json.dumps(_iam(settings, issuer_url)))
+    (folder / "data").mkdir()
+
+    # Paths are relative to the folder, because that of a Unix socket must be short.
+    options: dict[str, object] = {
+        "dir": "data",
+        "ip": HOST,
+        "ip.bind": HOST,
+        "master.peers": "none",
+        "master.telemetry": "false",
+        "master.volumeSizeLimitMB": 1024,
+        "volume.max": 10_000,
+        "volume.preStopSeconds": 0,
+        "filer": "true",
+        "filer.localSocket": "filer.sock",
+        "s3": "true",
+        "s3.localSocket": "s3.sock",
+        "s3.config": "identities.json",
+        "s3.iam.config": "iam.json",
+        "s3.port.iceberg": 0,
+    }
+    parts = ("s3", "master", "volume", "filer")
+    options.update(
+        zip([f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")], ports, strict=True)
+    )
+    arguments = ["-logtostderr", "server", *(f"-{name}={value}" for name, value in options.items())]
+    # Each bucket gets volumes of its own, seven by default, and tests make many buckets.
+    return [Launch(ports[0], arguments, {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"})]
+
+
+def _iam(settings: Settings, issuer_url: str) -> dict[str, Any]:
+    trust = {
+        "Effect": "Allow",
+        "Action": ["sts:AssumeRoleWithWebIdentity"],
+        "Principal": {"Federated": _PROVIDER},
+    }
+    oidc = {"issuer": issuer_url, "jwksUri": f"{issuer_url}/jwks", "clientId": CLIENT_ID}
+    return {
+        "sts": {
+            "issuer": "sandbox-sts",
+            "signingKey": base64.b64encode(secrets.token_bytes(32)).decode(),
+            "tokenDuration": "1h",
+            "maxSessionLength": "12h",
+        },
+        "providers": [{"name": _PROVIDER, "type": "oidc", "enabled": True, "config": oidc}],
+        "policy": {"defaultEffect": "Deny"},
+        "policies": [{"name": ROLE, "document": settings.role_policy}],
+        "roles": [
+            {
+                "roleName": ROLE,
+                "roleArn": role_arn(settings),
+                "attachedPolicies": [ROLE],
+                "trustPolicy": {"Version": "2012-10-17", "Statement": [trust]},
+            }
+        ],
+    }
