@@ -62,6 +62,8 @@ class Cluster:
         for index, launch in enumerate(store.prepare(settings, self.folder, ports, issuer.url)):
             calls = Calls(launch.port, settings, self.authority.client_context() if self.authority else None)
             stack.callback(calls.close)
+            for path in launch.strays:
+                self._workspace.adopt(path)
             self.nodes.append(Node(launch, calls, self.folder / f"node{index}.log"))
         self.sts = Listener(lambda client: relay(client, self.live_node().launch.port))
         stack.callback(self.sts.close)

@@ -1,6 +1,7 @@
 """Run as a script: makes a folder, and when its parent dies, kills its process group and removes the folder.
 
 A process of its own is the only kind of clean-up that survives SIGKILL of the parent.
+Each line on stdin names one more file to remove.
 """
 
 import os
@@ -10,6 +11,7 @@ import signal
 import sys
 import tempfile
 import time
+from contextlib import suppress
 
 
 def main(parent: int, base: str) -> None:
@@ -18,16 +20,22 @@ def main(parent: int, base: str) -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     folder = tempfile.mkdtemp(prefix="sts-sandbox-", dir=base)
+    strays = b""
     try:
         os.write(1, os.fsencode(folder) + b"\n")
         # The pipe closes at once, unless a forked child of the parent holds it: so watch the parent too.
-        while os.getppid() == parent and not select.select([0], [], [], 0.25)[0]:
-            pass
+        while True:
+            if select.select([0], [], [], 0.25)[0]:
+                if not (data := os.read(0, 4096)):
+                    break
+                strays += data
+            elif os.getppid() != parent:
+                break
     finally:
-        _clean_up(folder)
+        _clean_up(folder, strays.splitlines())
 
 
-def _clean_up(folder: str) -> None:
+def _clean_up(folder: str, strays: list[bytes]) -> None:
     group = os.getpid()
     if os.fork():
         os.wait()
@@ -36,6 +44,9 @@ def _clean_up(folder: str) -> None:
     os.killpg(group, signal.SIGKILL)
     for _ in range(20):  # A dying server may still finish a write.
         time.sleep(0.05)
+        for path in strays:
+            with suppress(OSError):
+                os.unlink(path)
         shutil.rmtree(folder, ignore_errors=True)
         if not os.path.exists(folder):
             break

@@ -57,8 +57,10 @@ def prepare(settings: Settings, folder: Path, ports: list[int], issuer_url: str)
         zip([f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")], ports, strict=True)
     )
     arguments = ["-logtostderr", "server", *(f"-{name}={value}" for name, value in options.items())]
+    # No option moves these sockets.
+    strays = tuple(Path(f"/tmp/seaweedfs-{part}-grpc-{options[f'{part}.port.grpc']}.sock") for part in parts)
     # Each bucket gets volumes of its own, seven by default, and tests make many buckets.
-    return [Launch(ports[0], arguments, {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"})]
+    return [Launch(ports[0], arguments, {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}, strays)]
 
 
 def _iam(settings: Settings, issuer_url: str) -> dict[str, Any]:

@@ -62,11 +62,12 @@ class Settings:
 
 @dataclass(frozen=True)
 class Launch:
-    """How to run one node. S3 and STS answer on `port`."""
+    """How to run one node. S3 and STS answer on `port`. `strays` are files it makes outside its folder."""
 
     port: int
     arguments: list[str]
     env: dict[str, str] = field(repr=False)
+    strays: tuple[Path, ...] = ()
 
 
 class Store(Protocol):

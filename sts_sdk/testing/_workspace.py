@@ -22,6 +22,7 @@ class Workspace:
 
     def __init__(self) -> None:
         self._servers: list[subprocess.Popen[bytes]] = []
+        self._strays: list[Path] = []
         self._keeper = subprocess.Popen(
             [sys.executable, "-I", "-S", _KEEPER, str(os.getpid()), tempfile.gettempdir()],
             stdin=subprocess.PIPE,
@@ -46,6 +47,12 @@ class Workspace:
                 "Set TMPDIR to a folder that can be written to."
             )
         return Path(os.fsdecode(line[:-1]))
+
+    def adopt(self, path: Path) -> None:
+        """Also remove this file, which a server makes outside the folder."""
+        assert self._keeper.stdin is not None
+        self._strays.append(path)
+        os.write(self._keeper.stdin.fileno(), bytes(path) + b"\n")
 
     def spawn(
         self, command: Sequence[str | Path], env: Mapping[str, str], log: Path
@@ -75,6 +82,9 @@ class Workspace:
         """Kill the servers and remove the folder."""
         for server in self._servers:
             kill(server)
+        for path in self._strays:
+            with suppress(OSError):
+                path.unlink()
         shutil.rmtree(self.folder, ignore_errors=True)
         # The keeper goes last, so that it finishes the job if the lines above are interrupted.
         with suppress(ProcessLookupError):
