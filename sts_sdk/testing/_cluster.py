@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sts_sdk.errors import Error, InvalidArgument
 
-from . import _minio
+from . import _minio, _seaweedfs
 from ._calls import Calls
 from ._issuer import Issuer
 from ._net import Listener, Port, relay
@@ -130,6 +130,10 @@ class Cluster:
             self.nodes[0].calls.add_policy(ROLE, self._settings.role_policy)
         for node in self.nodes:
             self._check_work(node)
+        if self._store is _seaweedfs:
+            # After its first write, 4.18 holds further ones until it is 15 s old. Wait that out here,
+            # where it cannot use up a test's timeouts or short-lived tokens.
+            self.nodes[0].calls.check_writing()
 
     def _check_restart(self, node: Node) -> None:
         # Without a majority no node turns healthy, and a paused node stalls the others.
