@@ -10,8 +10,8 @@ import rattler
 from rattler.exceptions import SolverError
 
 
-async def install(prefix: Path, specs: list[str]) -> None:
-    """Install the first of `specs` that has a build for this platform."""
+async def install(prefix: Path, specs: list[str]) -> bool:
+    """Install the first of `specs` that has a build for this platform, and say whether one had."""
     for spec in specs:
         try:
             records = await rattler.solve(
@@ -20,8 +20,8 @@ async def install(prefix: Path, specs: list[str]) -> None:
         except SolverError:
             continue
         await rattler.install(records, prefix, show_progress=False)
-        return
-    sys.exit("it has no build for this platform.")
+        return True
+    return False
 
 
 def main(program: Path, marker: Path, timeout: float, specs: list[str]) -> None:
@@ -32,7 +32,8 @@ def main(program: Path, marker: Path, timeout: float, specs: list[str]) -> None:
         if marker.exists() and program.exists():
             return
         shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted install left.
-        asyncio.run(asyncio.wait_for(install(prefix, specs), timeout))
+        if not asyncio.run(asyncio.wait_for(install(prefix, specs), timeout)):
+            sys.exit("it has no build for this platform.")
         marker.touch()
 
 
