@@ -3,10 +3,12 @@
 import math
 import re
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from .errors import InvalidArgument
+
+Word = TypeVar("Word", bound=str)
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _HOST = re.compile(r"[a-z0-9_.-]+|[0-9a-f:.]+")
@@ -78,7 +80,7 @@ def whole(value: int, name: str, lowest: int = 1, highest: int | None = None) ->
     return value
 
 
-def choice(value: str, name: str, *allowed: str) -> str:
+def choice(value: str, name: str, *allowed: Word) -> Word:
     """Read one of a few words, in any letter case, and return it as `allowed` spells it."""
     for word in allowed:
         if isinstance(value, str) and value.strip().lower() == word.lower():

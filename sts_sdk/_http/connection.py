@@ -1,0 +1,228 @@
+"""One keep-alive HTTP/1.1 connection, driven by protocol callbacks."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import Callable, Mapping
+from typing import cast
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+from .._input import Origin
+from ..errors import ProtocolError, TransportError
+from .failures import Stale, silence
+from .gate import Gate
+from .reply import HIGH_WATER, Body, Reply
+
+MAX_HEAD = 64 << 10
+_ONE_WRITE = 64 << 10  # a body up to this size leaves with its head
+_SLICE = 512 << 10  # the transport copies what the socket does not take, so it gets little at a time
+
+
+class Connection(asyncio.BufferedProtocol):
+    """A `Link` on a socket of our own. It is reused only after a complete request and reply."""
+
+    gate: Gate  # whose slot the current lease holds
+    _transport: asyncio.Transport
+
+    def __init__(self, origin: Origin, inbox: memoryview, on_release: Callable[["Connection"], None]):
+        self.origin = origin
+        self.reusable = True
+        self.quiet = 0.0  # seconds without progress, counted by the pool's timer
+        self._loop = asyncio.get_running_loop()
+        self._inbox = inbox  # shared by the pool: each read is parsed before the next begins
+        self._on_release = on_release
+        self._fields: dict[bytes, bytes] = {}
+        self.on_header = self._fields.__setitem__  # no Python frame for each header
+        self._parser = HttpResponseParser(self)
+        self._reply: Reply | None = None
+        self._unsent: memoryview | None = None
+        self._timeout = 0.0
+        self._overhead = 0  # bytes since the last piece of body
+        self._in_kernel = 0
+        self._is_head = self._ended = self._used = self._write_paused = self._read_paused = False
+
+    # The link
+
+    def send(self, method: str, target: str, headers: Mapping[str, str], body: Body, timeout: float) -> Reply:
+        """Start a request."""
+        self._reply = reply = Reply(self, self._loop)
+        self._is_head = method == "HEAD"
+        self._timeout = timeout
+        self._ended = False
+        self.quiet = self._overhead = 0
+        lines = "\r\n".join(map(": ".join, headers.items()))
+        head = f"{method} {target} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
+        if self._transport.is_closing():
+            self.connection_lost(None)
+        elif len(body) <= _ONE_WRITE:
+            self._transport.write(head + body)
+        else:
+            self._transport.write(head)
+            self._unsent = memoryview(body)
+            self._write_some()
+        return reply
+
+    def resume(self) -> None:
+        """Go on reading."""
+        if self._read_paused:
+            self._read_paused = False
+            self._transport.resume_reading()
+
+    def release(self) -> None:
+        """End the lease."""
+        reply, self._reply = self._reply, None
+        if reply is not None:
+            if reply.status:
+                self.gate.stalled = 0
+            if not (reply.complete and self.reusable) or self._transport.get_write_buffer_size():
+                self.abort()
+            self._used = True
+        self.quiet = 0
+        self._on_release(self)
+
+    def abort(self, error: TransportError | None = None) -> None:
+        """Close the socket at once, and fail the reply in progress."""
+        self.reusable = False
+        self._unsent = None
+        self._transport.abort()
+        if self._reply is not None:
+            self._reply.finish(error or TransportError("the connection was closed"))
+
+    def watch(self, elapsed: float) -> None:
+        """Fail a request whose server has made no progress for its timeout."""
+        if self._reply is None or self._read_paused:
+            return
+        if not self._reply.status and (in_kernel := self._unacknowledged()) != self._in_kernel:
+            self._in_kernel, self.quiet = in_kernel, 0
+        if self.quiet >= self._timeout:
+            self.abort(silence(self.origin, self._timeout))
+        self.quiet += elapsed
+
+    # Writing
+
+    def _write_some(self) -> None:
+        if self._unsent is None or self._write_paused or self._transport.is_closing():
+            return
+        self.quiet = 0
+        piece, self._unsent = self._unsent[:_SLICE], self._unsent[_SLICE:] or None
+        self._transport.write(piece)
+        # One slice a turn: other work gets the loop, and an early refusal gets read.
+        self._loop.call_soon(self._write_some)
+
+    def pause_writing(self) -> None:
+        """The socket is full."""
+        self._write_paused = True
+
+    def resume_writing(self) -> None:
+        """The socket has room again."""
+        self._write_paused = False
+        self._loop.call_soon(self._write_some)
+
+    def _unacknowledged(self) -> int:
+        """The kernel holds megabytes of an upload, and on a slow link only this shows them moving."""
+        if sys.platform != "linux" or self._transport.is_closing():
+            return 0
+        from fcntl import ioctl
+        from termios import TIOCOUTQ
+
+        descriptor = self._transport.get_extra_info("socket").fileno()
+        return int.from_bytes(ioctl(descriptor, TIOCOUTQ, bytes(4)), sys.byteorder) if descriptor >= 0 else 0
+
+    # Reading
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        """Keep the transport."""
+        self._transport = cast(asyncio.Transport, transport)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        """Where the next read lands. Until a head has ended, a read stops at the head's limit."""
+        if self._reply is not None and self._reply.status:
+            return self._inbox
+        return self._inbox[: max(1, MAX_HEAD - self._overhead)]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        """Parse what was read."""
+        if (reply := self._reply) is None:
+            return self.abort()
+        self._overhead += nbytes
+        try:
+            self._parser.feed_data(self._inbox[:nbytes])
+        except (HttpParserError, HttpParserUpgrade) as error:
+            return self.abort(ProtocolError(f"the reply of {self.origin} is not valid HTTP/1.1 ({error})"))
+        if 0 < reply.status < 300:  # a head or an error page that trickles in is no progress
+            if self._unsent is not None:
+                return self.abort(ProtocolError(f"{self.origin} claimed success before it had the body"))
+            self.quiet = 0
+        if self._ended:
+            if self._is_head:
+                self._parser = HttpResponseParser(self)  # the old one waits for the body that HEAD lacks
+            reply.finish()
+        elif self._overhead >= MAX_HEAD:
+            self.abort(ProtocolError(f"the headers from {self.origin} pass the limit of {MAX_HEAD:,} bytes"))
+        elif reply.status:
+            if reply.buffered >= HIGH_WATER and not self._read_paused:
+                self._read_paused = True
+                self._transport.pause_reading()
+            reply.wake()
+
+    def on_message_begin(self) -> None:
+        """Parser callback."""
+        if self._ended:
+            raise HttpParserError("bytes after the end")
+        self._fields.clear()
+
+    def on_headers_complete(self) -> None:
+        """Parser callback."""
+        assert self._reply is not None
+        if (status := self._parser.get_status_code()) < 200:
+            return
+        self._reply.status = status
+        self._reply.raw_headers = self._fields.copy()
+        self._overhead = 0
+        self._ended = self._is_head
+        if self._unsent is not None or not self._parser.should_keep_alive():
+            self.reusable = False
+            if status >= 300:
+                self._unsent = None
+
+    def on_body(self, body: bytes) -> None:
+        """Parser callback."""
+        if self._ended:
+            raise HttpParserError("bytes after the end")
+        assert self._reply is not None
+        self._reply.chunks.append(body)
+        self._reply.buffered += len(body)
+        self._overhead = 0
+
+    def on_message_complete(self) -> None:
+        """Parser callback."""
+        assert self._reply is not None
+        self._ended = self._reply.status != 0
+
+    def eof_received(self) -> None:
+        """Take the connection out of use now: `connection_lost` comes a turn of the loop later."""
+        self.reusable = False
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        """End the reply in progress with whatever is known."""
+        self.reusable = False
+        if exc is not None and self._reply is not None and not self._reply.status:
+            self._read_last_words()
+        if (reply := self._reply) is None:
+            return
+        if not reply.status:
+            kind = Stale if self._used and not self._overhead else TransportError
+            reply.finish(kind(f"{self.origin} closed the connection before it replied ({exc or 'no error'})"))
+        elif exc is None and not (reply.header(b"content-length") or reply.header(b"transfer-encoding")):
+            reply.unframed = True
+            reply.finish()
+        else:
+            reply.finish(TransportError(f"{self.origin} closed the connection in the middle of its reply"))
+
+    def _read_last_words(self) -> None:
+        """Stores refuse a large upload early and then reset. The write fails, but the refusal is there."""
+        if self.origin.scheme == "http":
+            with contextlib.suppress(OSError), self._transport.get_extra_info("socket").dup() as sock:
+                sock.setblocking(False)
+                self.buffer_updated(sock.recv_into(self.get_buffer(-1)))

@@ -1,0 +1,50 @@
+"""The kinds of transport failure that the retry loop tells apart. Callers see a plain `TransportError`."""
+
+import ssl
+
+from .._input import Origin
+from ..errors import TransportError
+
+
+class NotConnected(TransportError):
+    """No connection was made, so nothing was sent."""
+
+
+class TlsRefused(NotConnected):
+    """The TLS set-up is wrong, which a retry will not mend."""
+
+
+class Stale(TransportError):
+    """A connection that had been idle was closed before any reply."""
+
+
+class Silent(TransportError):
+    """The server made no progress within the timeout."""
+
+
+class Unreachable(NotConnected, Silent):
+    """Connecting timed out."""
+
+
+def connect_failure(origin: Origin, error: BaseException) -> NotConnected:
+    """Say why connecting failed, and what to try."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return TlsRefused(
+            f"the certificate of {origin} was not accepted ({error.verify_message}). "
+            "For a private CA, pass ssl_context=ssl.create_default_context(cafile=...)"
+        )
+    if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+        return TlsRefused(f"TLS with {origin} failed ({error.reason}). If it speaks plain HTTP, use http://")
+    if isinstance(error, TimeoutError):
+        return Unreachable(f"connecting to {origin} timed out. Check the address, or raise connect_timeout")
+    return NotConnected(f"could not connect to {origin} ({error!r}). Check the address and that it is up")
+
+
+def silence(origin: Origin, timeout: float) -> Silent:
+    """The error for a server that stopped moving."""
+    return Silent(f"{origin} was silent for {timeout:g} s. If it is just slow, raise timeout")
+
+
+def closed() -> TransportError:
+    """The error for work on a closed client."""
+    return TransportError("the client is closed. Finish work before aclose(), or build a new client")

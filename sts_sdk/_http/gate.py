@@ -1,0 +1,61 @@
+"""The one queue: a counted resource, handed out first come, first served."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+
+
+class Gate:
+    """A weighted semaphore whose release is synchronous, so that cancellation cannot interrupt it."""
+
+    __slots__ = ("_waiters", "capacity", "free", "stalled")
+
+    def __init__(self, capacity: int):
+        self.capacity = self.free = capacity
+        self.stalled = 0.0  # seconds for which the queue has waited on holders that got nowhere
+        self._waiters: OrderedDict[asyncio.Future[None], int] = OrderedDict()
+
+    @property
+    def waiting(self) -> int:
+        """The length of the queue."""
+        return len(self._waiters)
+
+    def take(self, amount: int = 1) -> bool:
+        """Take `amount` if that needs no wait."""
+        if self.free < amount or self._waiters:
+            return False
+        self.free -= amount
+        return True
+
+    async def wait(self, amount: int = 1) -> None:
+        """Take `amount`, in turn."""
+        if self.take(amount):
+            return
+        turn = asyncio.get_running_loop().create_future()
+        self._waiters[turn] = amount
+        try:
+            await turn
+        except BaseException:
+            self._waiters.pop(turn, None)
+            granted = turn.done() and not turn.cancelled() and turn.exception() is None
+            self.give(amount if granted else 0)
+            raise
+
+    def give(self, amount: int = 1) -> None:
+        """Return `amount`, and wake whom it serves."""
+        self.free += amount
+        while self._waiters:
+            turn, wanted = next(iter(self._waiters.items()))
+            if not turn.done():
+                if wanted > self.free:
+                    return
+                self.free -= wanted
+                turn.set_result(None)
+            del self._waiters[turn]
+
+    def fail_waiters(self, make_error: Callable[[], Exception]) -> None:
+        """Empty the queue with an error."""
+        while self._waiters:
+            turn, _ = self._waiters.popitem(last=False)
+            if not turn.done():
+                turn.set_exception(make_error())

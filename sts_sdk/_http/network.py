@@ -1,0 +1,43 @@
+"""What all event loops of a client share: the TLS context and the choice of proxy."""
+
+import asyncio
+import os
+import ssl
+import threading
+from functools import lru_cache
+
+from .._input import Origin
+from ..config import _Config
+
+
+class Network:
+    """How to reach a server."""
+
+    def __init__(self, config: _Config):
+        self.config = config
+        self._context = config.ssl_context
+        self._context_lock = threading.Lock()
+        self._proxies: dict[str, str] = {}
+        if config.trust_env and any(name.lower().endswith("_proxy") for name in os.environ):
+            from urllib.request import getproxies_environment  # slow to import
+
+            self._proxies = getproxies_environment()
+        self.proxy_for = lru_cache(maxsize=256)(self._proxy_for)
+
+    async def tls_context(self) -> ssl.SSLContext:
+        """The client's one context. Loading the system's CAs takes long enough to need a thread."""
+        return self._context or await asyncio.to_thread(self._load_context)
+
+    def _load_context(self) -> ssl.SSLContext:
+        with self._context_lock:
+            self._context = self._context or ssl.create_default_context()
+            return self._context
+
+    def _proxy_for(self, origin: Origin) -> str | None:
+        if not (proxy := self._proxies.get(origin.scheme) or self._proxies.get("all")):
+            return None
+        from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+        if proxy_bypass_environment(origin.authority, self._proxies):
+            return None
+        return proxy.strip() if "://" in proxy else f"http://{proxy.strip()}"

@@ -1,0 +1,114 @@
+"""A reply as it arrives, whichever transport feeds it."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Protocol
+
+from ..errors import ProtocolError, TransportError
+
+Body = bytes | memoryview
+
+# Reading stops while this much waits for the consumer.
+HIGH_WATER = 1 << 20
+
+
+class Link(Protocol):
+    """A leased way to one server. It holds a slot of the pool until it is released."""
+
+    def send(self, method: str, target: str, headers: Mapping[str, str], body: Body, timeout: float) -> "Reply":
+        """Start a request. From here on the reply owns the link."""
+
+    def resume(self) -> None:
+        """Go on reading: the consumer has caught up."""
+
+    def release(self) -> None:
+        """Give the slot back."""
+
+
+class Reply:
+    """Owns its link until the body has arrived, the link has failed or `close` is called."""
+
+    __slots__ = (
+        "_headers",
+        "_link",
+        "_loop",
+        "_waiter",
+        "body",
+        "buffered",
+        "chunks",
+        "complete",
+        "error",
+        "raw_headers",
+        "status",
+        "unframed",
+    )
+
+    raw_headers: dict[bytes, bytes]
+
+    def __init__(self, link: Link, loop: asyncio.AbstractEventLoop):
+        self._link: Link | None = link
+        self._loop = loop
+        self._waiter: asyncio.Future[None] | None = None
+        self._headers: dict[bytes, bytes] | None = None
+        self.status = 0  # until the head has arrived
+        self.chunks: list[bytes] = []
+        self.buffered = 0
+        self.body = b""
+        self.complete = False
+        self.unframed = False  # the body ended with the connection, so a cut would not show
+        self.error: TransportError | None = None
+
+    def header(self, name: bytes) -> str | None:
+        """One header, by its lower-case name."""
+        if self._headers is None:
+            self._headers = {name.lower(): value for name, value in self.raw_headers.items()}
+        value = self._headers.get(name)
+        return None if value is None else value.decode(errors="replace").strip()
+
+    def progress(self) -> "asyncio.Future[None]":
+        """A future for the next thing that happens: the head, some of the body, the end or a failure."""
+        self._waiter = waiter = self._loop.create_future()
+        return waiter
+
+    async def take(self) -> list[bytes]:
+        """All of the body that has arrived since the last call, waiting for some. Empty at the end."""
+        while not self.chunks and not self.complete:
+            if self.error:
+                raise self.error
+            await self.progress()
+        chunks, self.chunks, self.buffered = self.chunks, [], 0
+        if self._link:
+            self._link.resume()
+        return chunks
+
+    async def read(self, limit: int) -> None:
+        """Gather the body in `self.body`. Of one past `limit`, the start is kept and an error raised."""
+        parts: list[bytes] = []
+        size = 0
+        while size <= limit and (chunks := await self.take()):
+            parts += chunks
+            size += sum(map(len, chunks))
+        self.body = b"".join(parts)
+        if size > limit:
+            raise ProtocolError(f"the reply is larger than the limit of {limit:,} bytes")
+
+    def wake(self) -> None:
+        """Tell the consumer that something happened."""
+        if (waiter := self._waiter) is not None:
+            self._waiter = None
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def finish(self, error: TransportError | None = None) -> None:
+        """End the reply, whole or with `error`, and release the link. Later calls do nothing."""
+        if (link := self._link) is not None:
+            self._link = None
+            self.complete = error is None
+            self.error = error
+            self.wake()
+            link.release()
+
+    def close(self) -> None:
+        """Give up on whatever has not arrived."""
+        if self._link is not None:
+            self.finish(TransportError("the reply was closed before its end"))

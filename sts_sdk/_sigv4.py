@@ -1,0 +1,121 @@
+"""AWS Signature Version 4, in header and query form. No I/O and no clock."""
+
+import re
+import time
+from collections.abc import Mapping
+from functools import lru_cache
+from hashlib import sha256
+from hmac import digest
+from urllib.parse import quote
+
+from .models import Credentials
+
+ALGORITHM = "AWS4-HMAC-SHA256"
+EMPTY_HASH = sha256().hexdigest()
+UNSIGNED = "UNSIGNED-PAYLOAD"
+
+_is_plain_path = re.compile(r"[A-Za-z0-9_.~/-]*").fullmatch
+_INNER_PAD = bytes(byte ^ 0x36 for byte in range(256))
+_OUTER_PAD = bytes(byte ^ 0x5C for byte in range(256))
+
+
+class SigningKey:
+    """All that signatures share for one set of credentials, day, region and service."""
+
+    __slots__ = ("_inner", "_outer", "credential", "day", "region", "scope", "service", "token")
+
+    def __init__(self, credentials: Credentials, day: str, region: str, service: str):
+        self.day, self.region, self.service = day, region, service
+        self.scope = f"{day}/{region}/{service}/aws4_request"
+        self.credential = f"{credentials.access_key}/{self.scope}"
+        self.token = credentials.session_token
+        key = f"AWS4{credentials.secret_key}".encode()
+        for part in (day, region, service, "aws4_request"):
+            key = digest(key, part.encode(), "sha256")
+        # HMAC's two keyed states (RFC 2104, section 4): copying them costs a third of keying anew.
+        block = key.ljust(64, b"\0")
+        self._inner = sha256(block.translate(_INNER_PAD))
+        self._outer = sha256(block.translate(_OUTER_PAD))
+
+    def sign(self, text: str) -> str:
+        """The HMAC-SHA256 of `text`, in hex."""
+        inner, outer = self._inner.copy(), self._outer.copy()
+        inner.update(text.encode())
+        outer.update(inner.digest())
+        return outer.hexdigest()
+
+
+@lru_cache(maxsize=4)
+def timestamp(second: int) -> str:
+    """A Unix time as SigV4 writes it."""
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(second))
+
+
+def encode_path(path: str) -> str:
+    """Percent-encode a path, once, with nothing normalised."""
+    return path if _is_plain_path(path) else quote(path)
+
+
+def encode_query(parameters: Mapping[str, str | None]) -> str:
+    """A query in canonical form, so that one string is both signed and sent. `None` values are left out."""
+    pairs = [(quote(name, ""), quote(value, "")) for name, value in parameters.items() if value is not None]
+    return "&".join([f"{name}={value}" for name, value in sorted(pairs)])
+
+
+def sign_headers(
+    key: SigningKey,
+    stamp: str,
+    method: str,
+    path: str,
+    query: str,
+    headers: dict[str, str],
+    payload_hash: str,
+) -> None:
+    """Sign all of `headers` (lower-case names, `host` among them), and add what carries the signature."""
+    headers["x-amz-date"] = stamp
+    if key.token:
+        headers["x-amz-security-token"] = key.token
+    names, block = _canonical_headers(headers)
+    signature = _signature(key, stamp, f"{method}\n{path}\n{query}\n{block}\n{names}\n{payload_hash}")
+    headers["authorization"] = f"{ALGORITHM} Credential={key.credential}, SignedHeaders={names}, Signature={signature}"
+
+
+def sign_query(
+    key: SigningKey,
+    stamp: str,
+    method: str,
+    path: str,
+    query: str,
+    headers: Mapping[str, str],
+    payload_hash: str,
+    expires: int,
+) -> str:
+    """Return `query` with a signature that lasts `expires` seconds and binds `headers`."""
+    names, block = _canonical_headers(headers)
+    credential, token = _query_credentials(key)
+    signed = (
+        f"X-Amz-Algorithm={ALGORITHM}&X-Amz-Credential={credential}&X-Amz-Date={stamp}"
+        f"&X-Amz-Expires={expires}{token}&X-Amz-SignedHeaders={names.replace(';', '%3B')}"
+    )
+    if query:
+        signed = "&".join(sorted(f"{signed}&{query}".split("&"), key=lambda pair: pair.split("=")))
+    signature = _signature(key, stamp, f"{method}\n{path}\n{signed}\n{block}\n{names}\n{payload_hash}")
+    return f"{signed}&X-Amz-Signature={signature}"
+
+
+@lru_cache(maxsize=64)
+def _query_credentials(key: SigningKey) -> tuple[str, str]:
+    return quote(key.credential, ""), f"&X-Amz-Security-Token={quote(key.token, '')}" if key.token else ""
+
+
+def _canonical_headers(headers: Mapping[str, str]) -> tuple[str, str]:
+    names = sorted(headers)
+    block = ""
+    for name in names:
+        value = headers[name]
+        block += f"{name}:{' '.join(value.split()) if ' ' in value or not value.isascii() else value}\n"
+    return ";".join(names), block
+
+
+def _signature(key: SigningKey, stamp: str, canonical_request: str) -> str:
+    return key.sign(f"{ALGORITHM}\n{stamp}\n{key.scope}\n{sha256(canonical_request.encode()).hexdigest()}")

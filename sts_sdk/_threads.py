@@ -1,0 +1,110 @@
+"""Running blocking code off the event loop, without pulling objects from under it on cancellation."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import contextvars
+import math
+import threading
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_LET_GO_SECONDS = 1  # a read from a pipe may never return
+_BATCH_SECONDS = 0.02
+
+
+class Errands:
+    """Functions to run on whichever thread calls `serve`."""
+
+    def __init__(self) -> None:
+        self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+
+    def post(self, errand: Callable[[], object] | None) -> None:
+        """Queue a function, or `None` to end `serve`."""
+        self._queue.put(errand)
+
+    def serve(self) -> None:
+        """Run errands until told to stop."""
+        while (errand := self._queue.get()) is not None:
+            errand()
+
+    async def run(self, function: Callable[[], T]) -> T:
+        """Have `function` run, and wait for its result."""
+        result: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+        def errand() -> None:
+            try:
+                result.set_result(function())
+            except Exception as error:
+                result.set_exception(error)
+
+        result.set_running_or_notify_cancel()
+        self.post(errand)
+        return await outlast(asyncio.wrap_future(result), _LET_GO_SECONDS)
+
+
+# Set by the blocking client: the caller's own thread, where its iterators and callbacks belong.
+calling_thread: contextvars.ContextVar[Errands | None] = contextvars.ContextVar("calling_thread", default=None)
+
+
+async def outlast(future: "asyncio.Future[T]", limit: float = math.inf) -> T:
+    """Await `future`. If cancelled, first let it finish, for up to `limit` seconds."""
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        deadline = time.monotonic() + limit
+        while not future.done() and (left := deadline - time.monotonic()) > 0:
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([future], timeout=min(left, 60))
+        if not future.cancel() and not future.cancelled():
+            future.exception()  # the cancellation is what the caller hears
+        raise
+
+
+async def off_loop(function: Callable[..., T], *arguments: Any) -> T:
+    """Run our own disk or hash work in a thread. It has ended by the time this returns or raises."""
+    return await outlast(asyncio.get_running_loop().run_in_executor(None, function, *arguments))
+
+
+async def iterate(items: Iterable[T] | AsyncIterable[T], batch: int = 1) -> AsyncGenerator[T, None]:
+    """A caller's iterable, which may block and may need to stay on one thread."""
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    elif isinstance(items, list | tuple | set | frozenset):
+        for item in list(items):
+            yield item
+    else:
+        with _errands() as errands:
+            iterator = await errands.run(lambda: iter(items))
+            while taken := await errands.run(lambda: _take(iterator, batch)):
+                for item in taken:
+                    yield item
+
+
+@contextlib.contextmanager
+def _errands() -> Iterator[Errands]:
+    if (errands := calling_thread.get()) is not None:
+        yield errands
+        return
+    # Not the loop's executor: a few stuck reads would starve it, and keep the program from ending.
+    errands = Errands()
+    threading.Thread(target=contextvars.copy_context().run, args=[errands.serve], daemon=True).start()
+    try:
+        yield errands
+    finally:
+        errands.post(None)
+
+
+def _take(iterator: Iterator[T], count: int) -> list[T]:
+    taken = []
+    deadline = time.monotonic() + _BATCH_SECONDS
+    for item in iterator:
+        taken.append(item)
+        if len(taken) >= count or time.monotonic() > deadline:
+            break
+    return taken

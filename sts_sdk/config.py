@@ -1,0 +1,45 @@
+"""A client's settings once checked, and the types of the options that several calls share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from ssl import SSLContext
+from typing import TYPE_CHECKING, Literal
+
+from ._input import Origin
+from .models import Event
+
+if TYPE_CHECKING:
+    import httpx
+
+__all__ = ["Checksum", "Duration"]
+
+Duration = float | timedelta
+"""A length of time: seconds or a `timedelta`."""
+
+Checksum = Literal["sha256", "md5", "crc32", "none"]
+"""How an upload is protected: the signed SHA-256 alone, that and MD5 or CRC32, or no hashing."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Config:
+    """`Client` documents each of these."""
+
+    endpoints: tuple[Origin, ...]
+    region: str | None
+    sts_endpoint: Origin | None
+    public_endpoint: Origin | None
+    addressing: str
+    ssl_context: SSLContext | None
+    http_client: "httpx.AsyncClient | None"
+    trust_env: bool
+    max_connections: int
+    max_exchanges: int
+    max_identities: int
+    max_attempts: int
+    transfer_memory: int
+    timeout: float
+    connect_timeout: float
+    pool_timeout: float
+    raw_keys: bool
+    on_event: Callable[[Event], object] | None
