@@ -1,0 +1,1 @@
+"""Identities, the exchange at STS, and the credentials that it yields."""

@@ -1,0 +1,254 @@
+"""The ways to prove to an STS who you are. An identity only describes an exchange, and does no I/O."""
+
+import math
+import os
+import re
+from hashlib import sha256
+from typing import ClassVar
+
+from .._core.engine import Engine
+from .._input import seconds, utf8
+from ..config import Duration
+from ..errors import InvalidArgument
+from ..models import Credentials
+from . import tokens
+from .policy import PolicyLike, fill_subject, needs_subject, session_policy
+from .tokens import Token
+
+_SESSION_NAME = re.compile(r"[\w+=,.@-]{2,64}", re.ASCII)
+_YEAR = 365 * 24 * 3600
+
+
+class Identity:
+    """The base of all identities, for use in annotations."""
+
+    __slots__ = ("_duration", "_is_fixed", "_key", "_policy", "_role_arn", "_session_name")
+
+    _action: ClassVar[str]
+    _in_query: ClassVar[bool] = False
+    _shortest: ClassVar[int] = 900
+
+    def __init__(
+        self,
+        proof: tuple[object, ...],
+        role_arn: str | None,
+        duration: Duration | None,
+        policy: PolicyLike | None,
+        session_name: str | None,
+    ):
+        if role_arn is not None and not (
+            isinstance(role_arn, str) and (role_arn := role_arn.strip()).startswith("arn:")
+        ):
+            raise InvalidArgument(f"role_arn must start with 'arn:', or be None for no role, not {role_arn!r:.80}")
+        if session_name is not None and not _SESSION_NAME.fullmatch(session_name := str(session_name).strip()):
+            raise InvalidArgument("session_name must be 2 to 64 ASCII letters, digits and _+=,.@-")
+        self._duration = None if duration is None else int(seconds(duration, "duration"))
+        if self._duration is not None and not self._shortest <= self._duration <= _YEAR:
+            raise InvalidArgument(f"duration must be from {self._shortest} seconds to a year, not {duration!r}")
+        if policy is not None and self._in_query:
+            raise InvalidArgument(f"MinIO silently ignores a policy with {type(self).__name__}: narrow the role")
+        self._role_arn, self._session_name, self._policy = role_arn, session_name, session_policy(policy)
+        # A file or callable may give another user's token next time, so only its own identity shares it.
+        self._is_fixed = all(part is None or isinstance(part, str) for part in proof)
+        parts = (self._action, role_arn, self._duration, self._policy, session_name, *proof)
+        self._key = _digest(parts) if self._is_fixed else os.urandom(32)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(role_arn={self._role_arn!r})"
+
+    async def _parameters(self, engine: Engine) -> dict[str, str | None]:
+        """The fields of one exchange."""
+        return {
+            "Action": self._action,
+            "Version": "2011-06-15",
+            "RoleArn": self._role_arn,
+            "RoleSessionName": self._session_name or (self._role_arn and "sts-sdk"),
+            "DurationSeconds": None if self._duration is None else str(self._duration),
+            "Policy": self._policy,
+        }
+
+    def _proves_until(self) -> float:
+        """When presenting this identity stops being proof of a login."""
+        return math.inf
+
+    def _refuse_subject_placeholder(self) -> None:
+        if needs_subject(self._policy):
+            raise InvalidArgument(f"{type(self).__name__} has no token to fill {{sub}} from: write the prefix out")
+
+
+def _digest(parts: tuple[object, ...]) -> bytes:
+    """Lengths go first, so that no two tuples read the same."""
+    texts = ["" if part is None else str(part) for part in parts]
+    return sha256(f"{list(map(len, texts))}{''.join(texts)}".encode(errors="surrogatepass")).digest()
+
+
+class _TokenIdentity(Identity):
+    __slots__ = ("_token",)
+
+    _field: ClassVar[str] = "Token"
+    _token: Token
+
+    async def _parameters(self, engine: Engine) -> dict[str, str | None]:
+        parameters = await super()._parameters(engine)
+        token = parameters[self._field] = await tokens.resolve(self._token, "token", engine)
+        if self._policy and needs_subject(self._policy):
+            parameters["Policy"] = fill_subject(self._policy, tokens.claims(token).get("sub"))
+        return parameters
+
+    def _proves_until(self) -> float:
+        return tokens.expiry(tokens.claims(self._token)) if isinstance(self._token, str) else math.inf
+
+
+class WebIdentity(_TokenIdentity):
+    """An OIDC token, exchanged with `AssumeRoleWithWebIdentity`.
+
+    `token` is the JWT as text, a `Path` that is read at every exchange, a plain or async callable, or an
+    OAuth token source. Leave `role_arn` out for MinIO's claim mode. `policy` narrows the role.
+    `access_token` lets MinIO ask the provider's UserInfo endpoint for more claims.
+    """
+
+    __slots__ = ("_access_token",)
+
+    _action = "AssumeRoleWithWebIdentity"
+    _field = "WebIdentityToken"
+
+    def __init__(
+        self,
+        token: Token,
+        *,
+        role_arn: str | None = None,
+        duration: Duration | None = None,
+        policy: PolicyLike | None = None,
+        session_name: str | None = None,
+        access_token: Token | None = None,
+    ):
+        self._token = tokens.accept(token, "token")
+        self._access_token = None if access_token is None else tokens.accept(access_token, "access_token")
+        super().__init__((self._token, self._access_token), role_arn, duration, policy, session_name)
+
+    async def _parameters(self, engine: Engine) -> dict[str, str | None]:
+        parameters = await super()._parameters(engine)
+        if self._access_token is not None:
+            parameters["WebIdentityAccessToken"] = await tokens.resolve(self._access_token, "access_token", engine)
+        return parameters
+
+
+class ClientGrants(_TokenIdentity):
+    """A service's OAuth access token (a JWT), exchanged with MinIO's `AssumeRoleWithClientGrants`."""
+
+    __slots__ = ()
+
+    _action = "AssumeRoleWithClientGrants"
+
+    def __init__(
+        self,
+        token: Token,
+        *,
+        role_arn: str | None = None,
+        duration: Duration | None = None,
+        policy: PolicyLike | None = None,
+    ):
+        self._token = tokens.accept(token, "token")
+        super().__init__((self._token,), role_arn, duration, policy, None)
+
+
+class CustomToken(_TokenIdentity):
+    """A token for MinIO's identity plugin. MinIO takes it only in the URL, and ignores a `policy`."""
+
+    __slots__ = ()
+
+    _action = "AssumeRoleWithCustomToken"
+    _in_query = True
+    _shortest = 1
+
+    def __init__(self, token: Token, *, role_arn: str, duration: Duration | None = None, policy: None = None):
+        self._token = tokens.accept(token, "token")
+        super().__init__((self._token,), role_arn, duration, policy, None)
+
+
+class AssumeRole(Identity):
+    """A signed `AssumeRole`. `source` is static keys or, on AWS, another identity."""
+
+    __slots__ = ("_external_id", "_source")
+
+    _action = "AssumeRole"
+
+    def __init__(
+        self,
+        source: Credentials | Identity,
+        *,
+        role_arn: str | None = None,
+        duration: Duration | None = None,
+        policy: PolicyLike | None = None,
+        session_name: str | None = None,
+        external_id: str | None = None,
+    ):
+        if isinstance(source, Credentials):
+            proof: tuple[str | None, ...] = (source.access_key, source.secret_key, source.session_token)
+        elif isinstance(source, Identity):
+            proof = (source._key.hex(),)
+        else:
+            raise InvalidArgument(f"source must be Credentials or an identity, not {type(source).__name__}")
+        self._source, self._external_id = source, external_id
+        super().__init__((external_id, *proof), role_arn, duration, policy, session_name or "sts-sdk")
+        self._is_fixed = isinstance(source, Credentials) or source._is_fixed
+        self._refuse_subject_placeholder()
+
+    async def _parameters(self, engine: Engine) -> dict[str, str | None]:
+        return await super()._parameters(engine) | {"ExternalId": self._external_id}
+
+    def _proves_until(self) -> float:
+        return self._source._proves_until() if isinstance(self._source, Identity) else math.inf
+
+
+class LdapIdentity(Identity):
+    """A directory user, exchanged with MinIO's `AssumeRoleWithLDAPIdentity`."""
+
+    __slots__ = ("_password", "_username")
+
+    _action = "AssumeRoleWithLDAPIdentity"
+
+    def __init__(
+        self,
+        username: str,
+        password: str,
+        *,
+        duration: Duration | None = None,
+        policy: PolicyLike | None = None,
+    ):
+        utf8(username, "username")
+        utf8(password, "password")
+        # Spaces may be part of a password; the line end of a secret's file is not.
+        self._username, self._password = username.strip(), password.rstrip("\r\n")
+        if not self._username or not self._password:
+            raise tokens.UnusableToken("the LDAP username or password is empty")
+        super().__init__((self._username, self._password), None, duration, policy, None)
+        self._refuse_subject_placeholder()
+
+    async def _parameters(self, engine: Engine) -> dict[str, str | None]:
+        return await super()._parameters(engine) | {
+            "LDAPUsername": self._username,
+            "LDAPPassword": self._password,
+        }
+
+
+class CertificateIdentity(Identity):
+    """The certificate in the client's `ssl_context`, exchanged with MinIO's `AssumeRoleWithCertificate`.
+
+    Its common name is the name of a policy. MinIO ignores a session `policy` here.
+    """
+
+    __slots__ = ()
+
+    _action = "AssumeRoleWithCertificate"
+    _in_query = True
+
+    def __init__(self, *, duration: Duration | None = None, policy: None = None):
+        super().__init__((), None, duration, policy, None)
+
+    async def _parameters(self, engine: Engine) -> dict[str, str | None]:
+        if engine.config.ssl_context is None or engine.sts_nodes[0].origin.scheme != "https":
+            raise InvalidArgument(
+                "CertificateIdentity needs an https endpoint, and an ssl_context on which load_cert_chain was called"
+            )
+        return await super()._parameters(engine)

@@ -1,0 +1,149 @@
+"""Session policies, which narrow what a role allows."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from .._input import bucket_name, choice
+from ..errors import InvalidArgument
+from .tokens import UnusableToken
+
+MAX_POLICY = 2048
+
+_SUBJECT = "{sub}"
+_WIDENS = re.compile(r"[*?$\\]")
+_READ = ["s3:GetObject", "s3:GetObjectTagging", "s3:GetObjectVersion"]
+# The wildcard is the one way to name the multipart actions that both MinIO and SeaweedFS take.
+_WRITE = ["s3:PutObject", "s3:PutObjectTagging", "s3:DeleteObject", "s3:*Upload*"]
+
+Access = Literal["read", "write", "read-write"]
+
+
+class Policy:
+    """An IAM policy, from a dict or JSON text. `{sub}` in it stands for the exchanged token's subject.
+
+    Policies combine with `|`.
+    """
+
+    __slots__ = ("_json",)
+
+    def __init__(self, document: "PolicyLike"):
+        self._json: str = document._json if isinstance(document, Policy) else _normalise(document)
+
+    @classmethod
+    def for_prefix(cls, bucket: str, prefix: str, access: Access = "read-write") -> Self:
+        """Allow work on the keys under `prefix` alone. Reading includes listing; writing, deleting."""
+        if not isinstance(prefix, str) or not prefix:
+            raise InvalidArgument("the prefix is empty, which limits nothing: use Policy.for_bucket for that")
+        if not prefix.endswith("/"):
+            raise InvalidArgument(f"the prefix {prefix!r} would also match its neighbours: end it with '/'")
+        if re.search("[{}]", prefix.replace(_SUBJECT, "")):
+            raise InvalidArgument(f"the prefix {prefix!r} has braces, and {_SUBJECT} is the only placeholder")
+        for segment in prefix[:-1].split("/"):
+            if fault := _segment_fault(segment):
+                raise InvalidArgument(f"the prefix {prefix!r} cannot go into a policy: a segment {fault}")
+        return cls(_allow(bucket, prefix, access))
+
+    @classmethod
+    def for_bucket(cls, bucket: str, access: Access = "read-write") -> Self:
+        """Allow work on every key of `bucket`."""
+        return cls(_allow(bucket, "", access))
+
+    def to_json(self) -> str:
+        """The policy as compact JSON, with any `{sub}` still in place."""
+        return self._json
+
+    def __or__(self, other: "PolicyLike") -> "Policy":
+        statements = json.loads(self._json)["Statement"]
+        statements += [new for new in json.loads(Policy(other)._json)["Statement"] if new not in statements]
+        return Policy({"Statement": statements})
+
+    def __ror__(self, other: "PolicyLike") -> "Policy":
+        return Policy(other) | self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Policy) and self._json == other._json
+
+    def __hash__(self) -> int:
+        return hash(self._json)
+
+    def __repr__(self) -> str:
+        return f"Policy({self._json!r})"
+
+
+PolicyLike = Policy | Mapping[str, Any] | str
+
+
+def session_policy(policy: PolicyLike | None) -> str | None:
+    """The text to send to STS. Only `None` means no limit."""
+    if policy is None:
+        return None
+    text = policy._json if isinstance(policy, Policy) else _normalise(policy)
+    _check_size(text.replace(_SUBJECT, "x") if len(text) > MAX_POLICY else text)
+    return text
+
+
+def needs_subject(text: str | None) -> bool:
+    """Whether the policy can only be sent with a token's subject filled in."""
+    return text is not None and _SUBJECT in text
+
+
+def fill_subject(text: str, subject: object) -> str:
+    """Put `subject` in the place of `{sub}`, unless it would reach more than its own prefix."""
+    if not isinstance(subject, str):
+        raise UnusableToken("the policy uses {sub}, but the token is not a JWT with a sub claim of text")
+    if fault := _segment_fault(subject):
+        raise UnusableToken(f"the token's subject {subject!r:.80} cannot go into a policy: it {fault}")
+    return _check_size(text.replace(_SUBJECT, json.dumps(subject)[1:-1]))
+
+
+def _segment_fault(segment: str) -> str | None:
+    if found := _WIDENS.search(segment):
+        return f"has {found[0]!r}, which stores read as a wildcard, a variable or a separator"
+    if "/" in segment:
+        return "has '/', and so would lie inside another user's prefix"
+    if segment.strip() in ("", ".", ".."):
+        return "is empty or a dot segment, which stores resolve to another place"
+    return None if segment.isprintable() else "has a character that cannot be printed"
+
+
+def _check_size(text: str) -> str:
+    if len(text) > MAX_POLICY:
+        raise InvalidArgument(
+            f"the session policy takes {len(text):,} bytes, and stores allow {MAX_POLICY:,}: "
+            "use fewer or shorter prefixes, or move rules into the role's policy"
+        )
+    return text
+
+
+def _allow(bucket: str, prefix: str, access: str) -> dict[str, Any]:
+    access = choice(access, "access", "read", "write", "read-write")
+    arn = f"arn:aws:s3:::{bucket_name(bucket)}"
+    actions = (_READ if "read" in access else []) + (_WRITE if "write" in access else [])
+    statements: list[dict[str, Any]] = [{"Effect": "Allow", "Action": actions, "Resource": f"{arn}/{prefix}*"}]
+    if "read" in access:
+        # SeaweedFS denies every listing unless both resources are named.
+        statements.append({"Effect": "Allow", "Action": "s3:ListBucket", "Resource": [arn, f"{arn}/*"]})
+        if prefix:
+            statements[-1]["Condition"] = {"StringLike": {"s3:prefix": [f"{prefix}*"]}}
+    return {"Statement": statements}
+
+
+def _normalise(document: Mapping[str, Any] | str) -> str:
+    """Write a policy as stores rewrite it before they measure it: compact, with lists for single values."""
+    try:
+        text = document.removeprefix("\ufeff").strip() if isinstance(document, str) else json.dumps(dict(document))
+        parsed = json.loads(text or "{}")
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InvalidArgument(f"the policy must be a Policy, a dict or JSON text: {error}") from None
+    statements = parsed.get("Statement") if isinstance(parsed, dict) else None
+    if isinstance(statements, dict) and statements:
+        statements = [statements]
+    if not (statements and isinstance(statements, list) and all(isinstance(one, dict) for one in statements)):
+        raise InvalidArgument("the policy is empty: give it a Statement, or pass None for no session policy")
+    for statement in statements:
+        for name in ("Action", "NotAction", "Resource", "NotResource"):
+            if isinstance(statement.get(name), str):
+                statement[name] = [statement[name]]
+    return json.dumps({"Version": "2012-10-17", **parsed, "Statement": statements}, separators=(",", ":"))

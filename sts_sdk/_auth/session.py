@@ -1,0 +1,74 @@
+"""When one identity's credentials are due for refresh. State alone: no task, timer or I/O."""
+
+import math
+import random
+import time
+
+from .._core.request import Grant
+from ..models import Credentials
+from .identities import Identity
+
+_MAX_BACKOFF = 30
+_DISCARD_PAUSE = 5
+
+
+class Session:
+    """One identity's credentials. Times are the store's, except `_discarded_at`."""
+
+    __slots__ = (
+        "_discarded_at",
+        "_failures",
+        "_lifetime",
+        "forgotten",
+        "grant",
+        "identity",
+        "proves_until",
+        "refresh_at",
+        "stretched_at",
+    )
+
+    def __init__(self, identity: Identity):
+        self.identity = identity
+        self.proves_until = identity._proves_until()
+        self.grant: Grant | None = None
+        self.forgotten = False
+        self.refresh_at = self._lifetime = 0.0
+        self.stretched_at = self._discarded_at = -math.inf
+        self._failures = 0
+
+    def granted(self, credentials: Credentials, now: float) -> Grant:
+        """Take new credentials, and schedule from the expiry that they really have."""
+        grant = Grant(credentials)
+        self._failures = 0
+        if self.grant is not None and grant.expires <= self.grant.expires:
+            self.refresh_at = math.inf  # asking again would bring the same
+            return self.grant
+        self._lifetime = grant.expires - now
+        self.refresh_at = now + self._lifetime * random.uniform(0.70, 0.85)
+        self.grant = grant
+        return grant
+
+    def failed(self, now: float, for_good: bool) -> None:
+        """Keep what is valid, and back off."""
+        delay = min(2 ** min(self._failures, 8), _MAX_BACKOFF, self._lifetime / 10) * random.uniform(0.5, 1)
+        self._failures += 1
+        self.refresh_at = math.inf if for_good else max(self.refresh_at, now + delay)
+
+    def discard(self, grant: Grant, now: float) -> bool:
+        """Drop credentials that the store does not know, unless their replacement just fared no better."""
+        if self.grant is grant:
+            just_replaced = time.monotonic() < self._discarded_at + _DISCARD_PAUSE
+            if just_replaced and not grant.worked and now < grant.expires - 1:
+                return False
+            self.grant, self._discarded_at = None, time.monotonic()
+        return True
+
+    def falls_short(self, grant: Grant, lasting: float, now: float) -> bool:
+        """Whether new credentials may cover clearly more of the next `lasting` seconds than `grant`."""
+        ends_with_token = self.identity._duration is None and grant.expires == self.proves_until
+        wanted = min(lasting, self.identity._duration or math.inf)
+        return grant.expires - now < 0.9 * wanted and not ends_with_token and self.refresh_at != math.inf
+
+    def may_stretch(self, now: float) -> bool:
+        """Refreshing for a longer link is tried at most ten times in a lifetime."""
+        return now >= self.stretched_at + self._lifetime / 10 and not self._failures

@@ -1,0 +1,116 @@
+"""Getting a token from wherever the caller keeps it, and reading its claims without trusting them."""
+
+import asyncio
+import base64
+import inspect
+import json
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from .._core.engine import Engine
+from ..errors import Error, ExchangeMisconfigured, ExchangeUnavailable, InvalidArgument, TokenRejected
+
+MAX_TOKEN = 64 << 10
+
+
+class UnusableToken(InvalidArgument, TokenRejected):
+    """Refused without asking the store. It came from a user, so a backend answers 401 for it too."""
+
+
+class TokenSource(ABC):
+    """Fetches tokens over the client's own connections."""
+
+    @abstractmethod
+    async def _fetch(self, engine: Engine) -> str:
+        """A token that is valid now."""
+
+
+Token = str | os.PathLike[str] | Callable[[], str | Awaitable[str]] | TokenSource
+
+
+def accept(token: Token, name: str) -> Token:
+    """Check a token argument as far as that needs no I/O."""
+    if isinstance(token, os.PathLike | TokenSource) or callable(token):
+        return token
+    return clean(token, name)
+
+
+def clean(token: object, name: str) -> str:
+    """A token's text, without the white space that files and variables add."""
+    if not isinstance(token, str):
+        raise UnusableToken(f"{name} must be text (or a Path or callable that gives text), not {type(token).__name__}")
+    token = token.strip()
+    if not token:
+        raise UnusableToken(f"{name} is empty")
+    if len(token) > MAX_TOKEN:
+        raise UnusableToken(f"{name} is longer than the limit of {MAX_TOKEN:,} characters")
+    if token[:7].lower() == "bearer ":
+        raise UnusableToken(f"{name} starts with 'Bearer ': pass the token alone")
+    if not token.isascii() or " " in token or "\n" in token:
+        raise UnusableToken(f"{name} has a space, a line break or a character outside ASCII in it")
+    return token
+
+
+async def resolve(token: Token, name: str, engine: Engine) -> str:
+    """The token's present text."""
+    if isinstance(token, str):
+        return token
+    if isinstance(token, TokenSource):
+        return clean(await token._fetch(engine), f"the identity provider's {name}")
+    if isinstance(token, os.PathLike):
+        return clean(await asyncio.to_thread(_read, token), f"the {name} file {os.fspath(token)!r}")
+    return clean(await call_user(engine, f"the {name} callable", token), f"the {name} callable's result")
+
+
+def _read(path: os.PathLike[str]) -> str:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return file.read(2 * MAX_TOKEN)
+    except OSError as error:
+        raise ExchangeMisconfigured(f"cannot read the token file {os.fspath(path)!r}: {error.strerror}") from None
+    except UnicodeError:
+        raise ExchangeMisconfigured(f"the token file {os.fspath(path)!r} is not UTF-8: save it as that") from None
+
+
+async def call_user(engine: Engine, what: str, function: Callable[..., object], *arguments: object) -> object:
+    """Run a caller's function. A plain one may block, so it gets a thread."""
+    try:
+        async with asyncio.timeout(engine.config.timeout):
+            if inspect.iscoroutinefunction(function):
+                return await function(*arguments)
+            result = await asyncio.to_thread(_call, function, arguments)
+            return await result if inspect.isawaitable(result) else result
+    except Error:
+        raise
+    except Exception as error:
+        # Its text may hold a secret, so only the chain carries it.
+        raise ExchangeUnavailable(f"{what} failed with {type(error).__name__}: see the cause") from error
+
+
+def _call(function: Callable[..., object], arguments: tuple[object, ...]) -> object:
+    try:
+        return function(*arguments)
+    except StopIteration as error:  # a future cannot carry it, and would never finish
+        raise RuntimeError("the callable raised StopIteration") from error
+
+
+def claims(token: str) -> dict[str, Any]:
+    """A JWT's claims, unverified. Empty for anything else."""
+    try:
+        header, payload, _ = token.split(".")
+        json.loads(base64.urlsafe_b64decode(header + "=="))
+        found = json.loads(base64.urlsafe_b64decode(payload + "=="))
+    except (ValueError, RecursionError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def expiry(token_claims: dict[str, Any]) -> float:
+    """When a token ends. MinIO also takes an `exp` that is written as text."""
+    try:
+        return float(token_claims["exp"])
+    except (LookupError, TypeError, ValueError, OverflowError):
+        return math.inf

@@ -1,0 +1,1 @@
+"""The one loop that every request goes through: credentials, node, connection, sign, send, classify, retry."""

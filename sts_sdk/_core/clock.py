@@ -1,0 +1,43 @@
+"""The store's time, as far as its `Date` headers have shown it."""
+
+import time
+from datetime import UTC, datetime
+
+_RECHECK_SECONDS = 60
+
+
+class Clock:
+    """The local clock plus a learned offset."""
+
+    def __init__(self) -> None:
+        self.offset = 0.0
+        self.next_check = 0.0
+
+    def now(self) -> float:
+        """The store's Unix time."""
+        return time.time() + self.offset
+
+    def observe(self, date: str | None, sent_at: float) -> bool:
+        """Learn from the `Date` of a reply to a request sent at local time `sent_at`. True if it moved us."""
+        try:
+            stated = http_date(date or "").timestamp()
+        except ValueError:
+            return False
+        # `Date` is cut to the second, and was stamped some time between sending and now.
+        lowest, highest = stated - time.time(), stated + 1 - sent_at
+        moved = not lowest - 1 <= self.offset <= highest + 1
+        if moved:
+            self.offset = 0.0 if lowest <= 0 <= highest else lowest + 0.5
+        self.next_check = self.now() + _RECHECK_SECONDS
+        return moved
+
+
+def http_date(text: str) -> datetime:
+    """Read the date format of HTTP headers."""
+    from email.utils import parsedate_to_datetime  # slow to import
+
+    try:
+        value = parsedate_to_datetime(text)
+        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError(f"{text!r:.60} is not a date") from None

@@ -1,0 +1,52 @@
+"""What a client keeps for each event loop, since sockets, futures and tasks belong to one."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
+from typing import Any
+
+from .._http.gate import Gate
+from .._http.network import Network
+from .._http.pool import Pool
+
+_CLEANUP_SECONDS = 10
+
+
+class Local:
+    """One loop's pool, exchanges in flight and transfer memory."""
+
+    def __init__(self, network: Network):
+        self.loop = asyncio.get_running_loop()
+        self.pid = os.getpid()
+        self.pool = Pool(network)
+        self.exchanges: dict[Hashable, asyncio.Task[Any]] = {}
+        self.memory = Gate(network.config.transfer_memory)
+        self.spare_buffers: list[memoryview] = []
+        self.cleanups: set[Callable[[], Awaitable[None]]] = set()  # undo unfinished work at closing
+        self._keeper = self._close_with_loop()
+        with contextlib.suppress(StopIteration):
+            self._keeper.asend(None).send(None)
+
+    async def _close_with_loop(self) -> AsyncGenerator[None, None]:
+        """`asyncio.run` finalises async generators as it ends: the one hook that costs no task."""
+        try:
+            yield
+        finally:
+            await self.pool.aclose()
+
+    async def aclose(self) -> None:
+        """Fail the work in flight, undo what it leaves behind, and close the sockets."""
+        try:
+            self.pool.interrupt()
+            if self.cleanups:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_CLEANUP_SECONDS):
+                        await asyncio.gather(*[cleanup() for cleanup in self.cleanups])
+        finally:
+            tasks = list(self.exchanges.values())
+            for task in tasks:
+                task.cancel()
+            await self.pool.aclose()
+            if tasks:
+                await asyncio.wait(tasks, timeout=_CLEANUP_SECONDS)

@@ -1,0 +1,111 @@
+"""Reads what all replies share: XML documents and errors."""
+
+import contextlib
+import json
+import re
+from collections.abc import Sequence
+from urllib.parse import quote, quote_plus
+from xml.etree.ElementTree import Element
+
+from .. import _xml
+from .._http.reply import Reply
+from ..errors import AccessDenied, NotFound, NotModified, PreconditionFailed, ProtocolError, ServiceError
+
+MAX_DOCUMENT = 16 << 20
+MAX_ERROR = 64 << 10
+
+_JWT = re.compile(r"eyJ[\w-]{8,}(?:\.[\w-]*){0,4}")
+_BY_STATUS = {304: NotModified, 401: AccessDenied, 403: AccessDenied, 404: NotFound, 412: PreconditionFailed}
+_CODE_OF_BARE_STATUS = {304: "NotModified", 403: "AccessDenied", 404: "NotFound", 412: "PreconditionFailed"}
+ADVICE = {
+    "AccessDenied": "Check that the role's policy, and any session policy, allow this call",
+    "InvalidAccessKeyId": "The credentials have expired or belong to another store",
+    "SignatureDoesNotMatch": "Check the secret key, and that no proxy changes the host or path",
+    "NoSuchBucket": "Check the name, or create the bucket",
+    "BucketNotEmpty": "Delete its objects and their versions first",
+    "MetadataTooLarge": "On MinIO the session token counts too: put fewer claims in the ID token",
+    "NotImplemented": "This store does not have the feature",
+}
+WRONG_ENDPOINT = "Check that the endpoint is the store's S3 port, not its web console or another server"
+
+
+class Refusal(Exception):
+    """An error reply, or an error inside a successful one, as the retry loop needs it."""
+
+    def __init__(self, reply: Reply, root: Element | None = None):
+        if root is None:
+            with contextlib.suppress(ValueError):
+                root = _xml.parse(reply.body)
+        found = root if root is None or root.tag == "Error" else root.find("Error")
+        fields = {node.tag: (node.text or "").strip() for node in ([] if found is None else found)}
+        if root is None:
+            fields = _oauth_error(reply.body)
+        self.reply, self.status = reply, reply.status
+        self.skewed = False  # it has no code, but its Date shows our clock to be far off
+        self.code = (fields.get("Code") or reply.header(b"x-minio-error-code") or "")[:100]
+        self.message = fields.get("Message") or (reply.header(b"x-minio-error-desc") or "").strip('"')
+        self.region = fields.get("Region") or reply.header(b"x-amz-bucket-region")
+        self.request_id = (
+            fields.get("RequestId")
+            or (root is not None and root.findtext("RequestId"))
+            or reply.header(b"x-amz-request-id")
+        )
+
+    def to_error(self, what: str, secrets: Sequence[str], advice: str = "") -> ServiceError:
+        """The error that the caller sees."""
+        status = self.status
+        code = excerpt(self.code, secrets) or _CODE_OF_BARE_STATUS.get(status, f"HTTP{status}")
+        said = self.message
+        if not self.code and self.reply.body:
+            said = self.reply.body.decode(errors="replace")
+            advice = advice or (WRONG_ENDPOINT if status < 500 and status not in (413, 429) else "")
+        said = excerpt(said, secrets).rstrip(".")
+        details = ". ".join(filter(None, [said, advice]))
+        kind = _BY_STATUS.get(status) or {"PreconditionFailed": PreconditionFailed}.get(code, ServiceError)
+        message = f"{what} failed with {status} {code}{': ' if details else ''}{details}"
+        return kind(message, status=status, code=code, request_id=self.request_id)
+
+
+def _oauth_error(body: bytes) -> dict[str, str]:
+    try:
+        fields = json.loads(body[:MAX_ERROR])
+        return {"Code": str(fields["error"]), "Message": str(fields.get("error_description", ""))}
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return {}
+
+
+def excerpt(text: str, secrets: Sequence[str] = ()) -> str:
+    """A server's words, made short and safe to show: servers echo what they were sent."""
+    for secret in filter(None, secrets):
+        for form in {secret, quote(secret, ""), quote_plus(secret)}:
+            if len(form) >= 12:
+                text = text.replace(form, "[secret]")
+            else:  # a short one would also match inside ordinary words
+                text = re.sub(rf"(?<!\w){re.escape(form)}(?!\w)", "[secret]", text)
+    words = re.sub(r"<[^<>]{0,200}>", " ", _JWT.sub("[secret]", text[:MAX_ERROR])).split()
+    return "".join(filter(str.isprintable, " ".join(words)[:300]))
+
+
+def document(reply: Reply, *tags: str) -> Element:
+    """The XML of a successful reply, whose root must be one of `tags`. A 200 can still hold an error."""
+    root = _xml.parse(reply.body)
+    if root.tag in ("Error", "ErrorResponse"):
+        raise Refusal(reply, root)
+    if root.tag not in tags:
+        raise ValueError(f"it is a <{root.tag:.40}> where a <{tags[0]}> was expected")
+    return root
+
+
+def refuse_web_page(reply: Reply) -> None:
+    """A web console answers 200 to anything. A stored page has an ETag."""
+    if (reply.header(b"content-type") or "").startswith("text/html") and not reply.header(b"etag"):
+        raise ProtocolError(f"the reply is a web page (status {reply.status}). {WRONG_ENDPOINT}")
+
+
+def ignore(reply: Reply) -> None:
+    """The parser for a call whose success says it all."""
+
+
+def whole_reply(reply: Reply) -> Reply:
+    """The parser for a caller that reads the reply itself."""
+    return reply

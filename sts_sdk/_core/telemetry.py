@@ -1,0 +1,35 @@
+"""Counters, log lines and the event hook."""
+
+import logging
+from collections.abc import Callable
+
+from ..models import Event
+
+log = logging.getLogger("sts_sdk")
+log.addHandler(logging.NullHandler())
+
+_LEVELS = {
+    "exchange": logging.DEBUG,
+    "request": logging.DEBUG,
+    "exchange_failed": logging.INFO,
+    "retry": logging.INFO,
+    "node_up": logging.INFO,
+}
+
+
+class Telemetry:
+    """What a client tells about its work."""
+
+    def __init__(self, hook: Callable[[Event], object] | None):
+        self.hook = hook
+        self.requests = self.retries = self.exchanges = self.cache_hits = 0
+
+    def emit(self, kind: str, **details: object) -> None:
+        """Log an event and pass it to the hook, whose faults never fail a request."""
+        if log.isEnabledFor(level := _LEVELS.get(kind, logging.WARNING)):
+            log.log(level, "%s: %s", kind, ", ".join(f"{name}={value}" for name, value in details.items()))
+        if self.hook is not None:
+            try:
+                self.hook(Event(kind, details))
+            except Exception:
+                log.exception("on_event raised for a %s event", kind)
