@@ -57,8 +57,7 @@ class Calls:
         if reply.status != 200:
             raise Error(f"An exchange answered {reply.status}: {document.findtext('.//{*}Message')}")
         key, secret, session = (
-            document.findtext(f".//{{*}}{name}", "")
-            for name in ("AccessKeyId", "SecretAccessKey", "SessionToken")
+            document.findtext(f".//{{*}}{name}", "") for name in ("AccessKeyId", "SecretAccessKey", "SessionToken")
         )
         with _explained("A call with exchanged credentials"):
             try:
@@ -102,9 +101,7 @@ class Calls:
     def _options(self, credentials: Credentials) -> dict[str, Any]:
         return {
             "endpoint": self._address,
-            "credentials": StaticProvider(
-                credentials.access_key, credentials.secret_key, credentials.session_token
-            ),
+            "credentials": StaticProvider(credentials.access_key, credentials.secret_key, credentials.session_token),
             "region": self._settings.region,
             "secure": self._settings.tls,
             "http_client": self._http,

@@ -14,9 +14,7 @@ async def install(prefix: Path, specs: list[str]) -> bool:
     """Install the first of `specs` that has a build for this platform, and say whether one had."""
     for spec in specs:
         try:
-            records = await rattler.solve(
-                ["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect()
-            )
+            records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
         except SolverError:
             continue
         await rattler.install(records, prefix, show_progress=False)

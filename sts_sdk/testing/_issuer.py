@@ -132,9 +132,7 @@ class Issuer:
 
 
 class _Handler(BaseHTTPRequestHandler):
-    def __init__(
-        self, connection: socket.socket, answer: Callable[[str, str, dict[str, str], str], Reply]
-    ) -> None:
+    def __init__(self, connection: socket.socket, answer: Callable[[str, str, dict[str, str], str], Reply]) -> None:
         self._answer = answer
         super().__init__(connection, (HOST, 0), None)  # type: ignore[arg-type]  # It never uses its server.
 

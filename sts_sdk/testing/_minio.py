@@ -19,9 +19,7 @@ _PLUGIN_ROLE_ID = "sandbox"
 
 def program(binary: str | None) -> Path:
     """Find or install `minio`."""
-    return find_program(
-        "minio", "minio-server", version="2025.01.20.14.49.07", binary=binary, variable="STS_SDK_MINIO"
-    )
+    return find_program("minio", "minio-server", version="2025.01.20.14.49.07", binary=binary, variable="STS_SDK_MINIO")
 
 
 def role_arn(settings: Settings) -> str:

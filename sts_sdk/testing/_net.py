@@ -74,9 +74,7 @@ class Listener:
                 connection, _ = server.accept()
                 with self._lock:
                     self._connections.add(connection)
-                threading.Thread(
-                    target=self._handle, args=(connection,), name="sts-sandbox", daemon=True
-                ).start()
+                threading.Thread(target=self._handle, args=(connection,), name="sts-sandbox", daemon=True).start()
 
     def _handle(self, connection: socket.socket) -> None:
         try:

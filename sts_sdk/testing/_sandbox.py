@@ -9,9 +9,12 @@ import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from sts_sdk._auth.identities import WebIdentity
+from sts_sdk.client import Client
 from sts_sdk.errors import Error, InvalidArgument
 from sts_sdk.models import Credentials
 
@@ -197,6 +200,17 @@ class Sandbox:
         """An opaque token for AssumeRoleWithCustomToken. The newest 10,000 work. MinIO only."""
         self._need_minio("custom_token")
         return self.issuer._grants.custom_token(subject)
+
+    def client(self, subject: str = "tester", **options: Any) -> Client:
+        """A new client that is signed in as `subject`, with fresh tokens for ever. `options` are `Client`'s."""
+        defaults = {
+            "identity": WebIdentity(partial(self.token, subject), role_arn=self.role_arn),
+            "sts_endpoint": self.sts_endpoint,
+            "region": self._settings.region,
+            "ssl_context": self.ssl_context(),
+            "trust_env": False,
+        }
+        return Client(**{"endpoint": self.endpoints, **defaults, **options})
 
     def environ(self, subject: str, *, ttl: float | timedelta = 3600) -> dict[str, str]:
         """The AWS_* variables with which any AWS SDK works here as `subject`, for `ttl`."""

@@ -53,9 +53,7 @@ def prepare(settings: Settings, folder: Path, ports: list[int], issuer_url: str)
         "s3.port.iceberg": 0,
     }
     parts = ("s3", "master", "volume", "filer")
-    options.update(
-        zip([f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")], ports, strict=True)
-    )
+    options.update(zip([f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")], ports, strict=True))
     arguments = ["-logtostderr", "server", *(f"-{name}={value}" for name, value in options.items())]
     # No option moves these sockets.
     strays = tuple(Path(f"/tmp/seaweedfs-{part}-grpc-{options[f'{part}.port.grpc']}.sock") for part in parts)

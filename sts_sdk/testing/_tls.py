@@ -60,9 +60,7 @@ class Authority:
         key_file.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
         return certificate_file, key_file
 
-    def _sign(
-        self, name: str, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType, ca: bool
-    ) -> bytes:
+    def _sign(self, name: str, key: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType, ca: bool) -> bytes:
         now = datetime.now(UTC)
         usage = x509.KeyUsage(
             digital_signature=True,

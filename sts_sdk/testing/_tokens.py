@@ -40,9 +40,7 @@ class Signer:
             ]
         }
 
-    def sign(
-        self, subject: str, ttl: float | timedelta, claims: Mapping[str, Any], *, forged: bool = False
-    ) -> str:
+    def sign(self, subject: str, ttl: float | timedelta, claims: Mapping[str, Any], *, forged: bool = False) -> str:
         """A JWT in which `claims` override the defaults, and a claim of None is left out."""
         seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
         if not isinstance(seconds, int | float) or not math.isfinite(seconds):

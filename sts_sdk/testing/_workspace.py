@@ -54,9 +54,7 @@ class Workspace:
         self._strays.append(path)
         os.write(self._keeper.stdin.fileno(), bytes(path) + b"\n")
 
-    def spawn(
-        self, command: Sequence[str | Path], env: Mapping[str, str], log: Path
-    ) -> subprocess.Popen[bytes]:
+    def spawn(self, command: Sequence[str | Path], env: Mapping[str, str], log: Path) -> subprocess.Popen[bytes]:
         """Start a server that appends its output to `log`."""
         # Nothing else is inherited, so the user's store, proxy and dot-file settings cannot reach the server.
         base = {"PATH": os.environ.get("PATH", os.defpath), "HOME": self.folder, "TMPDIR": self.folder}

@@ -344,9 +344,7 @@ def test_nothing_outlives_the_process(name, temp):
 
 def test_a_failed_start_quotes_the_server_and_a_lost_port_is_retried(tmp_path, temp):
     program, runs = tmp_path / "minio", tmp_path / "runs"
-    program.write_text(
-        f"#!/bin/sh\necho >> {runs}\necho $MINIO_ROOT_PASSWORD: address already in use\nexit 3"
-    )
+    program.write_text(f"#!/bin/sh\necho >> {runs}\necho $MINIO_ROOT_PASSWORD: address already in use\nexit 3")
     program.chmod(0o755)
     with pytest.raises(Error, match=r"(?s)exited with code 3.*\*\*\*: address already in use"):
         Sandbox(binary=program).start()

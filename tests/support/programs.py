@@ -53,9 +53,7 @@ def _unpack(package: str, root: Path) -> None:
         scratch = Path(name)
 
         def run(*command: str | Path) -> str:
-            done = subprocess.run(
-                command, cwd=scratch, check=True, capture_output=True, text=True, timeout=TIMEOUT
-            )
+            done = subprocess.run(command, cwd=scratch, check=True, capture_output=True, text=True, timeout=TIMEOUT)
             return done.stdout
 
         # Package lists of our own: this needs no root, and no earlier `apt-get update`.

@@ -25,8 +25,7 @@ def tinyproxy() -> Iterator[Proxy]:
     with programs.daemon() as server:
         config = server.folder / "tinyproxy.conf"
         config.write_text(
-            f"Listen 127.0.0.1\nPort {server.port}\nAllow 127.0.0.1\n"
-            "MaxClients 256\nTimeout 60\nLogLevel Connect\n"
+            f"Listen 127.0.0.1\nPort {server.port}\nAllow 127.0.0.1\nMaxClients 256\nTimeout 60\nLogLevel Connect\n"
         )
         server.start(program, "-d", "-c", config)  # In the foreground it logs to its output.
         yield Proxy(f"http://127.0.0.1:{server.port}", server.log)

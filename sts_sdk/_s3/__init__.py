@@ -1,0 +1,1 @@
+"""S3 operations by topic. Each builds a request and parses a reply."""

@@ -1,0 +1,89 @@
+"""Users' text into headers and back: header values, metadata, tags and ETags."""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
+from quopri import decodestring
+
+from .._input import utf8
+from .._sigv4 import encode_query
+from ..errors import InvalidArgument
+
+META = "x-amz-meta-"
+WRITE_ID = "x-amz-meta-sts-write-id"  # lets a conditional write recognise itself after a lost reply
+MAX_METADATA = 2048
+MAX_HEADER = 8192
+
+_CONTROL = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]")
+_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
+_ENCODED_WORD = re.compile(r"=\?utf-8\?([bq])\?([^?\s]*)\?=(?:\s+(?==\?))?", re.IGNORECASE)
+
+
+def header_value(value: str, name: str) -> str:
+    """Text that is safe in a header."""
+    if len(utf8(value, name)) > MAX_HEADER:
+        raise InvalidArgument(f"{name} is longer than the limit of {MAX_HEADER:,} bytes")
+    if _CONTROL.search(value):
+        raise InvalidArgument(f"{name} holds a line break or another control character")
+    return value.strip()
+
+
+def header_name(name: str, what: str) -> str:
+    """A header's name, in lower case."""
+    if not isinstance(name, str) or not name.isascii() or not _NAME.fullmatch(name.lower()):
+        raise InvalidArgument(f"{what} {name!r:.80} must be ASCII letters, digits and signs such as - _ .")
+    return name.lower()
+
+
+def metadata_headers(metadata: Mapping[str, str]) -> dict[str, str]:
+    """Metadata as headers. What HTTP would not carry as it is goes in RFC 2047 form, as AWS expects."""
+    headers: dict[str, str] = {}
+    for name, value in pairs(metadata, "metadata").items():
+        header = META + header_name(name, "the metadata name").removeprefix(META)
+        if header in headers or header == WRITE_ID:
+            raise InvalidArgument(f"the metadata name {name!r} is taken (names ignore letter case)")
+        if header_value(value, f"metadata {name!r}") != value or not value.isascii() or "=?" in value:
+            value = f"=?UTF-8?B?{b64encode(value.encode()).decode()}?="
+        headers[header] = value
+    if (size := sum(len(name) - len(META) + len(value) for name, value in headers.items())) > MAX_METADATA:
+        raise InvalidArgument(f"the metadata takes {size:,} bytes when encoded, and S3 allows {MAX_METADATA:,}")
+    return headers
+
+
+def metadata_text(value: str) -> str:
+    """Undo RFC 2047, as we and AWS write it."""
+
+    def decode(word: re.Match[str]) -> str:
+        try:
+            return (b64decode(word[2]) if word[1] in "bB" else decodestring(word[2].encode(), True)).decode()
+        except ValueError:
+            return word[0]
+
+    return _ENCODED_WORD.sub(decode, value)
+
+
+def pairs(mapping: Mapping[str, str], name: str) -> Mapping[str, str]:
+    """A mapping of text to text."""
+    if not isinstance(mapping, Mapping):
+        raise InvalidArgument(f"{name} must be a dict of text to text, not {type(mapping).__name__}")
+    for key, value in mapping.items():
+        utf8(key, f"a name in {name}")
+        utf8(value, f"{name} {key!r:.80}")
+    return mapping
+
+
+def tag_header(tags: Mapping[str, str]) -> str:
+    """The value of `x-amz-tagging`."""
+    return encode_query(pairs(tags, "tags"))
+
+
+def quoted_etag(etag: str, name: str) -> str:
+    """An ETag for a condition, given with or without its quotes."""
+    if not (etag := header_value(etag, name)):
+        raise InvalidArgument(f"{name} is empty: pass an ETag, or None for no condition")
+    return etag if etag == "*" or etag.endswith('"') else f'"{etag}"'
+
+
+def bare_etag(etag: str | None) -> str:
+    """An ETag as we hand it out: stores disagree about the quotes."""
+    return (etag or "").strip('"')

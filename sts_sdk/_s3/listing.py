@@ -1,0 +1,112 @@
+"""Listing objects and their versions."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from operator import attrgetter
+
+from .. import _xml
+from .._core.replies import document
+from .._http.reply import Reply
+from .._input import utf8, whole
+from .headers import bare_etag
+from .paging import Listing, Marker, Page, is_truncated, key_decoder, key_marker
+from .target import Target
+
+
+@dataclass(slots=True)
+class ListedObject:
+    """An entry of `list`. A folder's key ends with the delimiter, and it has no size, ETag or time."""
+
+    key: str
+    size: int
+    etag: str
+    last_modified: datetime | None
+    is_folder: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectVersion:
+    """An entry of `list_versions`."""
+
+    key: str
+    version_id: str
+    size: int
+    etag: str
+    last_modified: datetime
+    is_latest: bool
+    is_delete_marker: bool
+
+
+def list_objects(
+    self: Target,
+    prefix: str = "",
+    *,
+    delimiter: str | None = None,
+    start_after: str | None = None,
+    page_size: int = 1000,
+) -> Listing[ListedObject]:
+    """The objects whose keys start with `prefix`. With `delimiter="/"`, one level: objects and folders."""
+    query = _query(self, prefix, page_size) | {"list-type": "2"}
+    for name, value in (("delimiter", delimiter), ("start-after", start_after)):
+        if value is not None and utf8(value, name.replace("-", "_")):
+            query[name] = value
+
+    async def fetch(marker: Marker) -> Page[ListedObject]:
+        return await self._send(self._request("ListObjectsV2", "GET", query={**query, **marker}), _objects)
+
+    return Listing(fetch)
+
+
+def list_versions(self: Target, prefix: str = "", *, page_size: int = 1000) -> Listing[ObjectVersion]:
+    """Every version and delete marker under `prefix`, newest first for each key."""
+    query = _query(self, prefix, page_size) | {"versions": ""}
+
+    async def fetch(marker: Marker) -> Page[ObjectVersion]:
+        return await self._send(self._request("ListObjectVersions", "GET", query={**query, **marker}), _versions)
+
+    return Listing(fetch)
+
+
+def _query(target: Target, prefix: str, page_size: int) -> dict[str, str]:
+    # Without URL encoding, a key with a control character would break the XML.
+    size = str(whole(page_size, "page_size", 1, 1000))
+    return {"prefix": target._checked(prefix, "the prefix"), "encoding-type": "url", "max-keys": size}
+
+
+def _objects(reply: Reply) -> Page[ListedObject]:
+    root = document(reply, "ListBucketResult")
+    decode = key_decoder(root)
+    items = [
+        ListedObject(
+            decode(_xml.required(entry, "Key")),
+            int(entry.findtext("Size", "")),
+            bare_etag(entry.findtext("ETag")),
+            _xml.moment(entry.findtext("LastModified", "")),
+        )
+        for entry in root.findall("Contents")
+    ]
+    if folders := root.findall("CommonPrefixes"):
+        items += [ListedObject(decode(_xml.required(entry, "Prefix")), 0, "", None, True) for entry in folders]
+        items.sort(key=attrgetter("key"))
+    if not is_truncated(root):
+        return items, None
+    return items, {"continuation-token": _xml.required(root, "NextContinuationToken")}
+
+
+def _versions(reply: Reply) -> Page[ObjectVersion]:
+    root = document(reply, "ListVersionsResult")
+    decode = key_decoder(root)
+    items = [
+        ObjectVersion(
+            decode(_xml.required(entry, "Key")),
+            entry.findtext("VersionId") or "null",
+            int(entry.findtext("Size") or 0),
+            bare_etag(entry.findtext("ETag")),
+            _xml.moment(_xml.required(entry, "LastModified")),
+            entry.findtext("IsLatest") == "true",
+            entry.tag == "DeleteMarker",
+        )
+        for entry in root
+        if entry.tag in ("Version", "DeleteMarker")
+    ]
+    return items, key_marker(root, "version-id-marker", "NextVersionIdMarker")

@@ -1,0 +1,263 @@
+"""The steps of a multipart upload."""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from hashlib import md5
+from typing import Unpack
+
+from .. import _xml
+from .._core.replies import document, ignore
+from .._core.request import Request
+from .._http.reply import Reply
+from .._input import seconds, utf8, whole
+from ..config import Checksum, Duration
+from ..errors import Error, InvalidArgument, NotFound, ServiceError
+from ..models import WriteResult
+from .headers import bare_etag
+from .options import (
+    Encryption,
+    ObjectOptions,
+    attach_body,
+    checksum_kind,
+    customer_key_headers,
+    object_headers,
+    refuse_unknown,
+    write_conditions,
+)
+from .paging import Listing, Marker, Page, is_truncated, key_decoder, key_marker
+from .target import Target
+from .writing import settle
+
+MAX_PARTS = 10_000
+MIN_PART = 5 << 20
+MAX_PART = 5 << 30
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """An uploaded part. `crc32` is set in an upload with that checksum."""
+
+    number: int
+    etag: str
+    size: int = 0
+    crc32: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class MultipartUpload:
+    """An upload that was begun, and neither completed nor aborted."""
+
+    key: str
+    upload_id: str
+    started_at: datetime
+
+
+async def create_multipart_upload(
+    self: Target, key: str, *, checksum: Checksum = "sha256", **options: Unpack[ObjectOptions]
+) -> str:
+    """Begin an upload and return its id. With `checksum="crc32"`, each part must be sent with it too."""
+    refuse_unknown(options, ObjectOptions.__optional_keys__)
+    return await create(self, key, object_headers(self, options), checksum_kind(checksum, options))
+
+
+async def create(target: Target, key: str, headers: dict[str, str], checksum: str) -> str:
+    """Begin an upload of an object with these headers."""
+    if checksum == "crc32":
+        headers = headers | {"x-amz-checksum-algorithm": "CRC32", "x-amz-checksum-type": "FULL_OBJECT"}
+    request = target._request("CreateMultipartUpload", "POST", key, {"uploads": ""}, headers)
+    return await target._send(
+        request, lambda reply: _xml.required(document(reply, "InitiateMultipartUploadResult"), "UploadId")
+    )
+
+
+async def upload_part(
+    self: Target,
+    key: str,
+    upload_id: str,
+    number: int,
+    data: bytes | bytearray | memoryview,
+    *,
+    checksum: Checksum = "sha256",
+    encryption: Encryption | None = None,
+) -> Part:
+    """Upload part `number`, from 1 to 10,000. All but the last must have at least 5 MiB."""
+    request = part_request(self, "UploadPart", key, upload_id, number, customer_key_headers(self, encryption))
+    if (body := byte_view(data)) is None:
+        raise InvalidArgument(f"a part must be bytes, not {type(data).__name__}")
+    await attach_body(request, body, checksum_kind(checksum, {}))
+
+    def parse(reply: Reply) -> Part:
+        if not (etag := bare_etag(reply.header(b"etag"))):
+            raise ValueError("it has no ETag")
+        return Part(number, etag, len(body), request.headers.get("x-amz-checksum-crc32"))
+
+    return await self._send(request, parse)
+
+
+def byte_view(data: object) -> memoryview | None:
+    """The bytes of anything that has a buffer, such as an array."""
+    try:
+        view = memoryview(data)  # type: ignore[arg-type]
+    except TypeError:
+        return None
+    return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+
+
+def part_request(
+    target: Target, operation: str, key: str, upload_id: str, number: int, headers: dict[str, str]
+) -> Request:
+    """A PUT of one part."""
+    query = _upload(upload_id) | {"partNumber": str(whole(number, "the part number", 1, MAX_PARTS))}
+    return target._request(operation, "PUT", key, query, headers)
+
+
+async def complete_multipart_upload(
+    self: Target,
+    key: str,
+    upload_id: str,
+    parts: Iterable[Part],
+    *,
+    if_absent: bool = False,
+    if_match: str | None = None,
+    encryption: Encryption | None = None,
+) -> WriteResult:
+    """Join `parts` into the object."""
+    if not (ordered := sorted(parts, key=lambda part: part.number)):
+        raise InvalidArgument("an upload needs at least one part")
+    body = _xml.document("CompleteMultipartUpload", *map(_part_element, ordered))
+    headers = write_conditions(if_absent, if_match) | customer_key_headers(self, encryption)
+    if ordered[0].crc32:
+        headers["x-amz-checksum-type"] = "FULL_OBJECT"
+    request = self._request("CompleteMultipartUpload", "POST", key, _upload(upload_id), headers, body)
+    request.timeout = self._engine.config.timeout + len(ordered) / 20  # MinIO is silent while it joins them
+    try:
+        return await self._send(request, partial(written_in_document, key, "CompleteMultipartUploadResult"))
+    except Error as error:
+        if request.in_doubt_since is None:
+            raise
+        # A Complete that worked has used its upload up.
+        is_open = await _is_open(self, key, upload_id)
+        if is_open and isinstance(error, ServiceError):
+            raise
+        etag = None if is_open else _joined_etag(ordered)
+        return await settle(self, key, request, error, lambda info: info.etag == etag)
+
+
+def written_in_document(key: str, tag: str, reply: Reply) -> WriteResult:
+    """Parse the reply to a Complete or a Copy, which counts only once its body says so."""
+    etag = bare_etag(_xml.required(document(reply, tag), "ETag"))
+    return WriteResult(key, etag, reply.header(b"x-amz-version-id"))
+
+
+async def abort_multipart_upload(self: Target, key: str, upload_id: str) -> None:
+    """Discard an upload and its parts. One that is gone already is no error."""
+    await abort(self, key, upload_id, is_cleanup=False)
+
+
+async def abort(target: Target, key: str, upload_id: str, is_cleanup: bool) -> None:
+    """Discard an upload, also while the client is closing if `is_cleanup`."""
+    request = target._request("AbortMultipartUpload", "DELETE", key, _upload(upload_id))
+    request.is_cleanup = is_cleanup
+    try:
+        await target._send(request, ignore)
+    except NotFound as error:
+        if error.code == "NoSuchBucket":
+            raise
+
+
+def list_parts(self: Target, key: str, upload_id: str) -> Listing[Part]:
+    """The parts that have arrived."""
+
+    async def fetch(marker: Marker) -> Page[Part]:
+        return await self._send(self._request("ListParts", "GET", key, {**_upload(upload_id), **marker}), _parts)
+
+    return Listing(fetch)
+
+
+def list_multipart_uploads(self: Target, prefix: str = "") -> Listing[MultipartUpload]:
+    """The unfinished uploads whose keys start with `prefix`."""
+    self._checked(prefix, "the prefix")
+
+    async def fetch(marker: Marker) -> Page[MultipartUpload]:
+        # MinIO takes a prefix for a whole key, so only AWS is left to do the filtering.
+        query = {
+            "uploads": "",
+            "encoding-type": "url",
+            "prefix": prefix if self._engine.aws else None,
+            **marker,
+        }
+        uploads, following = await self._send(self._request("ListMultipartUploads", "GET", query=query), _uploads)
+        return [upload for upload in uploads if upload.key.startswith(prefix)], following
+
+    return Listing(fetch)
+
+
+async def abort_stale_uploads(self: Target, older_than: Duration, *, prefix: str = "") -> int:
+    """Abort the uploads that were begun more than `older_than` ago, and return how many."""
+    age, count = seconds(older_than, "older_than"), 0
+    async for upload in list_multipart_uploads(self, prefix):
+        if upload.started_at.timestamp() < self._engine.clock.now() - age:
+            await abort_multipart_upload(self, upload.key, upload.upload_id)
+            count += 1
+    return count
+
+
+def _upload(upload_id: str) -> dict[str, str]:
+    # Without an id, the same URL would write or delete the object itself.
+    if not utf8(upload_id, "upload_id").strip():
+        raise InvalidArgument("upload_id is empty")
+    return {"uploadId": upload_id.strip()}
+
+
+async def _is_open(target: Target, key: str, upload_id: str) -> bool | None:
+    with contextlib.suppress(Error):
+        try:
+            await list_parts(target, key, upload_id)._fetch({"max-parts": "1"})
+        except NotFound:
+            return False
+        return True
+    return None
+
+
+def _joined_etag(parts: list[Part]) -> str | None:
+    try:
+        digests = b"".join(bytes.fromhex(bare_etag(part.etag)) for part in parts)
+    except ValueError:
+        return None
+    return f"{md5(digests, usedforsecurity=False).hexdigest()}-{len(parts)}"
+
+
+def _part_element(part: Part) -> str:
+    etag = _xml.leaf("ETag", f'"{bare_etag(part.etag)}"')
+    return _xml.branch("Part", _xml.leaf("PartNumber", part.number), etag, _xml.leaf("ChecksumCRC32", part.crc32))
+
+
+def _parts(reply: Reply) -> Page[Part]:
+    root = document(reply, "ListPartsResult")
+    items = [
+        Part(
+            int(_xml.required(entry, "PartNumber")),
+            bare_etag(_xml.required(entry, "ETag")),
+            int(_xml.required(entry, "Size")),
+            entry.findtext("ChecksumCRC32") or None,
+        )
+        for entry in root.iterfind("Part")
+    ]
+    return items, {"part-number-marker": _xml.required(root, "NextPartNumberMarker")} if is_truncated(root) else None
+
+
+def _uploads(reply: Reply) -> Page[MultipartUpload]:
+    root = document(reply, "ListMultipartUploadsResult")
+    decode = key_decoder(root)
+    items = [
+        MultipartUpload(
+            decode(_xml.required(entry, "Key")),
+            _xml.required(entry, "UploadId"),
+            _xml.moment(_xml.required(entry, "Initiated")),
+        )
+        for entry in root.iterfind("Upload")
+    ]
+    return items, key_marker(root, "upload-id-marker", "NextUploadIdMarker")

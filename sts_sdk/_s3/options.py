@@ -1,0 +1,248 @@
+"""The options that reads and writes share, and the headers that they become."""
+
+import json
+import re
+import zlib
+from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from hashlib import sha256
+from typing import Literal, Self, TypedDict, get_args
+
+from .._core.request import Request
+from .._http.reply import Body
+from .._input import choice, utc
+from .._sigv4 import UNSIGNED
+from .._threads import off_loop
+from ..config import Checksum
+from ..errors import InvalidArgument
+from .headers import header_value, metadata_headers, pairs, quoted_etag, tag_header
+from .target import Target, content_md5
+
+_HASH_ON_LOOP = 128 << 10
+_SSE = "x-amz-server-side-encryption"
+_RANGE = re.compile(r"bytes=(\d*)-(\d*)", re.IGNORECASE | re.ASCII)
+
+ByteRange = tuple[int, int | None] | range | slice | str
+
+
+class Encryption:
+    """Server-side encryption. Build one with `s3()`, `kms()` or `customer()`."""
+
+    __slots__ = ("_headers",)
+
+    _headers: dict[str, str]
+
+    @classmethod
+    def s3(cls) -> Self:
+        """With a key that the store manages."""
+        return cls._of({_SSE: "AES256"})
+
+    @classmethod
+    def kms(cls, key_id: str | None = None, *, context: Mapping[str, str] | None = None) -> Self:
+        """With a key of the store's KMS, or its default key."""
+        headers = {_SSE: "aws:kms"}
+        if key_id is not None:
+            headers[f"{_SSE}-aws-kms-key-id"] = header_value(key_id, "key_id")
+        if context:
+            headers[f"{_SSE}-context"] = b64encode(json.dumps(dict(pairs(context, "context"))).encode()).decode()
+        return cls._of(headers)
+
+    @classmethod
+    def customer(cls, key: bytes) -> Self:
+        """With your own 32-byte key, which every read must bring too. Needs https."""
+        if not isinstance(key, bytes | bytearray) or len(key) != 32:
+            raise InvalidArgument("a customer key must be exactly 32 bytes")
+        values = {"algorithm": "AES256", "key": b64encode(key).decode(), "key-md5": content_md5(key)}
+        return cls._of({f"{_SSE}-customer-{name}": value for name, value in values.items()})
+
+    @classmethod
+    def _of(cls, headers: dict[str, str]) -> Self:
+        encryption = cls()
+        encryption._headers = headers
+        return encryption
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Encryption) and self._headers == other._headers
+
+    def __repr__(self) -> str:
+        return f"<Encryption {self._headers.get(_SSE, 'with a customer key')}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Retention:
+    """Keeps a version from being deleted `until` a time. Nobody can shorten `"compliance"` mode."""
+
+    mode: Literal["governance", "compliance"]
+    until: datetime
+
+    def _texts(self) -> tuple[str, str]:
+        mode = choice(self.mode, "mode", "GOVERNANCE", "COMPLIANCE")
+        return mode, f"{utc(self.until, 'until'):%Y-%m-%dT%H:%M:%SZ}"
+
+
+class ObjectOptions(TypedDict, total=False):
+    """What is stored with an object."""
+
+    content_type: str | None
+    content_encoding: str | None
+    content_disposition: str | None
+    content_language: str | None
+    cache_control: str | None
+    metadata: Mapping[str, str] | None
+    tags: Mapping[str, str] | None
+    storage_class: str | None
+    encryption: Encryption | None
+    retention: Retention | None
+    legal_hold: bool
+
+
+class WriteOptions(ObjectOptions, total=False):
+    """What is stored with an object, and on what condition."""
+
+    if_absent: bool
+    if_match: str | None
+
+
+class ReadOptions(TypedDict, total=False):
+    """Which version to read, and on what condition. `encryption` brings a customer key."""
+
+    version_id: str | None
+    if_match: str | None
+    if_none_match: str | None
+    if_modified_since: datetime | None
+    if_unmodified_since: datetime | None
+    encryption: Encryption | None
+
+
+CONTENT_OPTIONS = (
+    "content_type",
+    "content_encoding",
+    "content_disposition",
+    "content_language",
+    "cache_control",
+)
+
+
+def refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:
+    """Python does not check the keywords that a `TypedDict` describes."""
+    if not options.keys() <= known:
+        unknown = min(options.keys() - known)
+        raise TypeError(f"unexpected keyword argument {unknown!r}; the options are {', '.join(sorted(known))}")
+
+
+def object_headers(target: Target, options: ObjectOptions) -> dict[str, str]:
+    """The headers that create an object."""
+    headers = {}
+    for name, value in options.items():
+        if value is None:
+            continue
+        if name in CONTENT_OPTIONS or name == "storage_class":
+            header = "x-amz-storage-class" if name == "storage_class" else name.replace("_", "-")
+            headers[header] = header_value(value, name)  # type: ignore[arg-type]
+    if metadata := options.get("metadata"):
+        headers |= metadata_headers(metadata)
+    if tags := options.get("tags"):
+        headers["x-amz-tagging"] = tag_header(tags)
+    if (encryption := options.get("encryption")) is not None:
+        headers |= customer_key_headers(target, encryption) or encryption._headers
+    if retention := options.get("retention"):
+        headers["x-amz-object-lock-mode"], headers["x-amz-object-lock-retain-until-date"] = retention._texts()
+    if options.get("legal_hold"):
+        headers["x-amz-object-lock-legal-hold"] = "ON"
+    return headers
+
+
+def customer_key_headers(target: Target, encryption: Encryption | None) -> dict[str, str]:
+    """What reads and parts must repeat of `encryption`: nothing, unless the key is the caller's."""
+    if encryption is None:
+        return {}
+    if not isinstance(encryption, Encryption):
+        raise InvalidArgument("encryption must come from Encryption.s3(), .kms() or .customer()")
+    if _SSE in encryption._headers:
+        return {}
+    if any(origin.scheme != "https" for origin in target._engine.config.endpoints):
+        raise InvalidArgument("a customer key would cross the network in the clear: use an https endpoint")
+    return dict(encryption._headers)
+
+
+def write_conditions(if_absent: bool, if_match: str | None) -> dict[str, str]:
+    """The headers of a conditional write."""
+    if if_match is None:
+        return {"if-none-match": "*"} if if_absent else {}
+    if if_absent:
+        raise InvalidArgument("if_absent and if_match can never both hold: pass one")
+    return {"if-match": quoted_etag(if_match, "if_match")}
+
+
+def read_request(target: Target, operation: str, method: str, key: str, options: ReadOptions) -> Request:
+    """A GET or HEAD of an object."""
+    if not options:
+        return Request(operation, method, target.name, target._path(key))
+    refuse_unknown(options, ReadOptions.__optional_keys__)
+    headers = customer_key_headers(target, options.get("encryption"))
+    for name in ("if_match", "if_none_match"):
+        if (etag := options.get(name)) is not None:
+            headers[name.replace("_", "-")] = quoted_etag(etag, name)  # type: ignore[arg-type]
+    for name in ("if_modified_since", "if_unmodified_since"):
+        if (moment := options.get(name)) is not None:
+            from email.utils import format_datetime  # slow to import
+
+            headers[name.replace("_", "-")] = format_datetime(utc(moment, name), usegmt=True)  # type: ignore[arg-type]
+    return target._request(operation, method, key, version_query(options.get("version_id")), headers)
+
+
+def version_query(version_id: str | None) -> dict[str, str | None]:
+    """An empty id must not quietly mean the latest version."""
+    if version_id is not None and not header_value(version_id, "version_id"):
+        raise InvalidArgument("version_id is empty: pass an id, or None for the latest version")
+    return {"versionId": version_id}
+
+
+def byte_range(value: ByteRange) -> tuple[int, int | None]:
+    """`(start, stop)` as in a slice. A negative start counts from the end."""
+    bounds: object = value
+    if isinstance(value, range | slice) and value.step in (None, 1):
+        bounds = (value.start or 0, value.stop)
+    elif isinstance(value, str) and (found := _RANGE.fullmatch(value.strip())):
+        first, last = (int(number) if number else None for number in found.groups())
+        bounds = (-last if last else None, None) if first is None else (first, None if last is None else last + 1)
+    match bounds:
+        case (int(start), None):
+            return start, None
+        case (int(start), int(stop)) if 0 <= start < stop:
+            return start, stop
+    raise InvalidArgument(
+        f"range must be (start, stop) with start < stop, (start, None), (-count, None) or 'bytes=0-99', not {value!r}"
+    )
+
+
+def range_header(start: int, stop: int | None) -> str:
+    """HTTP's last byte is inclusive."""
+    return f"bytes={start}" if start < 0 else f"bytes={start}-{'' if stop is None else stop - 1}"
+
+
+def checksum_kind(checksum: Checksum, options: ObjectOptions) -> Checksum:
+    """Read the `checksum` option. Stores lock an object only if it comes with an MD5 or a CRC."""
+    kind = checksum if checksum == "sha256" else choice(checksum, "checksum", *get_args(Checksum))
+    return "md5" if kind != "crc32" and (options.get("retention") or options.get("legal_hold")) else kind
+
+
+async def attach_body(request: Request, body: Body, checksum: str) -> None:
+    """Give `request` its body and digests."""
+    request.body = body
+    if checksum == "none":
+        request.payload_hash = UNSIGNED
+    elif len(body) <= _HASH_ON_LOOP:
+        _digest(request, checksum)
+    else:
+        await off_loop(_digest, request, checksum)
+
+
+def _digest(request: Request, checksum: str) -> None:
+    request.payload_hash = sha256(request.body).hexdigest()
+    if checksum == "md5":
+        request.headers["content-md5"] = content_md5(request.body)
+    elif checksum == "crc32":
+        request.headers["x-amz-checksum-crc32"] = b64encode(zlib.crc32(request.body).to_bytes(4)).decode()

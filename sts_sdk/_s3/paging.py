@@ -1,0 +1,73 @@
+"""Lazy iteration over a listing that comes in pages."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Generic, TypeVar
+from urllib.parse import unquote_plus
+from xml.etree.ElementTree import Element
+
+from .. import _xml
+from ..errors import ProtocolError
+
+T = TypeVar("T")
+
+MAX_EMPTY_PAGES = 1000
+
+Marker = Mapping[str, str | None]
+Page = tuple[list[T], Marker | None]
+
+
+class Listing(Generic[T]):
+    """Iterate it with `async for`. Pages are fetched as they are needed, and none is kept."""
+
+    __slots__ = ("_fetch",)
+
+    def __init__(self, fetch: Callable[[Marker], Awaitable[Page[T]]]):
+        self._fetch = fetch
+
+    async def __aiter__(self) -> AsyncIterator[T]:
+        async for page in self.pages():
+            for item in page:
+                yield item
+
+    async def pages(self) -> AsyncIterator[list[T]]:
+        """The entries, a page at a time."""
+        marker: Marker | None = {}
+        landmark: Marker = {}
+        last: list[T] = []
+        count = empty = 0
+        while marker is not None:
+            previous = marker
+            items, marker = await self._fetch(marker)
+            empty = 0 if items else empty + 1
+            if marker in (previous, landmark) or (items and items[-1:] == last) or empty > MAX_EMPTY_PAGES:
+                raise ProtocolError("the store's listing does not advance: it keeps sending the same or no entries")
+            count += 1
+            if marker is not None and count & (count - 1) == 0:
+                landmark = marker  # renewed at each power of two, it catches a cycle of any length
+            if items:
+                last = items[-1:]
+                yield items
+
+
+def is_truncated(root: Element) -> bool:
+    """Whether more pages follow."""
+    return (root.findtext("IsTruncated") or "").strip().lower() == "true"
+
+
+def key_decoder(root: Element) -> Callable[[str], str]:
+    """Keys are decoded only if the reply says that they are encoded."""
+    return _unquote if root.findtext("EncodingType") == "url" else str
+
+
+def _unquote(key: str) -> str:
+    return unquote_plus(key) if "%" in key or "+" in key else key
+
+
+def key_marker(root: Element, name: str, tag: str) -> Marker | None:
+    """Where a listing of versions or uploads goes on."""
+    if not is_truncated(root):
+        return None
+    return {
+        "key-marker": key_decoder(root)(_xml.required(root, "NextKeyMarker")),
+        name: root.findtext(tag) or None,
+    }

@@ -1,0 +1,53 @@
+"""Tags of objects and buckets."""
+
+from collections.abc import Mapping
+from xml.etree.ElementTree import Element
+
+from .. import _xml
+from .._core.replies import document, ignore
+from .._http.reply import Reply
+from .headers import pairs
+from .options import version_query
+from .subresource import read_setting, write_setting
+from .target import Target
+
+
+async def get_tags(self: Target, key: str, *, version_id: str | None = None) -> dict[str, str]:
+    """An object's tags."""
+    query = {"tagging": "", **version_query(version_id)}
+    return await self._send(self._request("GetObjectTagging", "GET", key, query), _tags)
+
+
+async def set_tags(self: Target, key: str, tags: Mapping[str, str], *, version_id: str | None = None) -> None:
+    """Replace an object's tags. An empty dict removes them."""
+    query = {"tagging": "", **version_query(version_id)}
+    await self._send(self._request("PutObjectTagging", "PUT", key, query, document=_tagging(tags)), ignore)
+
+
+async def get_bucket_tags(self: Target) -> dict[str, str]:
+    """The bucket's tags."""
+    return await read_setting(self, "tagging", _tags) or {}
+
+
+async def set_bucket_tags(self: Target, tags: Mapping[str, str]) -> None:
+    """Replace the bucket's tags. An empty dict removes them."""
+    await write_setting(self, "tagging", _tagging(tags) if pairs(tags, "tags") else None)
+
+
+def tag_elements(tags: Mapping[str, str]) -> list[str]:
+    """One `Tag` element for each tag."""
+    found = pairs(tags, "tags").items()
+    return [_xml.branch("Tag", _xml.leaf("Key", name), _xml.leaf("Value", value)) for name, value in found]
+
+
+def tags_in(parent: Element) -> dict[str, str]:
+    """The tags anywhere below `parent`."""
+    return {name: tag.findtext("Value", "") for tag in parent.iter("Tag") if (name := tag.findtext("Key"))}
+
+
+def _tagging(tags: Mapping[str, str]) -> bytes:
+    return _xml.document("Tagging", _xml.branch("TagSet", *tag_elements(tags)))
+
+
+def _tags(reply: Reply) -> dict[str, str]:
+    return tags_in(document(reply, "Tagging"))

@@ -1,0 +1,82 @@
+"""What every operation is handed: a bucket, and the way to send requests about it."""
+
+import re
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, Mapping
+from hashlib import md5, sha256
+from types import EllipsisType
+from typing import TypeVar
+
+from .._core.engine import Engine
+from .._core.request import Login, Request
+from .._http.reply import Reply
+from .._input import utf8
+from .._sigv4 import encode_path, encode_query
+from ..errors import InvalidArgument
+
+T = TypeVar("T")
+
+MAX_KEY = 1024
+
+_is_plain_key = re.compile(r"[\w~-][\w.~-]*+(?:/[\w~-][\w.~-]*+)*+", re.ASCII).fullmatch
+_REWRITTEN = [
+    (re.compile(r"^/"), "starts with '/', which stores drop"),
+    (re.compile(r"//"), "has '//', which stores refuse or collapse"),
+    (re.compile(r"(?:^|[/\\])\s*\.\.?\s*(?:[/\\]|\Z)"), "has a '.' or '..' segment, which stores resolve"),
+    (re.compile(r"\0"), "has a NUL"),
+]
+
+
+class Target:
+    """The part of `Bucket` that operations see."""
+
+    __slots__ = ("_engine", "_login", "name")
+
+    def __init__(self, engine: Engine, login: Login | None, name: str):
+        self._engine, self._login = engine, login
+        self.name = name
+
+    def _path(self, key: str) -> str:
+        """The encoded path of `key` within the bucket."""
+        if isinstance(key, str) and len(key) <= MAX_KEY and _is_plain_key(key):
+            return f"/{key}"
+        if not self._checked(key, "the key"):
+            raise InvalidArgument("the key is empty")
+        return f"/{encode_path(key)}"
+
+    def _checked(self, key: str, name: str) -> str:
+        """A key or prefix that every store takes as written."""
+        if (size := len(utf8(key, name))) > MAX_KEY:
+            raise InvalidArgument(f"{name} takes {size:,} bytes, and S3 allows {MAX_KEY:,}")
+        for pattern, fault in () if self._engine.config.raw_keys else _REWRITTEN:
+            if pattern.search(key):
+                raise InvalidArgument(f"{name} {key!r:.200} {fault}. Client(raw_keys=True) sends it unchanged")
+        return key
+
+    def _request(
+        self,
+        operation: str,
+        method: str,
+        key: str | EllipsisType = ...,
+        query: Mapping[str, str | None] | None = None,
+        headers: dict[str, str] | None = None,
+        document: bytes = b"",
+    ) -> Request:
+        """A request about `key`, or about the bucket for `...`: a caller's stray `None` must never mean that.
+
+        A `document` gets the MD5 that stores demand for most.
+        """
+        path = "" if key is ... else self._path(key)
+        request = Request(operation, method, self.name, path, encode_query(query) if query else "", headers or {})
+        if document:
+            request.body, request.payload_hash = document, sha256(document).hexdigest()
+            request.headers["content-md5"] = content_md5(document)
+        return request
+
+    def _send(self, request: Request, parse: Callable[[Reply], T]) -> Awaitable[T]:
+        return self._engine.send(request, self._login, parse)
+
+
+def content_md5(data: bytes | memoryview) -> str:
+    """The value of a `Content-MD5` header."""
+    return b64encode(md5(data, usedforsecurity=False).digest()).decode()

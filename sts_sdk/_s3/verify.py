@@ -1,0 +1,100 @@
+"""Checks downloaded bytes against the best digest that the store has for them."""
+
+import dataclasses
+import hashlib
+import re
+import zlib
+from base64 import b64encode
+from collections.abc import Iterable
+from typing import Protocol
+
+from .._core.request import Request
+from ..errors import IntegrityError
+from .info import ObjectInfo
+from .target import Target
+
+_MD5_ETAG = re.compile(r"[0-9a-f]{32}(?:-([1-9]\d{0,3}|10000))?")
+
+
+class _Hash(Protocol):
+    def update(self, data: bytes, /) -> None: ...
+    def digest(self) -> bytes: ...
+
+
+class _Crc32:
+    value = 0
+
+    def update(self, data: bytes) -> None:
+        self.value = zlib.crc32(data, self.value)
+
+    def digest(self) -> bytes:
+        return self.value.to_bytes(4)
+
+
+class _PartwiseMd5:
+    """The ETag of a multipart object is the MD5 of its parts' MD5s."""
+
+    def __init__(self, sizes: list[int]):
+        self._left = sizes[::-1]
+        self._whole, self._part = hashlib.md5(usedforsecurity=False), hashlib.md5(usedforsecurity=False)
+
+    def update(self, data: bytes) -> None:
+        view = memoryview(data)
+        while self._left and len(view) >= self._left[-1]:
+            size = self._left.pop()
+            self._part.update(view[:size])
+            self._whole.update(self._part.digest())
+            self._part, view = hashlib.md5(usedforsecurity=False), view[size:]
+        if self._left:
+            self._part.update(view)
+            self._left[-1] -= len(view)
+
+    def digest(self) -> bytes:
+        self.update(b"")
+        return self._whole.digest()
+
+
+@dataclasses.dataclass
+class Verifier:
+    """Takes an object's bytes in order, and then judges them."""
+
+    key: str
+    name: str
+    expected: str
+    hash: _Hash
+
+    def update(self, chunks: Iterable[bytes]) -> None:
+        """Take the next bytes."""
+        for chunk in chunks:
+            self.hash.update(chunk)
+
+    def check(self) -> None:
+        """Raise unless the bytes are the stored ones."""
+        digest = self.hash.digest()
+        if self.expected not in (digest.hex(), b64encode(digest).decode()):
+            raise IntegrityError(f"the bytes of {self.key!r} do not match its {self.name}. Read it again")
+
+
+async def verifier_for(target: Target, request: Request, info: ObjectInfo) -> Verifier:
+    """`info` answers `request`, which asked for the whole object and its checksums."""
+    for name in ("sha256", "sha1", "crc32"):
+        # One that ends in -N covers the parts' checksums, not the bytes.
+        if (value := info.headers.get(f"x-amz-checksum-{name}")) and "-" not in value:
+            return Verifier(info.key, name, value, _Crc32() if name == "crc32" else hashlib.new(name))
+    is_opaque = "kms" in info.headers.get("x-amz-server-side-encryption", "") or any(
+        "customer-key" in name for name in request.headers
+    )
+    if is_opaque or not (etag := _MD5_ETAG.fullmatch(info.etag)):
+        raise IntegrityError(f"{info.key!r} has no checksum that can be verified: upload it with checksum='crc32'")
+    if not etag[1]:
+        return Verifier(info.key, "ETag", info.etag, hashlib.md5(usedforsecurity=False))
+    sizes = [await _part_size(target, request, info, number) for number in range(1, int(etag[1]) + 1)]
+    if sum(sizes) != info.size:
+        raise IntegrityError(f"{info.key!r} cannot be verified: the store does not tell the sizes of its parts")
+    return Verifier(info.key, "ETag", info.etag[:32], _PartwiseMd5(sizes))
+
+
+async def _part_size(target: Target, whole: Request, info: ObjectInfo, number: int) -> int:
+    query = "&".join(filter(None, [f"partNumber={number}", whole.query]))
+    request = Request("HeadObject", "HEAD", whole.bucket, whole.path, query, {"if-match": f'"{info.etag}"'})
+    return await target._send(request, lambda reply: int(reply.header(b"content-length") or ""))

@@ -1,0 +1,150 @@
+"""Writing and deleting objects in one request."""
+
+import os
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from contextlib import aclosing
+from functools import partial
+
+from .. import _xml
+from .._core.replies import document, excerpt, ignore
+from .._core.request import Request
+from .._http.reply import Body, Reply
+from .._threads import iterate
+from ..errors import (
+    AccessDenied,
+    BatchError,
+    Error,
+    InvalidArgument,
+    OutcomeUnknown,
+    PreconditionFailed,
+    ServiceError,
+)
+from ..models import WriteResult
+from .headers import WRITE_ID, bare_etag
+from .info import ObjectInfo
+from .listing import ListedObject, ObjectVersion
+from .options import attach_body, version_query
+from .target import Target
+
+_BATCH = 1000
+_MAX_FAILURES = 10_000
+
+Deletable = str | ListedObject | ObjectVersion
+
+
+async def put_object(target: Target, key: str, body: Body, headers: dict[str, str], checksum: str) -> WriteResult:
+    """One PUT."""
+    request = Request("PutObject", "PUT", target.name, target._path(key), "", headers)
+    await attach_body(request, body, checksum)
+    if "if-match" not in headers and "if-none-match" not in headers:
+        return await target._send(request, partial(written, key))
+    write_id = headers[WRITE_ID] = os.urandom(12).hex()
+    try:
+        return await target._send(request, partial(written, key))
+    except Error as error:
+        if request.in_doubt_since is None:
+            raise
+        return await settle(target, key, request, error, lambda info: info.headers.get(WRITE_ID) == write_id)
+
+
+def written(key: str, reply: Reply) -> WriteResult:
+    """Parse the reply to a PUT."""
+    return WriteResult(key, bare_etag(reply.header(b"etag")), reply.header(b"x-amz-version-id"))
+
+
+async def settle(
+    target: Target, key: str, request: Request, error: Error, is_ours: Callable[[ObjectInfo], bool]
+) -> WriteResult:
+    """An attempt may have worked unseen, and so caused `error`. Find out from the object itself."""
+    assert request.in_doubt_since is not None
+    headers = {name: value for name, value in request.headers.items() if "-customer-" in name}
+    try:
+        info = await target._send(
+            target._request("HeadObject", "HEAD", key, headers=headers),
+            lambda reply: ObjectInfo(key, reply.raw_headers),
+        )
+        if is_ours(info):
+            return WriteResult(key, info.etag, info.version_id)
+        # Another's object proves failure only if it cannot have replaced ours. The margin is the clock's.
+        failed = isinstance(error, PreconditionFailed) and info.last_modified.timestamp() + 3 < request.in_doubt_since
+    except Error:
+        failed = False
+    if failed or (isinstance(error, ServiceError) and not 300 <= error.status < 500):
+        raise error
+    raise OutcomeUnknown(
+        f"{request} may or may not have taken effect: a reply was lost, and the object does not show it. "
+        f"Read the object before you write again. The last answer was: {error}"
+    ) from None
+
+
+async def delete(self: Target, key: str, *, version_id: str | None = None, bypass_governance: bool = False) -> None:
+    """Delete an object, or one version for good. A key that does not exist is no error."""
+    headers = governance_header(bypass_governance)
+    await self._send(self._request("DeleteObject", "DELETE", key, version_query(version_id), headers), ignore)
+
+
+def governance_header(bypass: bool) -> dict[str, str]:
+    """Lets a caller with the right override governance retention."""
+    return {"x-amz-bypass-governance-retention": "true"} if bypass else {}
+
+
+async def delete_many(self: Target, keys: Iterable[Deletable] | AsyncIterable[Deletable]) -> int:
+    """Delete any number of keys, or the entries of a listing, and return how many.
+
+    If some fail, the rest are still deleted and `BatchError.failures` has each one's error.
+    """
+    if isinstance(keys, str | bytes):
+        raise InvalidArgument("delete_many takes a collection of keys: use delete() for one")
+    if isinstance(keys, list | tuple | set | frozenset):
+        for entry in keys:
+            _identify(self, entry)  # all are at hand, so a bad one is refused before any is deleted
+    failures: dict[str, Exception] = {}
+    batch: list[tuple[str, str | None]] = []
+    count = 0
+    async with aclosing(iterate(keys, _BATCH)) as entries:
+        async for entry in entries:
+            batch.append(_identify(self, entry))
+            count += 1
+            if len(batch) == _BATCH:
+                failures |= await _delete_batch(self, batch)
+                batch = []
+                if len(failures) >= _MAX_FAILURES:
+                    break
+    failures |= await _delete_batch(self, batch)
+    if failures:
+        stopped = ", and the rest were not tried" if len(failures) >= _MAX_FAILURES else ""
+        first = next(iter(failures.values()))
+        raise BatchError(f"{len(failures):,} of {count:,} keys were not deleted{stopped}. {first}", failures=failures)
+    return count
+
+
+def _identify(target: Target, entry: Deletable) -> tuple[str, str | None]:
+    key = entry.key if isinstance(entry, ListedObject | ObjectVersion) else entry
+    target._path(key)
+    return key, entry.version_id if isinstance(entry, ObjectVersion) else None
+
+
+async def _delete_batch(target: Target, batch: list[tuple[str, str | None]]) -> dict[str, Exception]:
+    failures: dict[str, Exception] = {}
+    objects = []
+    for key, version_id in batch:
+        if _xml.is_writable(key):
+            objects.append(_xml.branch("Object", _xml.leaf("Key", key), _xml.leaf("VersionId", version_id)))
+            continue
+        try:
+            await delete(target, key, version_id=version_id)  # a URL carries what XML cannot
+        except ServiceError as error:
+            failures[key] = error
+    if objects:
+        body = _xml.document("Delete", _xml.leaf("Quiet", True), *objects)
+        request = target._request("DeleteObjects", "POST", query={"delete": ""}, document=body)
+        failures |= await target._send(request, lambda reply: dict(_delete_failures(reply)))
+    return failures
+
+
+def _delete_failures(reply: Reply) -> Iterator[tuple[str, ServiceError]]:
+    for failure in document(reply, "DeleteResult").iterfind("Error"):
+        key, code = failure.findtext("Key", ""), failure.findtext("Code", "")
+        message = f"deleting {key!r} failed with {code}: {excerpt(failure.findtext('Message', ''))}"
+        kind, status = (AccessDenied, 403) if code == "AccessDenied" else (ServiceError, reply.status)
+        yield key, kind(message, status=status, code=code, request_id=reply.header(b"x-amz-request-id"))

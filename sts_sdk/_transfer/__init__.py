@@ -1,0 +1,1 @@
+"""Uploads, downloads and copies that take many requests."""

@@ -1,0 +1,105 @@
+"""Copying within the store: one request, or parts where one will not do."""
+
+from functools import partial
+from typing import Unpack
+
+from .. import _xml
+from .._core.replies import document
+from .._input import bucket_name
+from .._s3 import multipart, reading, tagging
+from .._s3.headers import META, WRITE_ID, bare_etag
+from .._s3.info import ObjectInfo
+from .._s3.multipart import Part
+from .._s3.options import (
+    CONTENT_OPTIONS,
+    Encryption,
+    WriteOptions,
+    customer_key_headers,
+    object_headers,
+    refuse_unknown,
+    write_conditions,
+)
+from .._s3.target import Target
+from .._sigv4 import encode_query
+from .._threads import iterate
+from ..models import WriteResult
+from .parallel import CONCURRENCY, run_all
+from .sources import part_size_for
+from .upload import complete, open_upload
+
+MAX_SINGLE_COPY = 5_000_000_000
+COPY_PART = 256 << 20
+_SLOWEST_COPY = 10 << 20  # bytes a second: MinIO is silent until a copy is done
+
+
+async def copy(
+    self: Target,
+    source_key: str,
+    key: str,
+    *,
+    source_bucket: str | None = None,
+    source_version_id: str | None = None,
+    source_encryption: Encryption | None = None,
+    **options: Unpack[WriteOptions],
+) -> WriteResult:
+    """Copy an object to `key` within the store. Content headers, metadata and tags carry over unless given."""
+    refuse_unknown(options, WriteOptions.__optional_keys__)
+    self._path(key)
+    headers = object_headers(self, options)
+    conditions = write_conditions(options.get("if_absent", False), options.get("if_match"))
+    source = self if source_bucket is None else Target(self._engine, self._login, bucket_name(source_bucket))
+    info = await reading.stat(source, source_key, version_id=source_version_id, encryption=source_encryption)
+    version = encode_query({"versionId": source_version_id})
+    origin = {"x-amz-copy-source": f"/{source.name}{source._path(source_key)}{version and '?'}{version}"}
+    for name, value in customer_key_headers(self, source_encryption).items():
+        origin[name.replace("x-amz-", "x-amz-copy-source-")] = value
+    pinned = origin | {"x-amz-copy-source-if-match": f'"{info.etag}"'}
+
+    # Stores ignore a condition on a plain copy, but all honour one on Complete.
+    if info.size > MAX_SINGLE_COPY or conditions:
+        if options.get("tags") is None and info.headers.get("x-amz-tagging-count", "0") != "0":
+            tags = await tagging.get_tags(source, source_key, version_id=source_version_id)
+            headers |= object_headers(self, {"tags": tags})
+        return await _copy_parts(self, key, info.size, pinned, _inherited(info, options) | headers, options)
+    if any(options.get(name) is not None for name in ("metadata", *CONTENT_OPTIONS)):
+        headers = pinned | _inherited(info, options) | headers | {"x-amz-metadata-directive": "REPLACE"}
+    if options.get("tags") is not None:
+        headers["x-amz-tagging-directive"] = "REPLACE"
+    request = self._request("CopyObject", "PUT", key, headers=origin | headers)
+    request.timeout = self._engine.config.timeout + info.size / _SLOWEST_COPY
+    return await self._send(request, partial(multipart.written_in_document, key, "CopyObjectResult"))
+
+
+def _inherited(info: ObjectInfo, options: WriteOptions) -> dict[str, str]:
+    """A store keeps all of the source's headers or none, so we bring along those that are not replaced."""
+    keep_metadata = options.get("metadata") is None
+    return {
+        name: value
+        for name, value in info.headers.items()
+        if name.replace("-", "_") in CONTENT_OPTIONS or (keep_metadata and name.startswith(META) and name != WRITE_ID)
+    }
+
+
+async def _copy_parts(
+    target: Target,
+    key: str,
+    size: int,
+    origin: dict[str, str],
+    headers: dict[str, str],
+    options: WriteOptions,
+) -> WriteResult:
+    part_size = part_size_for(size, COPY_PART)
+    origin = origin | customer_key_headers(target, options.get("encryption"))
+    done: list[Part] = []
+
+    async def copy_part(start: int) -> None:
+        number, stop = start // part_size + 1, min(start + part_size, size)
+        span = {"x-amz-copy-source-range": f"bytes={start}-{stop - 1}"} if size > part_size else {}
+        request = multipart.part_request(target, "UploadPartCopy", key, upload_id, number, origin | span)
+        request.timeout = target._engine.config.timeout + (stop - start) / _SLOWEST_COPY
+        etag = await target._send(request, lambda reply: _xml.required(document(reply, "CopyPartResult"), "ETag"))
+        done.append(Part(number, bare_etag(etag), stop - start))
+
+    async with open_upload(target, key, headers, "none") as upload_id:
+        await run_all(iterate(list(range(0, size or 1, part_size))), copy_part, CONCURRENCY)
+        return await complete(target, key, upload_id, done, options)

@@ -1,0 +1,36 @@
+import os
+import time
+
+import pytest
+from hypothesis import settings
+
+from sts_sdk._core import retry
+from tests.support.scripted import Scripted
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("quick")
+
+# Tests see neither the developer's AWS account nor their proxy.
+for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
+    del os.environ[name]
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+
+
+@pytest.fixture
+async def server():
+    async with Scripted() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def quick_retries(monkeypatch):
+    """For tests that count attempts and do not care about the waits between them."""
+    monkeypatch.setattr(retry, "FIRST_DELAY", 0.002)
+
+
+@pytest.fixture
+def travel(monkeypatch):
+    """An injected clock: `travel(seconds)` moves this process's wall time, scripted servers included."""
+    real, shift = time.time, [0.0]
+    monkeypatch.setattr(time, "time", lambda: real() + shift[0])
+    return lambda seconds: shift.__setitem__(0, shift[0] + seconds)

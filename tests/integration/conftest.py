@@ -1,0 +1,74 @@
+"""Real servers. A test that takes `client` or `bucket` runs on each store, and on MinIO over both transports."""
+
+import uuid
+
+import httpx
+import pytest
+
+from sts_sdk.testing import Sandbox
+from tests.support.witness import Witness, boto3_client
+
+
+@pytest.fixture(scope="session")
+def minio():
+    with Sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def minio_tls():
+    with Sandbox(tls=True) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def seaweedfs():
+    with Sandbox("seaweedfs") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(params=["minio", "minio+httpx", "seaweedfs"])
+def setup(request):
+    for mark in request.node.iter_markers("differs"):
+        store, reason = mark.args
+        if request.param.startswith(store):
+            request.applymarker(pytest.mark.xfail(reason=f"{store}: {reason}"))
+    return request.param
+
+
+@pytest.fixture
+def sandbox(request, setup):
+    return request.getfixturevalue(setup.partition("+")[0])
+
+
+@pytest.fixture
+async def client(sandbox, setup):
+    http = httpx.AsyncClient(verify=False) if "httpx" in setup else None
+    async with sandbox.client(http_client=http) as client:
+        yield client
+    if http:
+        await http.aclose()
+
+
+@pytest.fixture
+def name():
+    return f"test-{uuid.uuid4().hex[:16]}"
+
+
+@pytest.fixture
+async def bucket(sandbox, client, name, witness):
+    yield await client.create_bucket(name)
+    if sandbox.store == "seaweedfs":  # each bucket takes up some of its limited volumes
+        witness.delete_bucket()
+
+
+@pytest.fixture(scope="session")
+def boto3_clients():
+    return {}
+
+
+@pytest.fixture
+def witness(sandbox, name, boto3_clients):
+    if sandbox not in boto3_clients:
+        boto3_clients[sandbox] = boto3_client(sandbox)
+    return Witness(boto3_clients[sandbox], name)

@@ -1,0 +1,174 @@
+import asyncio
+import ssl
+from datetime import UTC, datetime, timedelta
+
+import jwt
+import pytest
+
+from sts_sdk import (
+    AccessDenied,
+    Client,
+    Error,
+    ExchangeMisconfigured,
+    ExchangeUnavailable,
+    TokenExpired,
+    TokenRejected,
+    WebIdentity,
+)
+from sts_sdk.testing import Sandbox
+from tests.support.witness import boto3_client
+
+READ_ALL = {"Statement": [{"Effect": "Allow", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::*"}]}
+
+
+def seconds_left(credentials):
+    return (credentials.expires_at - datetime.now(UTC)).total_seconds()
+
+
+async def test_role_mode_gives_credentials_that_boto3_can_use(sandbox, client, bucket):
+    credentials = await client.with_identity(
+        WebIdentity(sandbox.token("alice") + "\n", role_arn=sandbox.role_arn, duration=timedelta(minutes=20))
+    ).credentials()
+    assert credentials.subject == "alice"
+    assert 1190 < seconds_left(credentials) <= 1200
+    boto3_client(sandbox, credentials).put_object(Bucket=bucket.name, Key="k", Body=b"by boto3")
+    assert (await bucket.get("k")).data == b"by boto3"
+
+
+@pytest.mark.differs("seaweedfs", "No claim mode: `role_arn` is required")
+async def test_claim_mode(sandbox, client, bucket):
+    await bucket.put("k", b"x")
+    reader = client.with_identity(WebIdentity(sandbox.token("claims", policy="readonly"))).bucket(bucket.name)
+    assert (await reader.get("k")).data == b"x"
+    with pytest.raises(AccessDenied):
+        await reader.put("k", b"y")
+
+
+@pytest.mark.differs("seaweedfs", "Credentials never outlive the token, whatever `duration` says")
+async def test_duration_outlives_the_token(sandbox, client):
+    identity = WebIdentity(sandbox.token("a", ttl=60), role_arn=sandbox.role_arn, duration=900)
+    assert seconds_left(await client.with_identity(identity).credentials()) > 800
+
+
+async def test_every_bad_token_is_rejected_with_or_without_a_policy(sandbox, client):
+    good = sandbox.token("a")
+    claims, header = jwt.decode(good, options={"verify_signature": False}), jwt.get_unverified_header(good)
+    tokens = [
+        sandbox.forged_token("a"),
+        sandbox.token("a", nbf=4e9),
+        sandbox.token("a", aud="other", azp="other"),
+        sandbox.token("a", sub=None),
+        jwt.encode(claims, "k" * 32, headers={"kid": header["kid"]}),
+        jwt.encode(claims, "k" * 32, headers={"kid": "unknown"}),
+        jwt.encode(claims, None, "none"),
+        "junk",
+        "a.b.c",
+        "anVuaw." + good.partition(".")[2],
+    ]
+    for token in tokens:
+        for policy in (None, READ_ALL):
+            with pytest.raises(TokenRejected) as caught:
+                await client.with_identity(WebIdentity(token, role_arn=sandbox.role_arn, policy=policy)).credentials()
+            assert type(caught.value) is TokenRejected
+            assert len(token) < 20 or token not in str(caught.value)
+    with pytest.raises(TokenExpired):
+        await client.with_identity(WebIdentity(sandbox.token("a", ttl=-60), role_arn=sandbox.role_arn)).credentials()
+
+
+async def test_a_wrong_role_or_policy_is_not_the_users_fault(sandbox, client):
+    for options in (
+        {"role_arn": sandbox.role_arn + "x"},
+        {"role_arn": "arn:aws:iam::123456789012:role/other"},
+        {"role_arn": None},
+        {"role_arn": sandbox.role_arn, "policy": {"Statement": [{"Effect": "Perhaps"}]}},
+    ):
+        with pytest.raises(ExchangeMisconfigured):
+            await client.with_identity(WebIdentity(sandbox.token("a"), **options)).credentials()
+
+
+async def test_a_token_with_no_end_is_rejected_not_retried(minio):
+    async with minio.client(identity=WebIdentity(minio.token("a", exp=None), role_arn=minio.role_arn)) as client:
+        with pytest.raises(TokenRejected):
+            await client.credentials()
+        assert client.stats().retries == 0
+
+
+async def test_work_goes_on_across_real_expiries(sandbox, client, bucket):
+    user = client.with_identity(WebIdentity(lambda: sandbox.token("a", ttl=3), role_arn=sandbox.role_arn))
+    first = await user.credentials()
+    while seconds_left(first) > -0.5:
+        await asyncio.gather(*[user.bucket(bucket.name).put(f"k{number}", b"x") for number in range(5)])
+        await asyncio.sleep(0.05)
+    assert (await user.credentials()).access_key != first.access_key
+    assert client.stats().exchanges <= 6
+    with pytest.raises(AccessDenied):
+        await client.with_identity(first).bucket(bucket.name).stat("k0")
+
+
+@pytest.mark.usefixtures("quick_retries")
+async def test_an_outage_of_the_provider_or_of_sts_is_not_a_bad_token():
+    async with Sandbox() as sandbox, sandbox.client() as client:
+        sandbox.issuer.rotate_keys()
+        user = client.with_identity(WebIdentity(sandbox.token("a"), role_arn=sandbox.role_arn))
+        sandbox.stop_issuer()
+        with pytest.raises(ExchangeUnavailable):
+            await user.credentials()
+        with pytest.raises(TokenExpired):
+            await client.with_identity(WebIdentity(sandbox.token("a", -9), role_arn=sandbox.role_arn)).credentials()
+        sandbox.start_issuer()
+        sandbox.stop_sts()
+        with pytest.raises(ExchangeUnavailable):
+            await user.credentials()
+        sandbox.start_sts()
+        assert (await user.credentials()).subject == "a"
+
+
+async def test_a_private_ca_is_set_once(minio_tls, name):
+    async with minio_tls.client() as client:
+        bucket = await client.create_bucket(name)
+        await bucket.put("k", data := bytes(range(256)) * 20_000)
+        assert (await bucket.get("k")).data == data
+
+
+async def test_without_the_ca_the_certificate_is_named(minio_tls, monkeypatch):
+    made = []
+    monkeypatch.setattr(
+        ssl, "create_default_context", lambda: made.append(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)) or made[-1]
+    )
+    async with Client(minio_tls.endpoint) as client:
+        identities = [minio_tls.root_credentials, *[WebIdentity(f"token{number}") for number in range(20)]]
+        calls = [client.with_identity(identity).list_buckets() for identity in identities]
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            assert isinstance(outcome, Error)
+            assert "certificate" in str(outcome)
+        assert (client.stats().retries, len(made)) == (0, 1)
+
+
+async def test_the_wrong_scheme_is_named(minio, minio_tls):
+    async with Client(minio.endpoint.replace("http:", "https:"), minio.root_credentials) as client:
+        with pytest.raises(Error, match="use http://"):
+            await client.list_buckets()
+    async with Client(minio_tls.endpoint.replace("https:", "http:"), minio_tls.root_credentials) as client:
+        with pytest.raises(Error, match="HTTPS server"):
+            await client.list_buckets()
+
+
+async def test_a_wrong_region_is_corrected_from_the_stores_hint(name):
+    async with Sandbox(server_env={"MINIO_SITE_REGION": "eu-test-1"}) as sandbox:
+        async with sandbox.client(region=None) as client:
+            await (await client.create_bucket(name)).put("k", b"x")
+            assert client.stats().retries == 1
+        async with sandbox.client(region="us-west-2") as client:
+            assert await client.bucket(name).exists("k")
+
+
+@pytest.mark.parametrize("skew", [1200, -1200])
+async def test_a_clock_20_minutes_off(sandbox, bucket, travel, skew):
+    await bucket.put("k", b"x")
+    identity = WebIdentity(sandbox.token("a", ttl=900), role_arn=sandbox.role_arn)
+    travel(skew)
+    for who in (identity, sandbox.root_credentials):
+        async with sandbox.client(identity=who) as client:
+            assert await client.bucket(bucket.name).exists("k")
+            assert (await client.bucket(bucket.name).get("k")).data == b"x"
+            assert client.stats().exchanges <= 1
