@@ -42,15 +42,15 @@ def clean(token: object, name: str) -> str:
     """A token's text, without the white space that files and variables add."""
     if not isinstance(token, str):
         raise UnusableToken(f"{name} must be text (or a Path or callable that gives text), not {type(token).__name__}")
-    token = token.strip()
+    token = token.removeprefix("\ufeff").strip()
     if not token:
         raise UnusableToken(f"{name} is empty")
     if len(token) > MAX_TOKEN:
         raise UnusableToken(f"{name} is longer than the limit of {MAX_TOKEN:,} characters")
     if token[:7].lower() == "bearer ":
         raise UnusableToken(f"{name} starts with 'Bearer ': pass the token alone")
-    if not token.isascii() or " " in token or "\n" in token:
-        raise UnusableToken(f"{name} has a space, a line break or a character outside ASCII in it")
+    if not token.isascii():
+        raise UnusableToken(f"{name} has a character outside ASCII")
     return token
 
 

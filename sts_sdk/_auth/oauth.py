@@ -1,0 +1,173 @@
+"""Token sources that speak OAuth 2 to an OIDC provider."""
+
+import asyncio
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .._core.engine import Engine
+from .._input import choice
+from ..errors import ExchangeError, ExchangeMisconfigured, TokenExpired, TokenRejected
+from . import tokens
+from .provider import Provider, number, text
+from .tokens import TokenSource
+
+Use = Literal["id_token", "access_token"]
+
+_DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
+_LONGEST_SIGN_IN = 1800
+
+
+class _OAuthSource(TokenSource):
+    def __init__(self, provider: Provider, scope: str | None, use: Use):
+        self._provider, self._scope = provider, scope
+        self._use = choice(use, "use", "id_token", "access_token")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._provider.issuer!r}, {self._provider.client_id!r}, use={self._use!r})"
+
+    def _pick(self, granted: dict[str, Any]) -> str:
+        if (token := text(granted, self._use)) is None:
+            raise ExchangeMisconfigured(
+                f"{self._provider.issuer} granted no {self._use}: ask for the scope 'openid', or change use="
+            )
+        return token
+
+
+class ClientCredentials(_OAuthSource):
+    """A service signs in as itself. Its access token is exchanged, since this grant has no ID token."""
+
+    def __init__(
+        self,
+        issuer: str,
+        client_id: str,
+        client_secret: str,
+        *,
+        scope: str | None = None,
+        audience: str | None = None,
+        use: Use = "access_token",
+    ):
+        super().__init__(Provider(issuer, client_id, client_secret), scope, use)
+        self._audience = audience
+
+    async def _fetch(self, engine: Engine) -> str:
+        form = {"grant_type": "client_credentials", "scope": self._scope, "audience": self._audience}
+        return self._pick(await self._provider.post(engine, "token_endpoint", form))
+
+
+class _RenewingSource(_OAuthSource):
+    _refresh_token: str | None = None
+
+    def __init__(self, provider: Provider, scope: str | None, use: Use, on_rotate: Callable[[str], object] | None):
+        super().__init__(provider, scope, use)
+        self._on_rotate = on_rotate
+        self._turn = threading.Lock()
+
+    async def _fetch(self, engine: Engine) -> str:
+        # A rotated token works once, so grants take turns. An asyncio lock would not hold across loops.
+        while not self._turn.acquire(blocking=False):
+            await asyncio.sleep(0.01)
+        try:
+            granted = await self._grant(engine)
+            if (rotated := text(granted, "refresh_token")) not in (None, self._refresh_token):
+                self._refresh_token = rotated
+                if self._on_rotate is not None:
+                    await tokens.call_user(engine, "on_rotate", self._on_rotate, rotated)
+            return self._pick(granted)
+        finally:
+            self._turn.release()
+
+    async def _grant(self, engine: Engine) -> dict[str, Any]:
+        form = {"grant_type": "refresh_token", "refresh_token": self._refresh_token, "scope": self._scope}
+        # Providers take a second use of a rotated token for theft, and end the whole login.
+        return await self._provider.post(engine, "token_endpoint", form, repeatable=False)
+
+
+class RefreshToken(_RenewingSource):
+    """A user's earlier login. By default the ID token is exchanged.
+
+    When the provider rotates the refresh token, `on_rotate` (plain or async) gets the new one to keep.
+    """
+
+    def __init__(
+        self,
+        issuer: str,
+        client_id: str,
+        refresh_token: str,
+        *,
+        client_secret: str | None = None,
+        scope: str | None = None,
+        use: Use = "id_token",
+        on_rotate: Callable[[str], object] | None = None,
+    ):
+        super().__init__(Provider(issuer, client_id, client_secret), scope, use, on_rotate)
+        self._refresh_token = tokens.clean(refresh_token, "refresh_token")
+
+
+@dataclass(frozen=True, slots=True)
+class DevicePrompt:
+    """What to tell the person: open `url` and enter `code`."""
+
+    url: str
+    code: str
+
+
+def _print_prompt(prompt: DevicePrompt) -> None:
+    print(f"To sign in, open {prompt.url} and enter the code {prompt.code}", file=sys.stderr, flush=True)
+
+
+class DeviceCode(_RenewingSource):
+    """A person at a terminal signs in with a browser. By default the ID token is exchanged.
+
+    `prompt` (plain or async) shows them a `DevicePrompt`. If the provider gives a refresh token, which may
+    take the scope `offline_access`, they are asked only once, and `on_rotate` gets it to keep.
+    """
+
+    def __init__(
+        self,
+        issuer: str,
+        client_id: str,
+        *,
+        client_secret: str | None = None,
+        scope: str | None = "openid",
+        use: Use = "id_token",
+        prompt: Callable[[DevicePrompt], object] = _print_prompt,
+        on_rotate: Callable[[str], object] | None = None,
+    ):
+        super().__init__(Provider(issuer, client_id, client_secret), scope, use, on_rotate)
+        self._prompt = prompt
+        self._signed_in: dict[str, Any] = {}
+
+    async def _grant(self, engine: Engine) -> dict[str, Any]:
+        if self._refresh_token is not None:
+            try:
+                return await super()._grant(engine)
+            except TokenRejected:
+                self._refresh_token, self._signed_in = None, {}
+        held = text(self._signed_in, self._use)
+        if held is None or tokens.expiry(tokens.claims(held)) <= engine.clock.now():
+            self._signed_in = await self._sign_in(engine)
+        return self._signed_in
+
+    async def _sign_in(self, engine: Engine) -> dict[str, Any]:
+        offer = await self._provider.post(engine, "device_authorization_endpoint", {"scope": self._scope})
+        url = text(offer, "verification_uri_complete") or text(offer, "verification_uri")
+        url, code = url or text(offer, "verification_url"), text(offer, "user_code")
+        if not (url and code and text(offer, "device_code")):
+            raise ExchangeMisconfigured(f"{self._provider.issuer} offered no device code: allow that grant there")
+        await tokens.call_user(engine, "prompt", self._prompt, DevicePrompt(url, code))
+        deadline = time.monotonic() + min(number(offer, "expires_in", 600), _LONGEST_SIGN_IN)
+        interval = min(max(number(offer, "interval", 5), 0.1), 60)
+        form = {"grant_type": _DEVICE_GRANT, "device_code": offer["device_code"]}
+        while time.monotonic() < deadline:
+            await asyncio.sleep(interval)
+            try:
+                return await self._provider.post(engine, "token_endpoint", form)
+            except ExchangeError as error:
+                if error.code not in ("authorization_pending", "slow_down"):
+                    raise
+                interval += 5 if error.code == "slow_down" else 0
+        raise TokenExpired("nobody signed in before the device code ran out. Try again")

@@ -1,0 +1,135 @@
+"""Users confined to their own prefix."""
+
+import asyncio
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from sts_sdk import AccessDenied, BatchError, InvalidArgument, Policy, WebIdentity
+from sts_sdk.testing import Sandbox
+from tests.support.witness import Witness, boto3_client
+
+SUBJECTS = [
+    "auth0|abc",
+    "al@example.com",
+    "0b6f6c5e-6f5a-4d0e-9c57-1f0e5d9a7b11",
+    "system:serviceaccount:ns:name",
+    "al",
+]
+
+
+def confined(sandbox, client, name, subject, access="read-write"):
+    policy = Policy.for_prefix(name, "users/{sub}/", access)
+    return client.with_identity(WebIdentity(sandbox.token(subject), role_arn=sandbox.role_arn, policy=policy)).bucket(
+        name
+    )
+
+
+async def listed(bucket, prefix):
+    return [item.key async for item in bucket.list(prefix)]
+
+
+async def denied(*calls):
+    outcomes = await asyncio.gather(*calls, return_exceptions=True)
+    assert [type(outcome) for outcome in outcomes] == [AccessDenied] * len(calls)
+
+
+def raw_copy(bucket, source, key):
+    """Without the HEAD that `copy` sends first, so that it is the copy that the store refuses."""
+    return bucket.request("PUT", key, headers={"x-amz-copy-source": f"/{bucket.name}{bucket._path(source)}"})
+
+
+async def test_a_hundred_users_cannot_reach_each_other(minio, name):
+    subjects = [*SUBJECTS, "alice", "Grüße \"&'<", *[f"user{number}" for number in range(93)]]
+
+    async def settle_in(subject):
+        await confined(minio, store, name, subject).put(f"users/{subject}/diary", subject.encode())
+
+    async def pry(subject, other):
+        mine, theirs = confined(minio, store, name, subject), f"users/{other}/diary"
+        assert await listed(mine, f"users/{subject}/") == [f"users/{subject}/diary"]
+        await denied(mine.get(theirs), mine.stat(theirs), mine.put(theirs, b"x"), mine.delete(theirs))
+        await denied(*[listed(mine, prefix) for prefix in (f"users/{other}/", f"users/{subject}", "users/", "")])
+        await denied(mine.copy(theirs, f"users/{subject}/loot"), raw_copy(mine, theirs, f"users/{subject}/loot"))
+        with pytest.raises(BatchError) as caught:
+            await mine.delete_many([theirs, f"users/{subject}/nothing"])
+        assert {key: type(error) for key, error in caught.value.failures.items()} == {theirs: AccessDenied}
+
+    async with minio.client() as store:
+        await store.create_bucket(name)
+        await asyncio.gather(*map(settle_in, subjects))
+        await asyncio.gather(*map(pry, subjects, subjects[1:] + subjects[:1]))
+    witness = Witness(boto3_client(minio), name)
+    assert {key: witness.read(key) for key in witness.keys()} == {
+        f"users/{who}/diary": who.encode() for who in subjects
+    }
+
+
+@pytest.mark.parametrize("subject", SUBJECTS)
+async def test_real_subjects(sandbox, client, bucket, subject):
+    mine = confined(sandbox, client, bucket.name, subject)
+    await bucket.put("users/alice/k", b"hers")
+    await mine.put(key := f"users/{subject}/k", b"mine")
+    assert ((await mine.get(key)).data, await listed(mine, f"users/{subject}/")) == (b"mine", [key])
+    await denied(mine.get("users/alice/k"), mine.put("users/alice/k", b""), listed(mine, "users/alice/"))
+    await mine.delete(key)
+
+
+async def test_read_and_write_access(sandbox, client, bucket):
+    reader, writer = (confined(sandbox, client, bucket.name, "a", access) for access in ("read", "write"))
+    await writer.put("users/a/large", data := bytes(6 << 20), part_size=5 << 20)
+    upload_id = await writer.create_multipart_upload("users/a/other")
+    await writer.abort_multipart_upload("users/a/other", upload_id)
+    assert ((await reader.get("users/a/large")).data, await listed(reader, "users/a/")) == (data, ["users/a/large"])
+    await denied(
+        reader.put("users/a/k", b""), reader.delete("users/a/large"), reader.create_multipart_upload("users/a/k")
+    )
+    await denied(writer.get("users/a/large"), listed(writer, "users/a/"), writer.create_multipart_upload("users/b/k"))
+
+
+async def test_a_user_cannot_list_the_uploads_of_others(sandbox, client, bucket):
+    await bucket.create_multipart_upload("users/b/secret")
+    with pytest.raises(AccessDenied):
+        await anext(aiter(confined(sandbox, client, bucket.name, "a").list_multipart_uploads()))
+
+
+@pytest.mark.differs("seaweedfs", "A prefix is not a boundary: a raw copy or a `..` key crosses it")
+async def test_the_store_holds_the_boundary(sandbox, client, bucket):
+    await bucket.put("users/b/k", b"secret")
+    await denied(raw_copy(confined(sandbox, client, bucket.name, "a"), "users/b/k", "users/a/loot"))
+
+
+async def test_we_do_not_cross_the_boundary_on_any_store(sandbox, client, bucket):
+    await bucket.put("users/b/k", b"secret")
+    mine = confined(sandbox, client, bucket.name, "a")
+    await denied(mine.copy("users/b/k", "users/a/loot"))
+    with pytest.raises(InvalidArgument):
+        await mine.get("users/a/../b/k")
+
+
+@pytest.mark.differs("seaweedfs", "`delete_many` is denied under a prefix policy")
+async def test_delete_many_within_a_prefix(sandbox, client, bucket):
+    assert await confined(sandbox, client, bucket.name, "a").delete_many(["users/a/k"]) == 1
+
+
+async def test_a_policy_at_our_size_limit_is_accepted(sandbox, client):
+    room = 2048 - len(Policy.for_prefix("box", "a/", "write").to_json())
+    policy = Policy.for_prefix("box", "a" * (room + 1) + "/", "write")
+    assert await client.with_identity(
+        WebIdentity(sandbox.token("a"), role_arn=sandbox.role_arn, policy=policy)
+    ).credentials()
+
+
+async def test_the_documented_role_policy_confines_a_user_who_sends_no_session_policy():
+    page = (Path(__file__).parents[2] / "docs/credentials.md").read_text()
+    role_policy = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
+    async with Sandbox(role_policy=role_policy) as sandbox, sandbox.client(identity=sandbox.root_credentials) as root:
+        await (await root.create_bucket("photos")).put("users/bob/k", b"his")
+        identity = WebIdentity(sandbox.token("alice"), role_arn=sandbox.role_arn)
+        for mine in (root.with_identity(identity).bucket("photos"), confined(sandbox, root, "photos", "alice")):
+            await mine.put("users/alice/k", bytes(6 << 20), part_size=5 << 20)
+            assert await listed(mine, "users/alice/") == ["users/alice/k"]
+            await denied(mine.get("users/bob/k"), mine.delete("users/bob/k"), mine.put("users/bob/x", b""))
+            await denied(listed(mine, "users/bob/"), listed(mine, ""), raw_copy(mine, "users/bob/k", "users/alice/x"))
