@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -43,6 +44,7 @@ class Engine:
         self.telemetry = Telemetry(config.on_event)
         self.network = Network(config)
         self.closed = False
+        self.link_token_sizes = (0, sys.maxsize)  # the longest that fit in a link, the shortest that did not
         self._regions: dict[str, str] = {}
         self._locals: dict[asyncio.AbstractEventLoop, Local] = {}
 
@@ -88,7 +90,7 @@ class Engine:
                     await reply.read(MAX_DOCUMENT)
                 try:
                     result = parse(reply)
-                except (ValueError, OverflowError) as error:
+                except (ValueError, OverflowError, RecursionError) as error:
                     reason = excerpt(str(error), secrets_of(request, grant))
                     raise ProtocolError(f"the reply ({reply.status}) of {origin} is unusable: {reason}") from None
             except BaseException as error:

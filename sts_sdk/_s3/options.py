@@ -21,7 +21,8 @@ from .headers import header_value, metadata_headers, pairs, quoted_etag, tag_hea
 from .target import Target, content_md5
 
 _HASH_ON_LOOP = 128 << 10
-_SSE = "x-amz-server-side-encryption"
+SSE = "x-amz-server-side-encryption"
+KMS_KEY = f"{SSE}-aws-kms-key-id"
 _RANGE = re.compile(r"bytes=(\d*)-(\d*)", re.IGNORECASE | re.ASCII)
 
 ByteRange = tuple[int, int | None] | range | slice | str
@@ -37,16 +38,16 @@ class Encryption:
     @classmethod
     def s3(cls) -> Self:
         """With a key that the store manages."""
-        return cls._of({_SSE: "AES256"})
+        return cls._of({SSE: "AES256"})
 
     @classmethod
     def kms(cls, key_id: str | None = None, *, context: Mapping[str, str] | None = None) -> Self:
         """With a key of the store's KMS, or its default key."""
-        headers = {_SSE: "aws:kms"}
+        headers = {SSE: "aws:kms"}
         if key_id is not None:
-            headers[f"{_SSE}-aws-kms-key-id"] = header_value(key_id, "key_id")
+            headers[KMS_KEY] = header_value(key_id, "key_id")
         if context:
-            headers[f"{_SSE}-context"] = b64encode(json.dumps(dict(pairs(context, "context"))).encode()).decode()
+            headers[f"{SSE}-context"] = b64encode(json.dumps(dict(pairs(context, "context"))).encode()).decode()
         return cls._of(headers)
 
     @classmethod
@@ -55,7 +56,7 @@ class Encryption:
         if not isinstance(key, bytes | bytearray) or len(key) != 32:
             raise InvalidArgument("a customer key must be exactly 32 bytes")
         values = {"algorithm": "AES256", "key": b64encode(key).decode(), "key-md5": content_md5(key)}
-        return cls._of({f"{_SSE}-customer-{name}": value for name, value in values.items()})
+        return cls._of({f"{SSE}-customer-{name}": value for name, value in values.items()})
 
     @classmethod
     def _of(cls, headers: dict[str, str]) -> Self:
@@ -67,7 +68,7 @@ class Encryption:
         return isinstance(other, Encryption) and self._headers == other._headers
 
     def __repr__(self) -> str:
-        return f"<Encryption {self._headers.get(_SSE, 'with a customer key')}>"
+        return f"<Encryption {self._headers.get(SSE, 'with a customer key')}>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,7 +161,7 @@ def customer_key_headers(target: Target, encryption: Encryption | None) -> dict[
         return {}
     if not isinstance(encryption, Encryption):
         raise InvalidArgument("encryption must come from Encryption.s3(), .kms() or .customer()")
-    if _SSE in encryption._headers:
+    if SSE in encryption._headers:
         return {}
     if any(origin.scheme != "https" for origin in target._engine.config.endpoints):
         raise InvalidArgument("a customer key would cross the network in the clear: use an https endpoint")

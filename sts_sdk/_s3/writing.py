@@ -1,7 +1,7 @@
 """Writing and deleting objects in one request."""
 
 import os
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
 from contextlib import aclosing
 from functools import partial
 
@@ -98,24 +98,40 @@ async def delete_many(self: Target, keys: Iterable[Deletable] | AsyncIterable[De
     if isinstance(keys, list | tuple | set | frozenset):
         for entry in keys:
             _identify(self, entry)  # all are at hand, so a bad one is refused before any is deleted
-    failures: dict[str, Exception] = {}
+    failures = Failures("deleted")
     batch: list[tuple[str, str | None]] = []
-    count = 0
     async with aclosing(iterate(keys, _BATCH)) as entries:
         async for entry in entries:
             batch.append(_identify(self, entry))
-            count += 1
+            failures.total += 1
             if len(batch) == _BATCH:
-                failures |= await _delete_batch(self, batch)
+                failures.add(await _delete_batch(self, batch))
                 batch = []
-                if len(failures) >= _MAX_FAILURES:
-                    break
-    failures |= await _delete_batch(self, batch)
-    if failures:
-        stopped = ", and the rest were not tried" if len(failures) >= _MAX_FAILURES else ""
-        first = next(iter(failures.values()))
-        raise BatchError(f"{len(failures):,} of {count:,} keys were not deleted{stopped}. {first}", failures=failures)
-    return count
+    failures.add(await _delete_batch(self, batch))
+    return failures.conclude()
+
+
+class Failures:
+    """The keys of a batch that failed, up to a limit at which the batch is given up."""
+
+    def __init__(self, verb: str):
+        self.total = 0
+        self._verb = verb
+        self._errors: dict[str, Exception] = {}
+
+    def add(self, errors: Mapping[str, Exception]) -> None:
+        """Note some failures."""
+        self._errors.update(errors)
+        if len(self._errors) >= _MAX_FAILURES:
+            self.conclude(", and the rest were not tried")
+
+    def conclude(self, remark: str = "") -> int:
+        """The number of keys, if none failed."""
+        if not self._errors:
+            return self.total
+        first = next(iter(self._errors.values()))
+        message = f"{len(self._errors):,} of {self.total:,} keys were not {self._verb}{remark}. The first: {first}"
+        raise BatchError(message, failures=self._errors)
 
 
 def _identify(target: Target, entry: Deletable) -> tuple[str, str | None]:

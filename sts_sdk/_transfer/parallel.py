@@ -63,7 +63,7 @@ class Memory:
                 # Mapped memory costs nothing until it is written, and goes back to the system when dropped.
                 buffer = memoryview(mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
         except BaseException:
-            self._gate.give(min(size, self._gate.capacity))
+            self._release(size)
             raise
         self._held[id(buffer.obj)] = buffer
         return buffer
@@ -74,7 +74,20 @@ class Memory:
             return
         if len(buffer) == PART_SIZE:
             self._spares.append(buffer)
-        self._gate.give(min(len(buffer), self._gate.capacity))
+        self._release(len(buffer))
+
+    @contextlib.asynccontextmanager
+    async def reserved(self, size: int) -> AsyncIterator[None]:
+        """Room for `size` bytes that are held elsewhere."""
+        await self._gate.wait(size := min(size, self._gate.capacity))
+        del self._spares[self._gate.free // PART_SIZE :]
+        try:
+            yield
+        finally:
+            self._release(size)
+
+    def _release(self, size: int) -> None:
+        self._gate.give(min(size, self._gate.capacity))
         if self._gate.free == self._gate.capacity:
             self._spares.clear()
 

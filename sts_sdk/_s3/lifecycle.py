@@ -1,0 +1,105 @@
+"""Lifecycle rules: what the store deletes or moves by itself."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from xml.etree.ElementTree import Element
+
+from .. import _xml
+from .._core.replies import document
+from .._http.reply import Reply
+from .._input import whole
+from ..errors import InvalidArgument
+from .subresource import read_setting, write_setting
+from .tagging import tag_elements, tags_in
+from .target import Target
+
+_SIZES = {"larger_than": "ObjectSizeGreaterThan", "smaller_than": "ObjectSizeLessThan"}
+_ACTIONS = {
+    "Expiration": {"expire_days": "Days", "expire_delete_markers": "ExpiredObjectDeleteMarker"},
+    "Transition": {"transition_days": "Days", "transition_class": "StorageClass"},
+    "NoncurrentVersionExpiration": {"noncurrent_days": "NoncurrentDays", "keep_versions": "NewerNoncurrentVersions"},
+    "AbortIncompleteMultipartUpload": {"abort_upload_days": "DaysAfterInitiation"},
+}
+_KNOWN = {"Rule", "ID", "Status", "Filter", "And", "Prefix", "Tag", "Key", "Value", *_SIZES.values(), *_ACTIONS}
+_KNOWN |= {tag for fields in _ACTIONS.values() for tag in fields.values()}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LifecycleRule:
+    """Applies to the objects that match `prefix`, all of `tags` and the size bounds.
+
+    `unsupported` names what a stored rule has beyond these fields. Such a rule is not written back, since
+    that would change it.
+    """
+
+    id: str | None = None
+    enabled: bool = True
+    prefix: str = ""
+    tags: Mapping[str, str] = field(default_factory=dict)
+    larger_than: int | None = None
+    smaller_than: int | None = None
+    expire_days: int | None = None
+    expire_delete_markers: bool = False
+    transition_days: int | None = None
+    transition_class: str | None = None
+    noncurrent_days: int | None = None
+    keep_versions: int | None = None
+    abort_upload_days: int | None = None
+    unsupported: tuple[str, ...] = ()
+
+
+async def get_lifecycle(self: Target) -> list[LifecycleRule]:
+    """The lifecycle rules."""
+    return await read_setting(self, "lifecycle", _rules) or []
+
+
+async def set_lifecycle(self: Target, rules: Iterable[LifecycleRule]) -> None:
+    """Replace the lifecycle rules. An empty list removes them."""
+    elements = [_element(rule) for rule in rules]
+    await write_setting(self, "lifecycle", _xml.document("LifecycleConfiguration", *elements) if elements else None)
+
+
+def _element(rule: LifecycleRule) -> str:
+    if rule.unsupported:
+        raise InvalidArgument(
+            f"rule {rule.id!r} has {', '.join(rule.unsupported)}, which writing it would drop: use request()"
+        )
+    limits = [_xml.leaf("Prefix", rule.prefix)] if rule.prefix != "" else []
+    limits += tag_elements(rule.tags) + _leaves(rule, _SIZES)
+    if not isinstance(rule.prefix, str):
+        raise InvalidArgument("a rule's prefix must be text; '' means the whole bucket")
+    selection = _xml.branch("And", *limits) if len(limits) > 1 else "".join(limits) or _xml.leaf("Prefix", "")
+    actions = [_xml.branch(tag, *leaves) for tag, fields in _ACTIONS.items() if (leaves := _leaves(rule, fields))]
+    if not actions:
+        raise InvalidArgument(f"rule {rule.id!r} does nothing: give it an action such as expire_days")
+    status = _xml.leaf("Status", "Enabled" if rule.enabled else "Disabled")
+    return _xml.branch("Rule", _xml.leaf("ID", rule.id), status, _xml.branch("Filter", selection), *actions)
+
+
+def _leaves(rule: LifecycleRule, fields: dict[str, str]) -> list[str]:
+    values = {name: value for name in fields if (value := getattr(rule, name)) is not None and value is not False}
+    for name in values.keys() - {"expire_delete_markers", "transition_class"}:
+        whole(values[name], name, 0)
+    return [_xml.leaf(fields[name], value) for name, value in values.items()]
+
+
+def _rules(reply: Reply) -> list[LifecycleRule]:
+    root = document(reply, "LifecycleConfiguration", "BucketLifecycleConfiguration")
+    return [_rule(element) for element in root.iterfind("Rule")]
+
+
+def _rule(element: Element) -> LifecycleRule:
+    paths = {name: f".//{tag}" for name, tag in _SIZES.items()}
+    paths |= {name: f"{action}/{tag}" for action, fields in _ACTIONS.items() for name, tag in fields.items()}
+    found = {name: text for name, path in paths.items() if (text := element.findtext(path))}
+    unknown = [node.tag for node in element.iter() if node.tag not in _KNOWN and (node.text or len(node))]
+    return LifecycleRule(
+        id=element.findtext("ID") or None,
+        enabled=element.findtext("Status") == "Enabled",
+        prefix="".join(node.text or "" for node in element.iter("Prefix")),
+        tags=tags_in(element),
+        expire_delete_markers=found.pop("expire_delete_markers", None) == "true",
+        transition_class=found.pop("transition_class", None),
+        unsupported=(*unknown, *["more than one Transition"] * (len(element.findall("Transition")) > 1)),
+        **{name: int(text) for name, text in found.items()},
+    )

@@ -1,0 +1,129 @@
+"""MinIO's live bucket notifications."""
+
+import dataclasses
+import json
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
+from urllib.parse import unquote_plus
+
+from .. import _xml
+from .._core.request import Request
+from .._core.retry import Retry
+from .._http.reply import Reply
+from .._input import utf8
+from .._sigv4 import encode_query
+from ..errors import InvalidArgument, ProtocolError, TransportError
+from .target import Target
+
+MAX_LINE = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Notification:
+    """Something happened to an object. `event` is a name such as `s3:ObjectCreated:Put`."""
+
+    event: str
+    key: str
+    size: int | None
+    etag: str | None
+    content_type: str | None
+    version_id: str | None
+    time: datetime
+
+
+def listen(
+    self: Target,
+    prefix: str = "",
+    *,
+    suffix: str = "",
+    events: Sequence[str] = ("s3:ObjectCreated:*", "s3:ObjectRemoved:*"),
+) -> "Notifications":
+    """MinIO only: what happens to objects from now on. It reconnects by itself; what happens meanwhile is missed."""
+    utf8(suffix, "suffix")
+    if not (names := [events] if isinstance(events, str) else list(events)):
+        raise InvalidArgument("events is empty: name at least one, such as 's3:ObjectCreated:*'")
+    # MinIO sends its reply's head with the first ping, so frequent pings make subscribing quick.
+    rest = encode_query({"ping": "1", "prefix": self._checked(prefix, "the prefix"), "suffix": suffix})
+    query = "&".join([*sorted(encode_query({"events": name}) for name in names), rest])
+    timeout = max(self._engine.config.timeout, 3)
+    return Notifications(
+        self, Request("ListenBucketNotification", "GET", self.name, "", query, stream=True, timeout=timeout)
+    )
+
+
+class Notifications:
+    """Iterate it with `async for`. `async with` first returns once the subscription stands, and ends it on exit."""
+
+    def __init__(self, target: Target, request: Request):
+        self._target, self._request = target, request
+        self._reply: Reply | None = None
+        self._unread = bytearray()
+        self._ready: list[Notification] = []
+
+    async def __aenter__(self) -> Self:
+        self._request.repeatable = True
+        self._reply = await self._subscribe(None)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._request.repeatable = False  # a reader that is still waiting must not reconnect
+        if self._reply is not None:
+            self._reply.close()
+        self._reply = None
+
+    async def __aiter__(self) -> AsyncIterator[Notification]:
+        if self._reply is not None:
+            while self._reply is not None:
+                yield await anext(self)
+            return
+        async with self:
+            while True:
+                yield await anext(self)
+
+    async def __anext__(self) -> Notification:
+        retry = None
+        while not self._ready:
+            if self._reply is None:
+                raise InvalidArgument("use `async for`, or `async with bucket.listen() as events:`")
+            try:
+                if not (chunks := await self._reply.take()):
+                    raise TransportError("the store ended the stream")
+            except TransportError as failure:
+                retry = retry or Retry(self._target._engine, self._target._login)
+                await retry.after_failure(self._request, failure, None)
+                self._reply = await self._subscribe(retry)
+                continue
+            self._read(chunks)
+            if self._ready or not self._reply.complete:
+                retry = None
+        return self._ready.pop(0)
+
+    async def _subscribe(self, retry: Retry | None) -> Reply:
+        self._unread.clear()
+        return await self._target._engine.send(dataclasses.replace(self._request), self._target._login, _stream, retry)
+
+    def _read(self, chunks: list[bytes]) -> None:
+        *lines, rest = (self._unread + b"".join(chunks)).split(b"\n")
+        self._unread = rest.lstrip()
+        try:
+            if len(self._unread) > MAX_LINE:
+                raise ValueError
+            self._ready += [record for line in lines if line.strip() for record in _records(line)]
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise ProtocolError(f"{self._request} got a notification that is malformed or over 1 MiB") from None
+
+
+def _stream(reply: Reply) -> Reply:
+    if "xml" in (reply.header(b"content-type") or ""):  # other stores take the request for a listing
+        raise ValueError("this store has no live notifications, which are a feature of MinIO")
+    return reply
+
+
+def _records(line: bytearray) -> Iterator[Notification]:
+    for record in json.loads(line).get("Records") or ():
+        item = record["s3"]["object"]
+        size = item.get("size", 0 if "ObjectCreated" in record["eventName"] else None)
+        details = (size, item.get("eTag"), item.get("contentType"), item.get("versionId"))
+        yield Notification(record["eventName"], unquote_plus(item["key"]), *details, _xml.moment(record["eventTime"]))

@@ -1,0 +1,49 @@
+"""A signed request for whatever the SDK does not wrap."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from .._input import choice
+from ..errors import InvalidArgument
+from .headers import header_name, header_value, pairs
+from .info import decode_headers
+from .options import attach_body
+from .target import Target
+
+_OURS = {"authorization", "connection", "content-length", "expect", "host", "transfer-encoding", "upgrade"}
+_OURS |= {"x-amz-content-sha256", "x-amz-date", "x-amz-security-token"}
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    """A successful reply to `request`. Header names are in lower case."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes = field(repr=False)
+
+
+async def request(
+    self: Target,
+    method: str,
+    key: str = "",
+    *,
+    query: Mapping[str, str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    body: bytes = b"",
+) -> Response:
+    """Sign and send a request about `key`, or about the bucket. An error status raises, as everywhere.
+
+    A POST or a conditional write is not sent again when its outcome is unknown. The reply may take 16 MiB.
+    """
+    method = choice(method, "method", "GET", "HEAD", "PUT", "POST", "DELETE")
+    checked = {header_name(name, "the header"): header_value(value, name) for name, value in (headers or {}).items()}
+    if taken := checked.keys() & _OURS:
+        raise InvalidArgument(f"the header {min(taken)} is set by the client itself")
+    if not isinstance(body, bytes):
+        raise InvalidArgument(f"body must be bytes, not {type(body).__name__}")
+    call = self._request(method, method, ... if key == "" else key, pairs(query or {}, "query"), checked)
+    is_conditional = any(name.startswith("if-") for name in checked)
+    call.repeatable = method in ("GET", "HEAD") or not (method == "POST" or is_conditional)
+    await attach_body(call, body, "md5" if body and "content-md5" not in checked else "sha256")
+    return await self._send(call, lambda reply: Response(reply.status, decode_headers(reply.raw_headers), reply.body))

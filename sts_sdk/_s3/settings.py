@@ -1,0 +1,128 @@
+"""A bucket's versioning, policy, CORS and default encryption."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .. import _xml
+from .._auth.policy import Policy, PolicyLike, needs_subject
+from .._core.replies import document
+from .._http.reply import Reply
+from ..errors import InvalidArgument
+from .options import KMS_KEY, SSE, Encryption
+from .subresource import read_setting, write_setting
+from .target import Target
+
+_CORS_LISTS = {
+    "origins": "AllowedOrigin",
+    "methods": "AllowedMethod",
+    "headers": "AllowedHeader",
+    "expose_headers": "ExposeHeader",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CorsRule:
+    """Which web origins may make which requests."""
+
+    origins: Sequence[str]
+    methods: Sequence[str]
+    headers: Sequence[str] = ()
+    expose_headers: Sequence[str] = ()
+    max_age_seconds: int | None = None
+    id: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in _CORS_LISTS:
+            values = getattr(self, name)
+            object.__setattr__(self, name, (values,) if isinstance(values, str) else tuple(values))
+        object.__setattr__(self, "methods", tuple(method.upper() for method in self.methods))
+
+
+async def get_versioning(self: Target) -> bool:
+    """Whether writes make new versions."""
+    status = await read_setting(
+        self, "versioning", lambda reply: document(reply, "VersioningConfiguration").findtext("Status")
+    )
+    return status == "Enabled"
+
+
+async def set_versioning(self: Target, enabled: bool) -> None:
+    """Turn versioning on, or suspend it. Existing versions stay."""
+    if not isinstance(enabled, bool):
+        raise InvalidArgument(f"enabled must be True or False, not {enabled!r}")
+    status = _xml.leaf("Status", "Enabled" if enabled else "Suspended")
+    await write_setting(self, "versioning", _xml.document("VersioningConfiguration", status))
+
+
+async def get_policy(self: Target) -> dict[str, Any] | None:
+    """The bucket policy, or `None`."""
+    return await read_setting(self, "policy", _json_policy)
+
+
+async def set_policy(self: Target, policy: PolicyLike | None) -> None:
+    """Replace the bucket policy, whose statements need a `Principal`. `None` removes it."""
+    text = None if policy is None else Policy(policy).to_json()
+    if needs_subject(text):
+        raise InvalidArgument("a bucket policy has no token to fill {sub} from")
+    await write_setting(self, "policy", None if text is None else text.encode())
+
+
+async def get_cors(self: Target) -> list[CorsRule]:
+    """The CORS rules."""
+    return await read_setting(self, "cors", _cors_rules) or []
+
+
+async def set_cors(self: Target, rules: Iterable[CorsRule]) -> None:
+    """Replace the CORS rules. An empty list removes them."""
+    elements = [
+        _xml.branch(
+            "CORSRule",
+            _xml.leaf("ID", rule.id),
+            *[_xml.leaf(tag, value) for name, tag in _CORS_LISTS.items() for value in getattr(rule, name)],
+            _xml.leaf("MaxAgeSeconds", rule.max_age_seconds),
+        )
+        for rule in rules
+    ]
+    await write_setting(self, "cors", _xml.document("CORSConfiguration", *elements) if elements else None)
+
+
+async def get_encryption(self: Target) -> Encryption | None:
+    """The encryption that objects get when a write names none."""
+    return await read_setting(self, "encryption", _default_encryption)
+
+
+async def set_encryption(self: Target, encryption: Encryption | None) -> None:
+    """Set the default encryption, or remove it with `None`."""
+    if encryption is None:
+        return await write_setting(self, "encryption", None)
+    headers = encryption._headers if isinstance(encryption, Encryption) else {}
+    if SSE not in headers or not headers.keys() <= {SSE, KMS_KEY}:
+        raise InvalidArgument("a bucket's default must be Encryption.s3(), or .kms() with no context")
+    choice = _xml.leaf("SSEAlgorithm", headers[SSE]) + _xml.leaf("KMSMasterKeyID", headers.get(KMS_KEY))
+    rule = _xml.branch("Rule", _xml.branch("ApplyServerSideEncryptionByDefault", choice))
+    await write_setting(self, "encryption", _xml.document("ServerSideEncryptionConfiguration", rule))
+
+
+def _json_policy(reply: Reply) -> dict[str, Any]:
+    if not isinstance(policy := json.loads(reply.body), dict):
+        raise ValueError("it is not a policy")
+    return policy
+
+
+def _cors_rules(reply: Reply) -> list[CorsRule]:
+    return [
+        CorsRule(
+            **{name: _xml.texts(rule, tag) for name, tag in _CORS_LISTS.items()},
+            max_age_seconds=int(age) if (age := rule.findtext("MaxAgeSeconds")) else None,
+            id=rule.findtext("ID") or None,
+        )
+        for rule in document(reply, "CORSConfiguration").iterfind("CORSRule")
+    ]
+
+
+def _default_encryption(reply: Reply) -> Encryption:
+    root = document(reply, "ServerSideEncryptionConfiguration")
+    key_id = root.findtext(".//KMSMasterKeyID")
+    return Encryption._of({SSE: _xml.required(root, ".//SSEAlgorithm")} | ({KMS_KEY: key_id} if key_id else {}))

@@ -1,0 +1,142 @@
+"""`download_file`: parallel ranges of one version, into a temporary file that is then renamed."""
+
+import contextlib
+import os
+import stat
+from collections.abc import AsyncIterator
+from typing import Unpack
+
+from .._input import whole
+from .._s3 import reading
+from .._s3.info import ObjectInfo
+from .._s3.options import ReadOptions, read_request
+from .._s3.reading import ObjectStream
+from .._s3.target import Target
+from .._s3.verify import Verifier, verifier_for
+from .._threads import iterate, off_loop
+from ..errors import IntegrityError, InvalidArgument, NotFound, PreconditionFailed, ServiceError
+from .parallel import CONCURRENCY, Memory, Progress, report, run_all
+
+RANGE_SIZE = 32 << 20
+_WRITE_SIZE = 1 << 20
+_MEMORY_PER_RANGE = 4 << 20  # what is being written, and what arrives meanwhile
+
+
+async def download_file(
+    self: Target,
+    key: str,
+    path: str | os.PathLike[str],
+    *,
+    verify: bool = False,
+    progress: Progress | None = None,
+    part_size: int = RANGE_SIZE,
+    concurrency: int = CONCURRENCY,
+    **options: Unpack[ReadOptions],
+) -> ObjectInfo:
+    """Save an object at `path`. A file that is there is replaced only once the new one is whole.
+
+    `verify` checks the file against the stored checksum. `progress` is called with each further count of bytes.
+    """
+    whole(part_size, "part_size", 1 << 20)
+    whole(concurrency, "concurrency")
+    first = reading.stream(self, key, range=(0, part_size), **options)
+    memory = Memory(self._engine.local())
+
+    async def fetch(offset: int) -> None:
+        if offset == 0:
+            async with opened:
+                return await _save(first, partial_path, 0, progress)
+        body = reading.stream(self, key, range=(offset, offset + part_size), **_pinned(options, info))
+        try:
+            async with memory.reserved(_MEMORY_PER_RANGE), body:
+                if body.info.etag != info.etag:
+                    raise PreconditionFailed("another version")
+                await _save(body, partial_path, offset, progress)
+        except (PreconditionFailed, NotFound):
+            raise IntegrityError(f"{key!r} changed during the download, so nothing was saved. Try again") from None
+
+    async with _replacing(path) as partial_path, contextlib.AsyncExitStack() as opened:
+        # The head of the first range tells the size and the ETag, and the other ranges start beside its body.
+        await opened.enter_async_context(memory.reserved(_MEMORY_PER_RANGE))
+        try:
+            info = (await opened.enter_async_context(first)).info
+            offsets = list(range(0, info.size or 1, part_size))
+        except ServiceError as error:
+            if error.status != 416:  # an empty object has no first byte
+                raise
+            first = await opened.enter_async_context(reading.stream(self, key, **options))
+            info, offsets = first.info, [0]
+        await run_all(iterate(offsets), fetch, concurrency)
+        if verify:
+            await off_loop(_verify_file, partial_path, await _verifier(self, key, _pinned(options, info)))
+    return info
+
+
+def _pinned(options: ReadOptions, info: ObjectInfo) -> ReadOptions:
+    if not info.etag:
+        raise IntegrityError(f"{info.key!r} has no ETag, so its ranges cannot be held to one version: use stream()")
+    return {"if_match": info.etag, "version_id": options.get("version_id"), "encryption": options.get("encryption")}
+
+
+async def _save(body: ObjectStream, path: str, offset: int, progress: Progress | None) -> None:
+    chunks: list[bytes] = []
+    while (taken := await body._take()) or chunks:
+        chunks += taken
+        if (size := sum(map(len, chunks))) >= _WRITE_SIZE or not taken:
+            await off_loop(_write, path, offset, chunks)
+            await report(progress, size)
+            chunks, offset = [], offset + size
+
+
+def _write(path: str, offset: int, chunks: list[bytes]) -> None:
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        file.writelines(chunks)
+
+
+@contextlib.asynccontextmanager
+async def _replacing(path: str | os.PathLike[str]) -> AsyncIterator[str]:
+    """A new file beside `path`, which takes its place if the block ends well, and else is removed."""
+    final = partial = ""
+
+    def create() -> None:
+        nonlocal final, partial
+        final = os.path.realpath(path)  # write through a link, as `open` would
+        exists = os.path.exists(final)
+        if (exists and not os.path.isfile(final)) or os.fspath(path).endswith(os.sep):
+            raise InvalidArgument(f"{os.fspath(path)!r} is a folder or a device: give a file's path, or use stream()")
+        os.makedirs(os.path.dirname(final), exist_ok=True)
+        name = os.path.join(os.path.dirname(final), f".sts-sdk-{os.urandom(8).hex()}.part")
+        os.close(os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600 if exists else 0o666))
+        partial = name
+
+    def commit() -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.chmod(partial, stat.S_IMODE(os.stat(final).st_mode) & 0o777)
+        os.replace(partial, final)
+
+    def discard() -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(partial)
+
+    try:
+        await off_loop(create)
+        yield partial
+        await off_loop(commit)
+    except BaseException:
+        await off_loop(discard)
+        raise
+
+
+async def _verifier(target: Target, key: str, options: ReadOptions) -> Verifier:
+    """Stores give checksums only for a whole object, so the ranges brought none."""
+    request = read_request(target, "HeadObject", "HEAD", key, options)
+    request.headers["x-amz-checksum-mode"] = "ENABLED"
+    info = await target._send(request, lambda reply: ObjectInfo(key, reply.raw_headers))
+    return await verifier_for(target, request, info)
+
+
+def _verify_file(path: str, verifier: Verifier) -> None:
+    with open(path, "rb") as file:
+        verifier.update(iter(lambda: file.read(_WRITE_SIZE), b""))
+    verifier.check()

@@ -1,0 +1,117 @@
+"""Uploads that a device sends straight to the store, and can take up again after any break."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from .._input import whole
+from .._s3 import multipart, presign
+from .._s3.multipart import Part
+from .._s3.options import ObjectOptions, customer_key_headers, object_headers, refuse_unknown
+from .._s3.presign import Presigned
+from .._s3.target import Target
+from .._s3.ticket import MAX_SIZE, TicketLike, UploadTicket, seal
+from .._threads import iterate
+from ..config import Duration
+from ..errors import IntegrityError, InvalidArgument
+from ..models import WriteResult
+from .parallel import run_all
+from .upload import open_upload
+
+
+@dataclass(slots=True)
+class PresignedPart(Presigned):
+    """A link for part `number`, which is the `size` bytes of the file from `offset` on."""
+
+    number: int
+    offset: int
+    size: int
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON-ready values, to hand to a device."""
+        return Presigned.to_dict(self) | {"number": self.number, "offset": self.offset, "size": self.size}
+
+
+async def begin_upload(self: Target, key: str, size: int, **options: Unpack[ObjectOptions]) -> UploadTicket:
+    """Begin a resumable upload of exactly `size` bytes."""
+    refuse_unknown(options, ObjectOptions.__optional_keys__)
+    self._path(key)
+    lengths = seal(whole(size, "size", 0, MAX_SIZE))
+    if customer_key_headers(self, options.get("encryption")):
+        raise InvalidArgument("a resumable upload cannot use a customer key, which the device would have to hold")
+
+    async def write_seal(number: int) -> None:
+        await multipart.upload_part(self, key, upload_id, number, bytes(lengths[number]), checksum="md5")
+
+    async with open_upload(self, key, object_headers(self, options), "sha256") as upload_id:
+        await run_all(iterate(list(lengths)), write_seal, len(lengths))
+        return UploadTicket(self.name, key, upload_id, size)
+
+
+async def missing_parts(self: Target, ticket: TicketLike) -> list[int]:
+    """The numbers of the parts that have yet to arrive whole."""
+    return _missing(*await _inspect(self, ticket))
+
+
+async def presign_parts(
+    self: Target, ticket: TicketLike, numbers: Iterable[int] | None = None, *, expires: Duration = 900
+) -> list[PresignedPart]:
+    """Links for the parts `numbers`, or for all that are missing. Each is bound to its part's size."""
+    lasting = presign.lifetime(expires)
+    ticket, arrived = await _inspect(self, ticket)
+    wanted = _missing(ticket, arrived) if numbers is None else numbers
+    wanted = dict.fromkeys(whole(number, "a part number", 1, ticket.part_count) for number in wanted)
+    grant = await presign.grant_for_link(self, lasting)
+    links = []
+    for number in wanted:
+        offset, size = ticket._span(number)
+        request = multipart.part_request(self, "UploadPart", ticket.key, ticket.upload_id, number, {})
+        link = presign.link(self, grant, "PUT", request.path, request.query, {"content-length": str(size)}, lasting)
+        links.append(PresignedPart(link.url, link.method, link.headers, {}, link.expires_at, number, offset, size))
+        if len(links) % 100 == 0:
+            await asyncio.sleep(0)
+    return links
+
+
+async def complete_upload(
+    self: Target, ticket: TicketLike, *, if_absent: bool = False, if_match: str | None = None
+) -> WriteResult:
+    """Make the object. If a part is missing or has the wrong size, raises `IntegrityError` and can be retried."""
+    ticket, arrived = await _inspect(self, ticket)
+    if missing := _missing(ticket, arrived):
+        raise IntegrityError(
+            f"{len(missing):,} of {ticket.part_count:,} parts of {ticket.key!r} are missing or have the wrong size, "
+            f"starting with part {missing[0]}: send them, and complete again"
+        )
+    parts = [Part(number, arrived[number].etag) for number in range(1, ticket.part_count + 1)]
+    return await multipart.complete_multipart_upload(
+        self, ticket.key, ticket.upload_id, parts, if_absent=if_absent, if_match=if_match
+    )
+
+
+async def abort_upload(self: Target, ticket: TicketLike) -> None:
+    """Discard a resumable upload and its parts."""
+    ticket = _for_bucket(self, ticket)
+    await multipart.abort_multipart_upload(self, ticket.key, ticket.upload_id)
+
+
+def _for_bucket(target: Target, ticket: TicketLike) -> UploadTicket:
+    ticket = UploadTicket.parse(ticket)
+    if ticket.bucket != target.name:
+        raise InvalidArgument(f"the upload ticket is for bucket {ticket.bucket!r:.80}, not {target.name!r}")
+    return ticket
+
+
+async def _inspect(target: Target, ticket: TicketLike) -> tuple[UploadTicket, dict[int, Part]]:
+    """Hold a ticket against the store, which knows the key and size that its upload was begun with."""
+    ticket = _for_bucket(target, ticket)
+    arrived = {part.number: part async for part in multipart.list_parts(target, ticket.key, ticket.upload_id)}
+    if any(number not in arrived or arrived[number].size != length for number, length in seal(ticket.size).items()):
+        raise InvalidArgument("the upload ticket was altered: its size is not the one that the upload began with")
+    return ticket, arrived
+
+
+def _missing(ticket: UploadTicket, arrived: dict[int, Part]) -> list[int]:
+    numbers = range(1, ticket.part_count + 1)
+    return [number for number in numbers if number not in arrived or arrived[number].size != ticket._span(number)[1]]
