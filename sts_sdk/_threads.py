@@ -32,19 +32,26 @@ class Errands:
         while (errand := self._queue.get()) is not None:
             errand()
 
-    async def run(self, function: Callable[[], T]) -> T:
-        """Have `function` run, and wait for its result."""
+    def submit(self, function: Callable[[], T]) -> "concurrent.futures.Future[T]":
+        """Queue a function whose result is wanted."""
         result: concurrent.futures.Future[T] = concurrent.futures.Future()
 
         def errand() -> None:
             try:
-                result.set_result(function())
+                if result.set_running_or_notify_cancel():
+                    result.set_result(function())
             except Exception as error:
                 result.set_exception(error)
+            except BaseException as error:  # Ctrl-C belongs to the serving thread, but nobody may be left waiting
+                result.set_exception(RuntimeError(f"interrupted by {type(error).__name__}"))
+                raise
 
-        result.set_running_or_notify_cancel()
         self.post(errand)
-        return await outlast(asyncio.wrap_future(result), _LET_GO_SECONDS)
+        return result
+
+    async def run(self, function: Callable[[], T]) -> T:
+        """Have `function` run, and wait for its result."""
+        return await outlast(asyncio.wrap_future(self.submit(function)), _LET_GO_SECONDS)
 
 
 # Set by the blocking client: the caller's own thread, where its iterators and callbacks belong.

@@ -1,0 +1,237 @@
+"""The same API without `await`: safe across threads and forks, and where a loop is already running."""
+
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from . import bucket as _bucket
+from . import client as _client
+from ._auth.identities import Identity
+from ._bridge import run as _run
+from ._s3 import notifications as _notifications
+from ._s3 import paging as _paging
+from ._s3 import reading as _reading
+from ._s3.info import ObjectInfo
+from .models import Credentials
+
+__all__ = ["Bucket", "Client", "Listing", "Notifications", "ObjectStream"]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+_B = _bucket.Bucket
+_C = _client.Client
+
+
+def _waits(method: Callable[Concatenate[Any, _P], Awaitable[_T]]) -> Callable[Concatenate[Any, _P], _T]:
+    @functools.wraps(method)
+    def call(self: Any, /, *arguments: _P.args, **options: _P.kwargs) -> _T:
+        return _run(lambda: method(self._async, *arguments, **options))
+
+    return call
+
+
+def _returns(
+    wrap: Callable[[_T], _R], method: Callable[Concatenate[Any, _P], _T]
+) -> Callable[Concatenate[Any, _P], _R]:
+    @functools.wraps(method)
+    def call(self: Any, /, *arguments: _P.args, **options: _P.kwargs) -> _R:
+        return wrap(method(self._async, *arguments, **options))
+
+    return call
+
+
+def _builds(constructor: Callable[_P, _C]) -> Callable[Concatenate[Any, _P], None]:
+    @functools.wraps(_C.__init__)
+    def init(self: Any, /, *arguments: _P.args, **options: _P.kwargs) -> None:
+        self._async = constructor(*arguments, **options)
+
+    return init
+
+
+_init = _builds(_C)
+
+
+def _same(value: _T) -> _T:
+    return value
+
+
+class Listing(Generic[_T]):
+    """Iterate it with `for`. Pages are fetched as they are needed."""
+
+    def __init__(self, listing: _paging.Listing[_T]):
+        self._async = listing
+
+    def __iter__(self) -> Iterator[_T]:
+        for page in self.pages():
+            yield from page
+
+    def pages(self) -> Iterator[list[_T]]:
+        """The entries, a page at a time."""
+        pages: AsyncIterator[list[_T]] = self._async.pages()
+        while (page := _run(lambda: anext(pages, None))) is not None:
+            yield page
+
+
+class ObjectStream:
+    """An object on its way: `with bucket.stream(key) as body: for chunk in body: ...`."""
+
+    def __init__(self, stream: _reading.ObjectStream):
+        self._async = stream
+
+    @property
+    def info(self) -> ObjectInfo:
+        """Set on entering."""
+        return self._async.info
+
+    def __enter__(self) -> Self:
+        _run(self._async.__aenter__)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _run(self._async.__aexit__)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> bytes:
+        chunks = self._async._chunks
+        if not chunks:
+            chunks.extend(_run(self._async._take))
+        if not chunks:
+            raise StopIteration
+        return chunks.popleft()
+
+
+class Notifications:
+    """Iterate it with `for`. `with` first returns once the subscription stands, and ends it on exit."""
+
+    def __init__(self, notifications: _notifications.Notifications):
+        self._async = notifications
+
+    def __enter__(self) -> Self:
+        _run(self._async.__aenter__)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _run(self._async.__aexit__)
+
+    def __iter__(self) -> Iterator[_notifications.Notification]:
+        events = aiter(self._async)
+        while (event := _run(lambda: anext(events, None))) is not None:
+            yield event
+
+    def __next__(self) -> _notifications.Notification:
+        return _run(self._async.__anext__)
+
+
+class Bucket:
+    """The blocking twin of `sts_sdk.Bucket`. Get it from `Client.bucket(name)`."""
+
+    def __init__(self, bucket: _B):
+        self._async = bucket
+        self.name = bucket.name
+
+    def __repr__(self) -> str:
+        return f"blocking.{self._async!r}"
+
+    put = _waits(_B.put)
+    get = _waits(_B.get)
+    stream = _returns(ObjectStream, _B.stream)
+    stat = _waits(_B.stat)
+    exists = _waits(_B.exists)
+    list = _returns(Listing, _B.list)
+    delete = _waits(_B.delete)
+    delete_many = _waits(_B.delete_many)
+    copy = _waits(_B.copy)
+
+    upload_file = _waits(_B.upload_file)
+    download_file = _waits(_B.download_file)
+    upload_folder = _waits(_B.upload_folder)
+    download_folder = _waits(_B.download_folder)
+
+    presign_get = _waits(_B.presign_get)
+    presign_put = _waits(_B.presign_put)
+    presign_post = _waits(_B.presign_post)
+    begin_upload = _waits(_B.begin_upload)
+    missing_parts = _waits(_B.missing_parts)
+    presign_parts = _waits(_B.presign_parts)
+    complete_upload = _waits(_B.complete_upload)
+    abort_upload = _waits(_B.abort_upload)
+
+    create_multipart_upload = _waits(_B.create_multipart_upload)
+    upload_part = _waits(_B.upload_part)
+    list_parts = _returns(Listing, _B.list_parts)
+    complete_multipart_upload = _waits(_B.complete_multipart_upload)
+    abort_multipart_upload = _waits(_B.abort_multipart_upload)
+    list_multipart_uploads = _returns(Listing, _B.list_multipart_uploads)
+    abort_stale_uploads = _waits(_B.abort_stale_uploads)
+
+    list_versions = _returns(Listing, _B.list_versions)
+    get_tags = _waits(_B.get_tags)
+    set_tags = _waits(_B.set_tags)
+    get_retention = _waits(_B.get_retention)
+    set_retention = _waits(_B.set_retention)
+    get_legal_hold = _waits(_B.get_legal_hold)
+    set_legal_hold = _waits(_B.set_legal_hold)
+
+    get_versioning = _waits(_B.get_versioning)
+    set_versioning = _waits(_B.set_versioning)
+    get_policy = _waits(_B.get_policy)
+    set_policy = _waits(_B.set_policy)
+    get_cors = _waits(_B.get_cors)
+    set_cors = _waits(_B.set_cors)
+    get_encryption = _waits(_B.get_encryption)
+    set_encryption = _waits(_B.set_encryption)
+    get_lifecycle = _waits(_B.get_lifecycle)
+    set_lifecycle = _waits(_B.set_lifecycle)
+    get_bucket_tags = _waits(_B.get_bucket_tags)
+    set_bucket_tags = _waits(_B.set_bucket_tags)
+
+    listen = _returns(Notifications, _B.listen)
+    request = _waits(_B.request)
+
+
+class Client:
+    """The blocking twin of `sts_sdk.Client`, with the same arguments. Close it with `with` or `close()`."""
+
+    _async: _C
+
+    __init__ = _init
+
+    @classmethod
+    def _around(cls, client: _C) -> Self:
+        twin = object.__new__(cls)
+        twin._async = client
+        return twin
+
+    @classmethod
+    def from_env(cls, **options: Any) -> Self:
+        """A client from the standard `AWS_*` variables. `options` are `Client`'s arguments, and win over them."""
+        return cls._around(_C.from_env(**options))
+
+    def with_identity(self, identity: Identity | Credentials) -> Self:
+        """A view for another identity, on the same pool and cache. It does no I/O, and needs no closing."""
+        return self._around(self._async.with_identity(identity))
+
+    def create_bucket(self, name: str, *, exist_ok: bool = False, object_lock: bool = False) -> Bucket:
+        """Create a bucket and return it. `object_lock` allows retention and legal holds, and turns versioning on."""
+        return Bucket(_run(lambda: self._async.create_bucket(name, exist_ok=exist_ok, object_lock=object_lock)))
+
+    bucket = _returns(Bucket, _C.bucket)
+    credentials = _waits(_C.credentials)
+    forget = _returns(_same, _C.forget)
+    delete_bucket = _waits(_C.delete_bucket)
+    bucket_exists = _waits(_C.bucket_exists)
+    list_buckets = _waits(_C.list_buckets)
+    stats = _returns(_same, _C.stats)
+    close = _waits(_C.aclose)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"blocking.{self._async!r}"
