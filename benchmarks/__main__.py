@@ -1,0 +1,76 @@
+"""Measure sts_sdk beside its peers. With no NAME and no --quick, also rewrite the figures and the chart in docs/."""
+
+import argparse
+import sys
+import time
+
+from . import further, headline, report, servers, soak
+from .worker import isolate
+
+NAMES = [*headline.ROWS, *further.SECTIONS]
+
+
+def positive(text):
+    if (number := int(text)) < 1:
+        raise ValueError(text)
+    return number
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    alone = "Alone: soak, or serve, which keeps the servers up for a worker under a profiler"
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(NAMES)}. {alone}")
+    parser.add_argument("--quick", action="store_true", help="one short round, and smaller sizes")
+    parser.add_argument("--rounds", type=positive, help="how many rounds a median is taken of")
+    parser.add_argument("--seconds", type=positive, help="the length of soak (300) or serve (3600)")
+    options = parser.parse_args()
+    if options.names not in (["soak"], ["serve"]) and (unknown := set(options.names) - set(NAMES)):
+        parser.error(f"cannot run {', '.join(sorted(unknown))}: choose from {', '.join(NAMES)}, or soak or serve alone")
+    if sys.platform != "linux":
+        parser.error("the benchmarks need Linux, to pin processes and to read their memory")
+    return options
+
+
+def serve(seconds):
+    with servers.running() as running, running.large_object(headline.LARGE_MIB):
+        print(f"Up for {seconds} s, or until Ctrl-C. Run a worker, and see its --help:")
+        print(f"{sys.executable} -m benchmarks.worker {running.file} get sts-sdk --seconds 10", flush=True)
+        time.sleep(seconds)
+
+
+def compare(options):
+    names, parts = options.names or NAMES, []
+
+    def show(text):
+        parts.append(text)
+        print(text, end="\n\n", flush=True)
+
+    with servers.running(options.rounds, options.quick) as running:
+        show(report.conditions(running))
+        if measured := headline.measure(running, [headline.ROWS[name] for name in names if name in headline.ROWS]):
+            for text in headline.tables(measured):
+                show(text)
+        for name in names:
+            if name in further.SECTIONS:
+                show(further.SECTIONS[name](running))
+    if not options.names and not options.quick:
+        report.write_figures("\n\n".join(parts))
+        report.draw(measured)
+
+
+def main():
+    options = parse()
+    isolate()
+    if options.names == ["soak"]:
+        soak.main(options.seconds or (15 if options.quick else 300))
+    elif options.names == ["serve"]:
+        serve(options.seconds or 3600)
+    else:
+        compare(options)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,84 @@
+"""The rows with targets: work per CPU second, beside the fastest peer of the same run."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from .clients import MODULES, OURS
+from .tables import cells, figure, table, verdict
+
+ASYNC = [OURS, "obstore", "miniopy-async", "aiobotocore"]
+TRANSFERRING = [OURS, "obstore", "miniopy-async", "boto3"]
+LARGE_MIB = 384
+RSS_LIMIT_MIB = 128
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    job: str
+    target: float
+    unit: str = "µs"
+    scale: float = 1e6
+    clock_rival: str | None = None
+
+    @property
+    def is_transfer(self):
+        return self.clock_rival is not None
+
+
+ROWS = {
+    "get": Row("4 KiB GET, 64 in flight", "get", 3),
+    "put": Row("4 KiB PUT, 64 in flight", "put", 2),
+    "identity": Row("New identity: exchange and first GET", "identity", 3),
+    "presign": Row("Presigned GET link", "presign", 1.3),
+    "list": Row("Listing page of 1,000 keys", "page", 1, "ms", 1e3),
+    "upload": Row(f"{LARGE_MIB} MiB upload to MinIO", "upload", 1.2, "ms per MiB", 1e3 / LARGE_MIB, "boto3"),
+    "download": Row(f"{LARGE_MIB} MiB download from MinIO", "download", 1, "ms per MiB", 1e3 / LARGE_MIB, "any peer"),
+}
+ROUNDS = 5
+
+
+def measure(servers, rows):
+    with servers.large_object(LARGE_MIB) if any(row.is_transfer for row in rows) else nullcontext():
+        return {
+            row: servers.measure(row.job, TRANSFERRING, mib=LARGE_MIB)
+            if row.is_transfer
+            else servers.measure(row.job, ASYNC, ROUNDS)
+            for row in rows
+        }
+
+
+def best_peer(results, name="cpu"):
+    return min((client for client in results if client != OURS), key=lambda client: results[client][name])
+
+
+def speed(results, client=OURS):
+    """Work per CPU second, where the fastest peer does 1."""
+    return results[best_peer(results)]["cpu"] / results[client]["cpu"]
+
+
+def tables(measured):
+    rows = [
+        [
+            f"{row.title}, {row.unit}",
+            *cells(results, MODULES, "cpu", row.scale),
+            f"{speed(results):.2f}x {best_peer(results)}",
+            f"{row.target}x: {verdict(speed(results) >= row.target)}",
+        ]
+        for row, results in measured.items()
+    ]
+    yield table("Client CPU", ["Work", *MODULES, "Work per CPU second", "Target"], rows)
+    if rows := [line for row, results in measured.items() if row.is_transfer for line in _transfer(row, results)]:
+        yield table("Large transfers", ["Work", *TRANSFERRING, "Target"], rows)
+
+
+def _transfer(row, results):
+    ours = results[OURS]
+    rival = results.get(row.clock_rival) or results[best_peer(results, "wall")]
+    clock = f"no slower than {row.clock_rival}: {verdict(ours['wall'] <= rival['wall'])}"
+    yield [f"{row.title}, seconds", *cells(results, TRANSFERRING, "wall"), clock]
+    yield [f"{row.title}, peak RSS in MiB", *cells(results, TRANSFERRING, "peak"), rss_verdict(ours["peak"])]
+
+
+def rss_verdict(peak):
+    return f"under {figure(RSS_LIMIT_MIB)}: {verdict(peak < RSS_LIMIT_MIB)}"
