@@ -181,16 +181,20 @@ def list_multipart_uploads(self: Target, prefix: str = "") -> Listing[MultipartU
     """The unfinished uploads whose keys start with `prefix`."""
     self._checked(prefix, "the prefix")
 
+    async def ask(prefix: str, marker: Marker) -> tuple[Page[MultipartUpload], bool]:
+        query = {"uploads": "", "encoding-type": "url", "prefix": prefix, **marker}
+        request = self._request("ListMultipartUploads", "GET", query=query)
+        return await self._send(request, lambda reply: (_uploads(reply), reply.header(b"server") == "MinIO"))
+
     async def fetch(marker: Marker) -> Page[MultipartUpload]:
-        # MinIO takes a prefix for a whole key, so only AWS is left to do the filtering.
-        query = {
-            "uploads": "",
-            "encoding-type": "url",
-            "prefix": prefix if self._engine.aws else None,
-            **marker,
-        }
-        uploads, following = await self._send(self._request("ListMultipartUploads", "GET", query=query), _uploads)
-        return [upload for upload in uploads if upload.key.startswith(prefix)], following
+        (uploads, following), is_minio = await ask(prefix, marker)
+        if not is_minio:
+            return uploads, following
+        # MinIO takes a prefix for a whole key. With none, it lists the uploads of all buckets, in one page.
+        if prefix and following is None:
+            (everything, _), _ = await ask("", {})
+            uploads += [upload for upload in everything if upload.key.startswith(prefix) and upload.key != prefix]
+        return [one for one in uploads if await _is_open(self, one.key, one.upload_id) is not False], following
 
     return Listing(fetch)
 

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
-from urllib.parse import unquote_plus
 
 from .. import _xml
 from .._core.request import Request
@@ -126,4 +125,4 @@ def _records(line: bytearray) -> Iterator[Notification]:
         item = record["s3"]["object"]
         size = item.get("size", 0 if "ObjectCreated" in record["eventName"] else None)
         details = (size, item.get("eTag"), item.get("contentType"), item.get("versionId"))
-        yield Notification(record["eventName"], unquote_plus(item["key"]), *details, _xml.moment(record["eventTime"]))
+        yield Notification(record["eventName"], item["key"], *details, _xml.moment(record["eventTime"]))

@@ -1,5 +1,7 @@
 """Independent clients that say what was really stored."""
 
+import contextlib
+
 import boto3
 from botocore.config import Config
 
@@ -38,4 +40,9 @@ class Witness:
         return sorted(entry["Key"] for page in pages for entry in page.get("Contents", []))
 
     def uploads(self):
-        return [upload["Key"] for upload in self.list_multipart_uploads().get("Uploads", [])]
+        keys = []
+        for upload in self.list_multipart_uploads().get("Uploads", []):
+            with contextlib.suppress(self.s3.exceptions.NoSuchUpload):  # MinIO lists those of all buckets
+                self.list_parts(Key=upload["Key"], UploadId=upload["UploadId"])
+                keys.append(upload["Key"])
+        return keys

@@ -1,0 +1,79 @@
+"""A real four-node MinIO under steady load."""
+
+import asyncio
+import itertools
+import time
+
+import pytest
+
+from sts_sdk import WebIdentity
+from sts_sdk.testing import Sandbox
+from tests.support.witness import Witness, boto3_client
+
+
+class Load:
+    """Users write and read back. A new one signs in twice a second, so some credentials are always fresh."""
+
+    def __init__(self, sandbox, store):
+        self.sandbox, self.store = sandbox, store
+        self.acknowledged, self.failures, self.users = {}, [], 0
+        self._stop = False
+
+    async def __aenter__(self):
+        self._workers = asyncio.gather(*[self._work(number) for number in range(4)])
+        return self
+
+    async def __aexit__(self, *_):
+        self._stop = True
+        await self._workers
+
+    async def _work(self, worker):
+        for turn in itertools.count():
+            if self._stop:
+                return
+            if turn % 20 == 0:
+                self.users += 1
+                identity = WebIdentity(self.sandbox.token(f"user{self.users}"), role_arn=self.sandbox.role_arn)
+                bucket = self.store.with_identity(identity).bucket("load")
+            key, data = f"{worker}/{turn}", f"{worker}-{turn}".encode() * 100
+            try:
+                await bucket.put(key, data)
+                self.acknowledged[key] = data
+                assert (await bucket.get(key)).data == data
+            except Exception as error:
+                self.failures.append(error)
+            await asyncio.sleep(0.1)
+
+
+@pytest.mark.timeout(280)
+async def test_a_node_is_killed_comes_back_and_is_paused():
+    events = []
+    async with (
+        Sandbox(nodes=4) as sandbox,
+        sandbox.client(sts_endpoint=None, on_event=events.append) as store,
+    ):
+        await store.create_bucket("load")
+        async with Load(sandbox, store) as load:
+            await asyncio.sleep(2)
+            assert {event.details["endpoint"] for event in events if event.kind == "request"} == set(sandbox.endpoints)
+            await asyncio.to_thread(sandbox.kill_node, 1)
+            await asyncio.sleep(4)
+            assert store.stats().nodes_down == (sandbox.endpoints[1],)
+            await asyncio.to_thread(sandbox.restart_node, 1)
+            await asyncio.sleep(18)  # past the time in which it refuses newer credentials
+            async with asyncio.timeout(40):
+                while store.stats().nodes_down:
+                    await asyncio.sleep(0.2)
+        assert load.failures == []
+        assert store.stats().exchanges == load.users + 1
+        assert len(load.acknowledged) > 100
+        witness = Witness(boto3_client(sandbox), "load")
+        assert {key: witness.read(key) for key in witness.keys()} == load.acknowledged
+
+        # The healthy nodes stall on their paused peer too, so the wait is bounded but not short.
+        await asyncio.to_thread(sandbox.pause_node, 2)
+        started = time.monotonic()
+        reads = await asyncio.gather(*[store.bucket("load").get("0/0") for _ in range(8)])
+        assert {got.data for got in reads} == {load.acknowledged["0/0"]}
+        assert sandbox.endpoints[2] in store.stats().nodes_down
+        print(f"reads with a paused node took {time.monotonic() - started:.0f} s")

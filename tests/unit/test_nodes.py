@@ -1,0 +1,62 @@
+"""Choosing among the nodes of a cluster, with faults on demand."""
+
+import asyncio
+
+import pytest
+
+from sts_sdk import WebIdentity
+from tests.support.scripted import CLOSE, HANG, Answer, error, sts_error, until
+
+
+@pytest.fixture
+async def other(server):
+    async with type(server)() as second:
+        yield second
+
+
+async def test_the_least_busy_node_gets_the_request(server, other):
+    server.on_s3 = HANG
+    bucket = server.bucket(endpoint=[server.url, other.url])
+    stuck = asyncio.create_task(bucket.get("k"))
+    await until(lambda: server.requests)
+    for _ in range(10):
+        await bucket.get("k")
+    assert (len(server.requests), len(other.requests)) == (1, 10)
+    stuck.cancel()
+
+
+@pytest.mark.parametrize(
+    "fault", [CLOSE, HANG, error(503, "XMinioServerNotInitialized", Retry_After=60)], ids=["dead", "paused", "booting"]
+)
+async def test_a_failing_node_is_set_aside_and_tried_again_later(server, other, fault, caplog):
+    server.on_s3, events = fault, []
+    client = server.client(
+        endpoint=[server.url, other.url], timeout=0.2, on_event=lambda event: events.append(event.kind)
+    )
+    for _ in range(20):
+        await client.bucket("box").put("k", b"x")
+    assert (len(server.requests), client.stats().nodes_down) == (1, (server.url,))
+    assert f"node_down: endpoint={server.url}" in caplog.text
+    server.on_s3 = server.like_a_store
+    await asyncio.sleep(1.05)
+    for _ in range(20):
+        await client.bucket("box").put("k", b"x")
+    assert (len(server.requests), client.stats().nodes_down, events.count("node_up")) == (11, (), 1)
+
+
+@pytest.mark.parametrize(
+    "fault", [CLOSE, Answer(503), sts_error(400, "InvalidParameterValue", "RoleARN x is not defined")]
+)
+async def test_exchanges_fail_over(server, other, fault):
+    server.on_sts = fault
+    assert await server.client(WebIdentity("t"), endpoint=[server.url, other.url]).credentials()
+    assert (len(server.exchanges), len(other.exchanges)) == (1, 1)
+
+
+async def test_a_node_that_is_behind_causes_no_exchange(server, other):
+    other.on_s3 = error(403, "InvalidAccessKeyId")
+    bucket = server.user_bucket(endpoint=[server.url, other.url])
+    for _ in range(5):
+        await asyncio.gather(*[bucket.get("k") for _ in range(20)])
+    assert len(server.exchanges) + len(other.exchanges) == 1
+    assert len(other.requests) <= 10

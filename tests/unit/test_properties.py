@@ -1,0 +1,180 @@
+"""Random interleavings and splits, from fixed seeds."""
+
+import asyncio
+import contextlib
+import itertools
+import random
+import time
+from collections import Counter
+from unittest import mock
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sts_sdk import Error, WebIdentity, _xml
+from sts_sdk._http.connection import Connection
+from sts_sdk._http.gate import Gate
+from sts_sdk._input import parse_origin
+from sts_sdk._s3.headers import metadata_headers, metadata_text
+from sts_sdk._s3.notifications import Notifications
+from tests.support.scripted import CLOSE, RESET, Answer, error, stored, sts_error, until
+
+
+@given(st.lists(st.tuples(st.sampled_from(["ask", "cancel", "finish", "turn"]), st.integers(1, 4)), max_size=60))
+def test_the_gate_under_any_interleaving(steps):
+    async def run():
+        gate, tasks, holders, order = Gate(4), [], {}, []
+
+        async def hold(number, amount):
+            await gate.wait(amount)
+            order.append(number)
+            holders[number] = (amount, done := asyncio.Event())
+            try:
+                assert sum(held for held, _ in holders.values()) <= 4
+                await done.wait()
+            finally:
+                del holders[number]
+                gate.give(amount)
+
+        for step, amount in steps:
+            if step == "ask":
+                tasks.append(asyncio.create_task(hold(len(tasks), amount)))
+            elif step == "cancel" and tasks:
+                tasks[-amount % len(tasks)].cancel()
+            elif step == "finish" and holders:
+                list(holders.values())[amount % len(holders)][1].set()
+            else:
+                await asyncio.sleep(0)
+        for _ in range(5 * len(tasks)):
+            await asyncio.sleep(0)
+            for _, done in holders.values():
+                done.set()
+        assert all(task.cancelled() or task.result() is None for task in tasks)
+        assert (gate.free, gate.waiting) == (4, 0)
+        assert len(order) == len(set(order))
+
+    asyncio.run(run())
+
+
+@pytest.mark.usefixtures("quick_retries")
+@pytest.mark.parametrize("seed", range(4))
+async def test_pool_and_refresh_under_random_faults_cancellations_and_time(server, travel, seed):
+    chance, owners, in_flight, violations, outcomes = random.Random(seed), {}, Counter(), [], Counter()
+
+    async def sts(request):
+        user = request.form["WebIdentityToken"]
+        in_flight[user] += 1
+        violations.extend(["two exchanges at once"] * (in_flight[user] > 1))
+        await asyncio.sleep(chance.random() / 500)
+        in_flight[user] -= 1
+        if chance.random() < 0.2:
+            return chance.choice([CLOSE, sts_error(503, "Down"), Answer(body="<")])
+        answer = server.grant(request, subject=user)
+        owners[f"KEY{server.granted}"] = user
+        return answer
+
+    def s3(request):
+        violations.extend(
+            ["another's credentials"] * (not request.path.startswith(f"/box/{owners[request.access_key]}/"))
+        )
+        violations.extend(["too many leases"] * (store.stats().connections_in_use > 4 + 2))
+        faults = [CLOSE, RESET, Answer(503), error(403, "InvalidAccessKeyId"), stored(b"cut", cut_after=0)]
+        return chance.choice(faults) if chance.random() < 0.15 else stored(request.path.encode())
+
+    async def actor():
+        for turn in range(60):
+            user = chance.choice("abc")
+            view = store.with_identity(WebIdentity(user))
+            travel(chance.choice([0, 0, 0, 5, 40]))
+            try:
+                async with asyncio.timeout(chance.choice([0.001, 0.004, 5])):
+                    assert (await view.credentials()).subject == user
+                    assert (await view.bucket("box").get(f"{user}/{turn}")).data == f"/box/{user}/{turn}".encode()
+                outcomes["done"] += 1
+            except (TimeoutError, Error) as failure:
+                outcomes[type(failure).__name__] += 1
+
+    server.on_sts, server.on_s3, server.lifetime = sts, s3, 900
+    store = server.client(None, max_connections=4, max_exchanges=2)
+    await asyncio.gather(*[actor() for _ in range(10)])
+    await until(lambda: not store.stats().exchanges_in_flight)
+    stats = store.stats()
+    assert (violations, stats.connections_in_use, stats.requests_waiting, store._cache._pending) == ([], 0, 0, {})
+    assert min(outcomes["done"], outcomes["TimeoutError"], stats.exchanges) > 10
+    server.on_s3, server.on_sts = stored(), server.grant
+    assert (await store.with_identity(WebIdentity("a")).credentials()).expires_at.timestamp() > time.time()
+
+
+def pieces(data, cuts):
+    edges = sorted({0, len(data), *(cut % (len(data) + 1) for cut in cuts)})
+    return [data[start:stop] for start, stop in itertools.pairwise(edges)]
+
+
+def feed(exchanges):
+    """Run (method, pieces of the reply) pairs through one connection."""
+
+    async def run():
+        link = Connection(parse_origin("http://h", ""), memoryview(bytearray(1 << 16)), lambda link: None)
+        link.connection_made(mock.Mock(is_closing=lambda: False, get_write_buffer_size=lambda: 0))
+        link.gate, replies = Gate(1), []
+        for method, parts in exchanges:
+            replies.append(link.send(method, "/", {}, b"", 1))
+            for part in parts:
+                if not replies[-1].error:
+                    link.get_buffer(-1)[: len(part)] = part
+                    link.buffer_updated(len(part))
+        return link, replies
+
+    return asyncio.run(run())
+
+
+cut_lists = st.lists(st.integers(0, 500), max_size=12)
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["length", "chunked", "head", "continue"]), st.binary(max_size=60), cut_lists),
+        max_size=4,
+    )
+)
+def test_replies_parse_the_same_under_any_split(script):
+    exchanges = []
+    for kind, body, cuts in script:
+        framing = b"Content-Length: %d\r\n\r\n%s" % (len(body), b"" if kind == "head" else body)
+        if kind == "chunked":
+            chunks = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in pieces(body, cuts))
+            framing = b"Transfer-Encoding: chunked\r\n\r\n" + chunks + b"0\r\nTrailer: x\r\n\r\n"
+        early = b"HTTP/1.1 100 Continue\r\nEarly: x\r\n\r\n" if kind == "continue" else b""
+        wire = early + b"HTTP/1.1 200 OK\r\nETag: a b\r\nX-Empty:\r\n" + framing
+        exchanges.append(("HEAD" if kind == "head" else "GET", pieces(wire, cuts)))
+    link, replies = feed(exchanges)
+    assert link.reusable
+    for (kind, body, _), reply in zip(script, replies, strict=True):
+        assert (reply.complete, reply.status, reply.header(b"etag"), len(reply.raw_headers)) == (True, 200, "a b", 3)
+        assert b"".join(reply.chunks) == (b"" if kind == "head" else body)
+
+
+@given(st.integers(0, 70), st.binary(min_size=1, max_size=8), cut_lists)
+def test_damaged_replies_never_crash_the_connection(place, damage, cuts):
+    wire = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n0\r\n\r\n"
+    _, [reply] = feed([("GET", pieces(wire[:place] + damage + wire[place:], cuts))])
+    assert reply.error is None or (isinstance(reply.error, Error) and not reply.complete)
+
+
+@given(cut_lists)
+def test_notifications_parse_the_same_under_any_split(cuts):
+    line = '{"Records":[{"eventName":"e","eventTime":"2025-01-01T00:00:00Z","s3":{"object":{"key":"ü %d"}}}]}\n '
+    events = Notifications(None, None)
+    for part in pieces((line % 1 + line % 2).encode(), cuts):
+        events._read([part])
+    assert [event.key for event in events._ready] == ["ü 1", "ü 2"]
+
+
+@given(st.text(st.characters(codec="utf-8"), max_size=30))
+def test_text_survives_xml_and_metadata_or_is_refused(text):
+    with contextlib.suppress(Error):
+        assert _xml.parse(_xml.document("Root", _xml.leaf("Key", text))).findtext("Key") == text
+    with contextlib.suppress(Error):
+        [value] = metadata_headers({"name": text}).values()
+        assert (metadata_text(value), value.isascii() and value.isprintable()) == (text, True)
