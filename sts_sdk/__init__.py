@@ -1,105 +1,19 @@
 """Async S3 on temporary credentials: an OIDC token goes in, and no long-lived key ships in an app."""
 
-from ._auth.identities import (
-    AssumeRole,
-    CertificateIdentity,
-    ClientGrants,
-    CustomToken,
-    Identity,
-    LdapIdentity,
-    WebIdentity,
-)
-from ._auth.oauth import ClientCredentials, DeviceCode, DevicePrompt, RefreshToken
-from ._auth.policy import Policy
-from ._s3.info import Object, ObjectInfo
-from ._s3.lifecycle import LifecycleRule
-from ._s3.listing import ListedObject, ObjectVersion
-from ._s3.multipart import MultipartUpload, Part
-from ._s3.notifications import Notification, Notifications
-from ._s3.options import Encryption, Retention
-from ._s3.paging import Listing
-from ._s3.presign import Presigned
-from ._s3.raw import Response
-from ._s3.reading import ObjectStream
-from ._s3.settings import CorsRule
-from ._s3.ticket import UploadTicket
-from ._transfer.resumable import PresignedPart
-from .bucket import Bucket
-from .client import Client
-from .errors import (
-    AccessDenied,
-    BatchError,
-    Error,
-    ExchangeError,
-    ExchangeMisconfigured,
-    ExchangeUnavailable,
-    IntegrityError,
-    InvalidArgument,
-    NotFound,
-    NotModified,
-    OutcomeUnknown,
-    PreconditionFailed,
-    ProtocolError,
-    ServiceError,
-    TokenExpired,
-    TokenRejected,
-    TransportError,
-)
-from .models import BucketInfo, Credentials, Event, Stats, WriteResult
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "AccessDenied",
-    "AssumeRole",
-    "BatchError",
-    "Bucket",
-    "BucketInfo",
-    "CertificateIdentity",
-    "Client",
-    "ClientCredentials",
-    "ClientGrants",
-    "CorsRule",
-    "Credentials",
-    "CustomToken",
-    "DeviceCode",
-    "DevicePrompt",
-    "Encryption",
-    "Error",
-    "Event",
-    "ExchangeError",
-    "ExchangeMisconfigured",
-    "ExchangeUnavailable",
-    "Identity",
-    "IntegrityError",
-    "InvalidArgument",
-    "LdapIdentity",
-    "LifecycleRule",
-    "ListedObject",
-    "Listing",
-    "MultipartUpload",
-    "NotFound",
-    "NotModified",
-    "Notification",
-    "Notifications",
-    "Object",
-    "ObjectInfo",
-    "ObjectStream",
-    "ObjectVersion",
-    "OutcomeUnknown",
-    "Part",
-    "Policy",
-    "PreconditionFailed",
-    "Presigned",
-    "PresignedPart",
-    "ProtocolError",
-    "RefreshToken",
-    "Response",
-    "Retention",
-    "ServiceError",
-    "Stats",
-    "TokenExpired",
-    "TokenRejected",
-    "TransportError",
-    "UploadTicket",
-    "WebIdentity",
-    "WriteResult",
-]
+if TYPE_CHECKING:
+    from ._api import *  # noqa: F403
+else:
+    # Loaded on first use: pytest imports this package in every run, for the plugin inside it.
+    def __getattr__(name):
+        if name == "__all__" or not name.startswith("_"):
+            from . import _api
+
+            globals().update({exported: getattr(_api, exported) for exported in _api.__all__}, __all__=_api.__all__)
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        return __getattr__("__all__")

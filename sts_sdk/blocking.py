@@ -41,15 +41,8 @@ def _returns(
     return call
 
 
-def _builds(constructor: Callable[_P, _C]) -> Callable[Concatenate[Any, _P], None]:
-    @functools.wraps(_C.__init__)
-    def init(self: Any, /, *arguments: _P.args, **options: _P.kwargs) -> None:
-        self._async = constructor(*arguments, **options)
-
-    return init
-
-
-_init = _builds(_C)
+def _arguments_of(_: Callable[_P, _C]) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, _P], None]]:
+    return functools.wraps(_C.__init__)
 
 
 def _same(value: _T) -> _T:
@@ -195,9 +188,9 @@ class Bucket:
 class Client:
     """The blocking twin of `sts_sdk.Client`, with the same arguments. Close it with `with` or `close()`."""
 
-    _async: _C
-
-    __init__ = _init
+    @_arguments_of(_C)
+    def __init__(self, *arguments: Any, **options: Any):
+        self._async = _C(*arguments, **options)
 
     @classmethod
     def _around(cls, client: _C) -> Self:

@@ -1,14 +1,16 @@
 """`Client`: a store, a pool of connections to it, and an identity."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from ssl import SSLContext
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from ._auth.cache import CachedLogin, IdentityCache
-from ._auth.environment import client_arguments
+from ._auth.environment import Environment
 from ._auth.identities import Identity
 from ._core.engine import Engine
+from ._core.request import Login
 from ._input import Origin, bucket_name, choice, parse_origin, seconds, whole
 from ._s3 import buckets
 from ._s3.target import Target
@@ -103,7 +105,7 @@ class Client:
     @classmethod
     def from_env(cls, **options: Any) -> Self:
         """A client from the standard `AWS_*` variables. `options` are `Client`'s arguments, and win over them."""
-        return cls(**client_arguments(options))
+        return cls(**Environment(os.environ).client_arguments(options))
 
     def with_identity(self, identity: Identity | Credentials) -> Self:
         """A view for another identity, on the same pool and cache. It does no I/O, and needs no closing."""
@@ -116,9 +118,12 @@ class Client:
 
     async def credentials(self) -> Credentials:
         """Credentials that are valid now: from the cache, or else from an exchange."""
+        return (await self._identity_login().obtain()).credentials
+
+    def _identity_login(self) -> Login:
         if self._login is None:
             raise InvalidArgument("this client has no identity: pass one, or use with_identity()")
-        return (await self._login.obtain()).credentials
+        return self._login
 
     def forget(self, identity: Identity | None = None) -> None:
         """Drop the cached credentials of `identity`, or our own, as at logout. The store does not revoke them."""

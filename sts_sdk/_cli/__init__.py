@@ -1,8 +1,32 @@
 """The `sts-sdk` command."""
 
+import sys
+from typing import NoReturn
+
+from .._extras import needs_extra
+from ..errors import Error
+
 
 def main() -> None:
-    """The entry point."""
-    from .demo import run
+    """The entry point. Whatever goes wrong is one line, and an exit code that is not zero."""
+    try:
+        with needs_extra("cli"):
+            import click
 
-    run()
+            from .commands import cli
+        try:
+            sys.exit(cli(prog_name="sts-sdk", standalone_mode=False))
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(2)
+        except click.ClickException as error:
+            _fail(error.format_message(), error.exit_code)
+        except click.Abort:
+            _fail("interrupted", 130)
+    except (Error, OSError, ModuleNotFoundError) as error:
+        _fail(str(error), 1)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    print("sts-sdk:", *message.split(), file=sys.stderr)
+    sys.exit(code)

@@ -4,7 +4,7 @@ import asyncio
 
 import click
 
-from .. import AccessDenied, Client, Error, Policy, TokenRejected, WebIdentity
+from .._api import AccessDenied, Client, Error, Policy, TokenRejected, WebIdentity
 from ..testing import Sandbox
 
 

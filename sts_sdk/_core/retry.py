@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 FIRST_DELAY = 0.1
 MAX_DELAY = 5.0
 MAX_TOTAL_DELAY = 10.0
+DEAD_NODE_LOCK_SECONDS = 130  # such a lock lasts a minute, and MinIO looks for lapsed ones once a minute
 
 _UNKNOWN_CREDENTIALS = {
     "ExpiredToken",
@@ -77,6 +78,7 @@ class Retry:
         self._remedies: list[str] = []
         self._delays = 0
         self._slept = 0.0
+        self._began = time.monotonic()
 
     def succeeded(self, node: Node) -> None:
         """A node that refused what another accepts has just rejoined, and is behind."""
@@ -96,7 +98,11 @@ class Retry:
             return self._note(request, error, 0)
         if node is not None:
             self.tried.append(node)
+            if not node.failures and not isinstance(failure, Silent):
+                node.lost_at = time.monotonic()
             self._engine.set_aside(node, str(failure))
+        if type(failure) is Silent and self._may_be_waiting_for_a_lock(request):
+            return self._note(request, error, 0)
         nodes = len(request.nodes or self._engine.nodes)
         # Silence is slow, and the other two seldom pass, so these get few attempts.
         for rare, times in ((Silent, nodes), (ProtocolError, nodes), (TlsRefused, nodes - 1)):
@@ -188,6 +194,13 @@ class Retry:
             if not budgeted or self._engine.budget.spend():
                 return self._note(request, error, delay)
         raise error from None
+
+    def _may_be_waiting_for_a_lock(self, request: Request) -> bool:
+        """A MinIO node that dies in mid-write leaves its key locked, and the others keep silent until that lapses."""
+        nodes = self._engine.nodes
+        since = min(max(node.lost_at for node in nodes), self._began)
+        is_cluster_call = len(nodes) > 1 and bool(request.path) and self._engine.config.max_attempts > 1
+        return is_cluster_call and time.monotonic() < since + DEAD_NODE_LOCK_SECONDS
 
     def _retry_after(self, refusal: Refusal) -> float:
         value = refusal.reply.header(b"retry-after") or ""

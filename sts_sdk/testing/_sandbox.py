@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from sts_sdk import blocking
 from sts_sdk._auth.identities import WebIdentity
 from sts_sdk.client import Client
 from sts_sdk.errors import Error, InvalidArgument
@@ -211,6 +212,10 @@ class Sandbox:
             "trust_env": False,
         }
         return Client(**{"endpoint": self.endpoints, **defaults, **options})
+
+    def blocking_client(self, subject: str = "tester", **options: Any) -> blocking.Client:
+        """The blocking twin of `client`."""
+        return blocking.Client._around(self.client(subject, **options))
 
     def environ(self, subject: str, *, ttl: float | timedelta = 3600) -> dict[str, str]:
         """The AWS_* variables with which any AWS SDK works here as `subject`, for `ttl`."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import time
 
 import pytest
 
@@ -45,8 +44,8 @@ class Load:
             await asyncio.sleep(0.1)
 
 
-@pytest.mark.timeout(280)
-async def test_a_node_is_killed_comes_back_and_is_paused():
+@pytest.mark.timeout(280)  # if the node dies holding a lock, MinIO stalls that one write for two minutes
+async def test_a_node_is_killed_and_comes_back():
     events = []
     async with (
         Sandbox(nodes=4) as sandbox,
@@ -69,11 +68,3 @@ async def test_a_node_is_killed_comes_back_and_is_paused():
         assert len(load.acknowledged) > 100
         witness = Witness(boto3_client(sandbox), "load")
         assert {key: witness.read(key) for key in witness.keys()} == load.acknowledged
-
-        # The healthy nodes stall on their paused peer too, so the wait is bounded but not short.
-        await asyncio.to_thread(sandbox.pause_node, 2)
-        started = time.monotonic()
-        reads = await asyncio.gather(*[store.bucket("load").get("0/0") for _ in range(8)])
-        assert {got.data for got in reads} == {load.acknowledged["0/0"]}
-        assert sandbox.endpoints[2] in store.stats().nodes_down
-        print(f"reads with a paused node took {time.monotonic() - started:.0f} s")

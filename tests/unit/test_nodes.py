@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from sts_sdk import WebIdentity
+from sts_sdk import TransportError, WebIdentity
 from tests.support.scripted import CLOSE, HANG, Answer, error, sts_error, until
 
 
@@ -60,3 +60,15 @@ async def test_a_node_that_is_behind_causes_no_exchange(server, other):
         await asyncio.gather(*[bucket.get("k") for _ in range(20)])
     assert len(server.exchanges) + len(other.exchanges) == 1
     assert len(other.requests) <= 10
+
+
+@pytest.mark.usefixtures("quick_retries")
+async def test_silence_is_borne_longer_while_a_dead_nodes_lock_may_stand(server, other, monkeypatch):
+    server.on_s3 = CLOSE
+    other.s3.extend([HANG] * 4)
+    bucket = server.bucket(endpoint=[server.url, other.url], timeout=0.05)
+    assert (await bucket.put("k", b"x")).etag == "v1"
+    monkeypatch.setattr("sts_sdk._core.retry.DEAD_NODE_LOCK_SECONDS", 0)
+    other.s3.extend([HANG] * 4)
+    with pytest.raises(TransportError):
+        await bucket.put("k", b"x")

@@ -289,7 +289,7 @@ async def test_hostile_keys_write_nothing_outside_the_folder(server, tmp_path):
 
 
 async def test_notifications_reconnect_and_are_bounded(server):
-    record = '{"Records":[{"eventName":"s3:ObjectCreated:Put","eventTime":"2025-01-01T00:00:00Z","s3":{"object":{"key":"%s"}}}]}\n'
+    record = '{"Records":[{"eventName":"e","eventTime":"2025-01-01T00:00:00Z","s3":{"object":{"key":"%s"}}}]}\n'
     server.s3.extend([Answer(body=" " + record % "a" + '{"Records":null}\n{"Rec'), Answer(body=record % "b")])
     server.on_s3 = endless(OK + b"\r\n", b"x" * 100_000)
     seen = []

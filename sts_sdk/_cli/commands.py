@@ -1,0 +1,94 @@
+"""The command group, and the commands that hand out credentials."""
+
+import json
+import os
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from .. import blocking
+from . import doctor, objects
+from .settings import STATIC_KEYS, store_options
+
+_SANDBOX_TOKEN_SECONDS = 7 * 24 * 3600
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="sts-sdk")
+def cli() -> None:
+    """S3 on temporary credentials from an OIDC token."""
+
+
+for _command in (objects.ls, objects.cp, objects.rm, objects.mb, objects.presign, doctor.doctor):
+    cli.add_command(_command)
+
+
+@cli.command()
+def demo() -> None:
+    """Walk through the whole job on a throw-away MinIO."""
+    from .demo import run
+
+    run()
+
+
+@cli.command()
+@click.option("--store", type=click.Choice(["minio", "seaweedfs"], case_sensitive=False), default="minio")
+@click.option("--nodes", type=int, default=1, help="1, or 4 for a MinIO cluster.")
+@click.option("--tls", is_flag=True, help="Serve https, under a throw-away CA.")
+@click.option("--subject", default="tester", show_default=True, help="Whom the token is for.")
+def sandbox(store: str, nodes: int, tls: bool, subject: str) -> None:
+    """Run a store and an OIDC issuer until Ctrl-C, and print what to export."""
+    from ..testing import Sandbox
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with Sandbox(store, nodes, tls) as running:
+        try:
+            click.echo(f"unset {' '.join(STATIC_KEYS)} AWS_PROFILE AWS_ENDPOINT_URL_S3")
+            click.echo(_exports(running.environ(subject, ttl=_SANDBOX_TOKEN_SECONDS)))
+            click.echo("# Ready. Paste the lines above into another shell. Ctrl-C removes everything.")
+            while True:
+                time.sleep(3600)
+        except KeyboardInterrupt:
+            return
+
+
+@cli.command()
+@click.option("--format", "form", type=click.Choice(["json", "shell"], case_sensitive=False), default="json")
+@store_options
+def credentials(settings: dict[str, Any], form: str) -> None:
+    """Print temporary credentials, as JSON for credential_process or as shell exports."""
+    with blocking.Client(**settings) as client:
+        keys = client.credentials()
+    click.echo(json.dumps(keys.to_dict()) if form == "json" else _exports(keys.to_env()))
+
+
+@cli.command("exec", context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True)
+@store_options
+def execute(settings: dict[str, Any], command: tuple[str, ...]) -> None:
+    """Run COMMAND with temporary credentials in its environment. They are not refreshed."""
+    with blocking.Client(**settings) as client:
+        keys, engine = client.credentials(), client._async._engine
+    replaced = (*STATIC_KEYS, "AWS_CREDENTIAL_EXPIRATION", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN")
+    environment = {name: value for name, value in os.environ.items() if name not in replaced} | keys.to_env()
+    environment |= {"AWS_REGION": engine.region, "AWS_DEFAULT_REGION": engine.region}
+    if not engine.aws:
+        environment |= dict.fromkeys(("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"), str(engine.config.endpoints[0]))
+    if bundle := click.get_current_context().params["ca_bundle"]:
+        environment["AWS_CA_BUNDLE"] = os.path.abspath(bundle)
+    if hasattr(signal, "SIGPIPE"):  # Python ignores it, and the command would inherit that
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        click.echo(f"sts-sdk: cannot run {command[0]!r}: {error.strerror}", err=True)
+        sys.exit(127)
+
+
+def _exports(variables: Mapping[str, str]) -> str:
+    return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())

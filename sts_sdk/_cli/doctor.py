@@ -1,0 +1,178 @@
+"""`sts-sdk doctor`: says why an exchange fails."""
+
+import asyncio
+import base64
+import copy
+import hashlib
+import math
+import sys
+from typing import Any
+
+import click
+
+from .._auth import tokens
+from .._auth.identities import WebIdentity
+from .._core.replies import ignore
+from .._core.request import Request
+from .._http.failures import TlsRefused
+from .._s3.presign import grant_for_link
+from ..client import Client
+from ..errors import Error, ExchangeError, InvalidArgument, ServiceError, TransportError
+from ..models import Credentials
+from .settings import store_options
+
+_LARGEST_SESSION_TOKEN_ON_MINIO = 7400
+_COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
+
+
+@click.command()
+@store_options
+def doctor(settings: dict[str, Any]) -> None:
+    """Check each step from here to working credentials, and say what is wrong."""
+    examination = Examination(Client(**settings, max_attempts=2, timeout=10), settings["identity"])
+    asyncio.run(examination.run())
+    if examination.failed:
+        sys.exit(1)
+
+
+class Examination:
+    """The checks, in the order in which their faults hide one another."""
+
+    def __init__(self, client: Client, identity: object):
+        self._client, self._engine, self._identity = client, client._engine, identity
+        self.failed = False
+
+    async def run(self) -> None:
+        """Print a line for each check."""
+        async with self._client:
+            if not await self._reach():
+                return
+            offset = self._engine.clock.offset
+            drift = f"is {abs(offset):.0f} s {'behind' if offset > 0 else 'ahead of'} the store's"
+            self._say(
+                "warn" if abs(offset) > 30 else "ok", "clock", f"this machine's {drift}" if offset else "no drift seen"
+            )
+            claims = await self._read_token() if isinstance(self._identity, WebIdentity) else {}
+            if claims is not None and (keys := await self._exchange(claims)):
+                await self._try_out(keys)
+
+    def _say(self, verdict: str, check: str, text: object) -> None:
+        self.failed |= verdict == "FAIL"
+        click.echo(f"{click.style(f'{verdict:4}', fg=_COLOURS[verdict])}  {check:13}  {text}")
+
+    async def _reach(self) -> bool:
+        answering = set()
+        for node in dict.fromkeys([*self._engine.nodes, *self._engine.sts_nodes]):
+            try:
+                await self._engine.send(Request("A request", "GET", nodes=[node]), None, ignore)
+            except TransportError as error:
+                self._say("FAIL", "TLS" if isinstance(error, TlsRefused) else "reachability", error)
+                continue
+            except ServiceError as error:
+                # A refusal is what an unsigned request should get.
+                if error.status >= 500 or (error.status == 400 and node in self._engine.nodes):
+                    self._say("FAIL", "reachability", error)
+                    continue
+            answering.add(node)
+            self._say("ok", "reachability", f"{node.origin} answers")
+            is_tls = node.origin.scheme == "https"
+            self._say(
+                "ok" if is_tls else "warn",
+                "TLS",
+                "the certificate is trusted" if is_tls else "none: tokens travel in the clear",
+            )
+        return any(node in answering for node in self._engine.sts_nodes)
+
+    async def _read_token(self) -> dict[str, Any] | None:
+        assert isinstance(self._identity, WebIdentity)
+        try:
+            token = await tokens.resolve(self._identity._token, "token", self._engine)
+        except Error as error:
+            self._say("FAIL", "token", error)
+            return None
+        self._identity = copy.copy(self._identity)
+        self._identity._token = token  # a pipe or a browser sign-in gives it only once
+        if not (claims := tokens.claims(token)):
+            self._say("FAIL", "token", "it is not a JWT: an opaque access token will not do, so use the ID token")
+            return None
+        self._say(
+            "ok", "token", f"subject {claims.get('sub')!r}, issuer {claims.get('iss')!r}, audience {_audiences(claims)}"
+        )
+        now = self._engine.clock.now()
+        left = tokens.expiry(claims) - now
+        early = max(
+            [start - now for name in ("nbf", "iat") if isinstance(start := claims.get(name), int | float)] or [0]
+        )
+        if left <= 0:
+            self._say("FAIL", "expiry", f"the token expired {-left:.0f} s ago: get a new one")
+        elif early > 2:
+            self._say("FAIL", "expiry", f"the token is not valid for another {early:.0f} s: check the provider's clock")
+        elif left == math.inf:
+            self._say("warn", "expiry", "the token has no exp claim, so MinIO needs --duration")
+        else:
+            self._say("ok", "expiry", f"the token has {left:.0f} s left")
+        return claims
+
+    async def _exchange(self, claims: dict[str, Any]) -> Credentials | None:
+        if isinstance(self._identity, Credentials):
+            self._say("warn", "exchange", "none: AWS_ACCESS_KEY_ID is set, and static keys win over a token file")
+            return self._identity
+        try:
+            keys = await self._client.with_identity(self._identity).credentials()  # type: ignore[arg-type]
+        except (ExchangeError, InvalidArgument) as error:
+            self._say("FAIL", "exchange", str(error).removesuffix("; `sts-sdk doctor` helps"))
+            if claims:
+                await self._explain(str(error), claims)
+            return None
+        self._say("ok", "exchange", f"credentials for {keys.subject!r}, until {keys.expires_at:%Y-%m-%d %H:%M:%S} UTC")
+        return keys
+
+    async def _explain(self, said: str, claims: dict[str, Any]) -> None:
+        assert isinstance(self._identity, WebIdentity)
+        role = self._identity._role_arn
+        if "`azp` claim" in said or "invalid token audience" in said:
+            self._say("FAIL", "audience", f"none of {_audiences(claims)} is the client id that the store expects")
+        if "claim missing from" in said or "None of the given policies" in said:
+            found = f"names {claims['policy']!r}, which is not defined" if "policy" in claims else "is missing"
+            self._say("FAIL", "policy claim", f"with no role, MinIO is in claim mode, and the token's claim {found}")
+        if self._engine.aws:
+            return
+        # MinIO derives a role's ARN from its client id, so the token itself tells which role could work.
+        regions = dict.fromkeys(["", self._engine.region])
+        roles = [_minio_role(region, audience) for audience in _audiences(claims)[:4] for region in regions]
+        for other in [candidate for candidate in [*roles, None] if candidate != role]:
+            try:
+                await self._client.with_identity(WebIdentity(self._identity._token, role_arn=other)).credentials()
+            except ExchangeError:
+                continue
+            advice = f"in role mode, with --role-arn {other}" if other else "in claim mode, with no role ARN"
+            return self._say("warn", "mode", f"this token works {advice}")
+
+    async def _try_out(self, keys: Credentials) -> None:
+        signed = self._client.with_identity(keys)
+        size = len(keys.session_token or "")
+        try:
+            await signed.list_buckets()
+        except Error as error:
+            if not isinstance(error, ServiceError) or error.code != "AccessDenied":
+                too_large = isinstance(error, ServiceError) and error.code == "MetadataTooLarge"
+                reason = f"{size:,} bytes, and MinIO takes about {_LARGEST_SESSION_TOKEN_ON_MINIO:,}: use fewer claims"
+                return self._say("FAIL", *(("session token", reason) if too_large else ("signed call", error)))
+        self._say("ok", "signed call", "the store knows the credentials")
+        try:
+            await grant_for_link(signed.bucket("any"), 1)
+        except InvalidArgument as error:
+            self._say("warn", "session token", error)
+        else:
+            self._say("ok", "session token", f"{size:,} bytes, which fits in presigned links")
+
+
+def _audiences(claims: dict[str, Any]) -> list[str]:
+    audience = claims.get("aud")
+    found = [*(audience if isinstance(audience, list) else [audience]), claims.get("azp")]
+    return list(dict.fromkeys(name for name in found if isinstance(name, str) and name.isprintable()))
+
+
+def _minio_role(region: str, client_id: str) -> str:
+    digest = hashlib.sha1(client_id.encode(), usedforsecurity=False).digest()
+    return f"arn:minio:iam:{region}::role/{base64.urlsafe_b64encode(digest).decode().rstrip('=')}"

@@ -1,0 +1,48 @@
+"""Our refreshing credentials in other libraries, for adopting the SDK one call at a time."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from .. import blocking
+from .._bridge import run
+from .._extras import needs_extra
+from ..client import Client
+from ..models import Credentials
+from ._login import usable_grant
+
+if TYPE_CHECKING:
+    import boto3
+    import httpx
+    import minio.credentials.providers
+
+__all__ = ["boto3_session", "httpx_auth", "minio_provider"]
+
+
+def boto3_session(client: blocking.Client) -> "boto3.Session":
+    """A boto3 session on the client's credentials. Its S3 clients go to the client's endpoint by default."""
+    with needs_extra("boto3"):
+        from ._boto3 import Session
+    inner = _inner(client)
+    return Session(inner._engine, partial(_credentials, inner))
+
+
+def minio_provider(client: blocking.Client) -> "minio.credentials.providers.Provider":
+    """What `Minio(..., credentials=...)` takes."""
+    with needs_extra("minio"):
+        from ._minio import Provider
+    return Provider(partial(_credentials, _inner(client)))
+
+
+def httpx_auth(client: Client | blocking.Client) -> "httpx.Auth":
+    """Signs the requests of a sync or async httpx client, and refuses any that is not for the client's store."""
+    from ._httpx import Auth
+
+    return Auth(_inner(client))
+
+
+def _inner(client: Client | blocking.Client) -> Client:
+    return client._async if isinstance(client, blocking.Client) else client
+
+
+def _credentials(client: Client) -> Credentials:
+    return run(partial(usable_grant, client)).credentials

@@ -1,0 +1,62 @@
+"""The httpx bridge."""
+
+from collections.abc import AsyncGenerator, Generator
+from urllib.parse import parse_qsl, quote, unquote_to_bytes
+
+import httpx
+
+from .._bridge import run
+from .._core.request import Request
+from .._s3.options import attach_body
+from .._sigv4 import UNSIGNED, sign_headers, timestamp
+from ..client import Client
+from ..errors import InvalidArgument
+from ._login import usable_grant
+
+
+class Auth(httpx.Auth):
+    """SigV4 for S3. A body that is in memory is hashed, and a stream is sent unsigned."""
+
+    def __init__(self, client: Client):
+        self._client = client
+
+    def sync_auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+        """Sign for a blocking client."""
+        run(lambda: self._sign(request))
+        yield request
+
+    async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
+        """Sign for an async client."""
+        await self._sign(request)
+        yield request
+
+    async def _sign(self, request: httpx.Request) -> None:
+        self._refuse_strangers(request.url)
+        payload = Request("", "", payload_hash=UNSIGNED)
+        if isinstance(request.stream, httpx.ByteStream):
+            await attach_body(payload, request.content, "sha256")
+        engine, grant = self._client._engine, await usable_grant(self._client)
+        raw_path, _, raw_query = request.url.raw_path.decode().partition("?")
+        path = quote(unquote_to_bytes(raw_path))
+        pairs = sorted((quote(name, ""), quote(value, "")) for name, value in parse_qsl(raw_query, True))
+        query = "&".join(map("=".join, pairs))
+        request.url = request.url.copy_with(raw_path=f"{path}{query and '?'}{query}".encode())  # send what is signed
+        request.headers.pop("x-amz-security-token", None)
+        headers = {
+            name: value for name, value in request.headers.items() if name == "host" or name.startswith("x-amz-")
+        }
+        headers["x-amz-content-sha256"] = payload.payload_hash
+        stamp = timestamp(int(engine.clock.now()))
+        sign_headers(
+            grant.key(stamp, engine.region, "s3"), stamp, request.method, path, query, headers, payload.payload_hash
+        )
+        request.headers.update(headers)
+
+    def _refuse_strangers(self, url: httpx.URL) -> None:
+        engine, host = self._client._engine, url.netloc.decode()
+        has_bucket_hosts = engine.aws or engine.config.addressing == "virtual"
+        for origin in filter(None, (*engine.config.endpoints, engine.config.public_endpoint)):
+            is_bucket_host = has_bucket_hosts and host.endswith(f".{origin.authority}")
+            if url.scheme == origin.scheme and (host == origin.authority or is_bucket_host):
+                return
+        raise InvalidArgument(f"{url.scheme}://{host} is not this client's store, so it gets no credentials")

@@ -1,0 +1,217 @@
+"""The command line, run as a person runs it."""
+
+import asyncio
+import json
+import os
+import pty
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.scripted import error
+from tests.support.witness import Witness, boto3_client
+
+COMMAND = str(Path(sys.executable).with_name("sts-sdk"))
+DATA = os.urandom(9 << 20)
+
+
+@pytest.fixture
+def sts(minio, tmp_path):
+    def run(*arguments, code=0, stdin=None, **variables):
+        environment = os.environ | minio.environ("tester") | variables
+        done = subprocess.run(
+            [COMMAND, *map(str, arguments)], env=environment, input=stdin, capture_output=True, cwd=tmp_path
+        )
+        assert done.returncode == code, done
+        return done
+
+    return run
+
+
+@pytest.fixture
+def box(minio, name):
+    witness = Witness(boto3_client(minio), name)
+    witness.create_bucket()
+    return witness
+
+
+def test_demo(sts):
+    said = sts("demo").stdout.decode()
+    assert re.search(r"(?s)subject alice.*newt\.txt.*b'a cat'.*TokenRejected.*AccessDenied", said)
+
+
+def test_sandbox_prints_what_to_export_and_leaves_nothing():
+    with subprocess.Popen([COMMAND, "sandbox"], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            exports = ""
+            while not (line := process.stdout.readline()).startswith("#"):
+                assert line
+                exports += line
+            script = f"{exports}\n{COMMAND} mb s3://made && {COMMAND} ls && echo $AWS_WEB_IDENTITY_TOKEN_FILE"
+            bucket, token_file = subprocess.check_output(["sh", "-c", script], text=True).split()
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert (process.returncode, bucket, os.path.exists(token_file)) == (0, "s3://made/", False)
+
+
+def test_credentials_serve_a_real_boto3_profile(minio, box, tmp_path):
+    (token := tmp_path / "my token").write_text(minio.token("a") + "\r\n")
+    process = [
+        COMMAND,
+        "credentials",
+        "--endpoint",
+        minio.endpoint,
+        "--token-file",
+        str(token),
+        "--role-arn",
+        minio.role_arn,
+    ]
+    (tmp_path / "config").write_text(
+        f"[profile app]\nendpoint_url = {minio.endpoint}\ncredential_process = {shlex.join(process)}\n"
+    )
+    program = f"import boto3; boto3.Session(profile_name='app').client('s3').put_object(Bucket='{box.bucket}', Key='k')"
+    subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | {"AWS_CONFIG_FILE": str(tmp_path / "config")}, check=True
+    )
+    assert box.keys() == ["k"]
+
+
+def test_shell_exports_and_a_policy_file(sts, box, tmp_path):
+    statement = {"Effect": "Allow", "Action": "s3:PutObject", "Resource": f"arn:aws:s3:::{box.bucket}/{{sub}}/*"}
+    (tmp_path / "policy").write_text(
+        json.dumps({"Statement": [statement]}, indent=2), encoding="utf-8-sig", newline="\r\n"
+    )
+    exports = sts("credentials", "--format", "shell", "--policy-file", "policy", "--duration", 900).stdout.decode()
+    keys = dict(word.split("=", 1) for word in shlex.split(exports) if word != "export")
+    sts("cp", "-", f"s3://{box.bucket}/tester/k", stdin=b"x", **keys)
+    sts("cp", "-", f"s3://{box.bucket}/other/k", stdin=b"x", code=1, **keys)
+    assert box.keys() == ["tester/k"]
+
+
+def test_exec(sts, box):
+    program = f"import boto3; boto3.client('s3').put_object(Bucket='{box.bucket}', Key='k'); raise SystemExit(7)"
+    sts("exec", "--", sys.executable, "-c", program, code=7)
+    assert box.keys() == ["k"]
+    assert b"AWS_WEB_IDENTITY_TOKEN_FILE" not in sts("exec", "env", "-0").stdout
+
+
+def test_files_and_pipes(sts, box, tmp_path):
+    url = f"s3://{box.bucket}"
+    (tmp_path / "a b.txt").write_bytes(b"file")
+    sts("cp", "a b.txt", f"{url}/in/")
+    sts("cp", "-", f"{url}/piped", stdin=DATA)
+    sts("cp", f"{url}/in/a b.txt", f"{url}/copied/")
+    assert {key: box.read(key) for key in box.keys()} == {
+        "in/a b.txt": b"file",
+        "copied/a b.txt": b"file",
+        "piped": DATA,
+    }
+    assert sts("cp", f"{url}/piped", "-").stdout == DATA
+    sts("cp", f"{url}/piped", "down/")
+    assert (tmp_path / "down/piped").read_bytes() == DATA
+    lines = [line.split() for line in sts("ls", url).stdout.decode().splitlines()]
+    assert (lines[0], lines[1], lines[2][2:]) == (["copied/"], ["in/"], [str(len(DATA)), "piped"])
+    assert httpx.get(sts("presign", f"{url}/in/a b.txt").stdout.decode().strip(), verify=False).content == b"file"
+    httpx.put(json.loads(sts("presign", "--put", "--json", f"{url}/new").stdout)["url"], content=b"x", verify=False)
+    sts("rm", f"{url}/piped")
+    assert box.keys() == ["copied/a b.txt", "in/a b.txt", "new"]
+
+
+def test_folders(sts, box, tmp_path):
+    url = f"s3://{box.bucket}"
+    (tmp_path / "up/sub").mkdir(parents=True)
+    (tmp_path / "up/sub/k").write_bytes(b"deep")
+    box.write("tree-old/\x1b[2Jk")
+    sts("cp", "up", f"{url}/tree")
+    sts("cp", f"{url}/tree/", f"{url}/twin")
+    sts("cp", "-r", f"{url}/twin", "down")
+    assert (tmp_path / "down/sub/k").read_bytes() == b"deep"
+    sts("rm", "-r", f"{url}/tree")
+    assert [line.split()[-1] for line in sts("ls", "-r", url).stdout.splitlines()] == [
+        rb"'tree-old/\x1b[2Jk'",
+        b"twin/sub/k",
+    ]
+
+
+def test_a_terminal_gets_a_progress_bar(minio, box, tmp_path):
+    (tmp_path / "k").write_bytes(DATA)
+    screen, terminal = pty.openpty()
+    environment = os.environ | minio.environ("a") | {"TERM": "xterm", "COLUMNS": "100"}
+    subprocess.run(
+        [COMMAND, "cp", tmp_path / "k", f"s3://{box.bucket}/"], env=environment, stderr=terminal, check=True, timeout=60
+    )
+    assert b"9.0/9.0 MiB" in os.read(screen, 1 << 16)
+    os.close(screen)
+    os.close(terminal)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "cause"),
+    [
+        (["ls", "s3://no-such-bucket"], 1, "NoSuchBucket"),
+        (["ls", "--endpoint", "ftp://h"], 1, "http://"),
+        (["ls", "--token-file", "missing"], 1, "missing"),
+        (["ls", "--token-file", "eyJhush"], 1, "looks like a token"),
+        (["ls", "--token", "hush"], 2, "--token"),
+        (["cp", "missing", "s3://box/k"], 1, "No such file"),
+        (["cp", "a", "b"], 2, "s3://bucket/key"),
+        (["rm", "s3://box/"], 2, "--recursive"),
+        (["exec", "--", "no-such-program"], 127, "cannot run"),
+    ],
+    ids=str,
+)
+def test_errors_are_one_line(sts, arguments, code, cause):
+    done = sts(*arguments, code=code)
+    [line] = done.stderr.decode().splitlines()
+    assert (line.startswith("sts-sdk: "), cause in line, "hush" in line, done.stdout) == (True, True, False, b"")
+
+
+DIAGNOSES = {
+    "healthy": ({}, True, 0, r"ok +exchange.*ok +session token"),
+    "expired": ({"ttl": -100}, True, 1, r"FAIL +expiry +the token expired 1\d\d s ago"),
+    "early": ({"nbf": 4e9}, True, 1, r"FAIL +expiry +the token is not valid for another"),
+    "audience": ({"aud": "other-app", "azp": None}, True, 1, r"FAIL +audience +none of \['other-app'\]"),
+    "role left out": ({}, False, 1, r"FAIL +policy claim.*is missing.*in role mode, with --role-arn ROLE"),
+    "unknown policy": ({"policy": "nope"}, False, 1, r"FAIL +policy claim.*'nope'"),
+    "large for links": ({"groups": "g" * 4000}, True, 0, r"warn +session token.*refuses in a link"),
+    "too large": ({"groups": "g" * 8000}, True, 1, r"FAIL +session token"),
+}
+
+
+@pytest.mark.parametrize("case", DIAGNOSES)
+def test_doctor_on_tokens(sts, minio, tmp_path, case):
+    claims, with_role, code, expected = DIAGNOSES[case]
+    (tmp_path / "token").write_text(token := minio.token("a", **claims))
+    said = sts("doctor", "--token-file", "token", code=code, AWS_ROLE_ARN=minio.role_arn * with_role).stdout.decode()
+    assert re.search(expected.replace("ROLE", minio.role_arn), said, re.DOTALL), said
+    assert token[-40:] not in said
+
+
+def test_doctor_on_the_way_there(sts, minio_tls):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        said = sts("doctor", "--endpoint", f"http://127.0.0.1:{unused.getsockname()[1]}", code=1).stdout
+    assert re.search(rb"FAIL +reachability .*could not connect", said)
+    assert re.search(rb"FAIL +TLS .*certificate", sts("doctor", "--endpoint", minio_tls.endpoint, code=1).stdout)
+    assert re.search(rb"ok +TLS", sts("doctor", **minio_tls.environ("a")).stdout)
+
+
+async def test_doctor_on_the_clock(sts, server):
+    server.skew, server.on_s3 = 600, error(403, "AccessDenied")
+    said = (await asyncio.to_thread(sts, "doctor", "--endpoint", server.url)).stdout
+    assert re.search(rb"warn +clock +this machine's is (599|600|601) s behind", said)
+
+
+def test_signing_in_with_a_browser(minio):
+    flags = ["--issuer", minio.issuer.url, "--client-id", minio.issuer.client_id, "--role-arn", minio.role_arn]
+    command = [COMMAND, "credentials", "--endpoint", minio.endpoint, *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        minio.issuer.approve_device(process.stderr.readline().split()[-1], "dora")
+        assert json.loads(process.stdout.read())["SessionToken"]

@@ -1,0 +1,44 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def run(*arguments):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, ""), done
+    return done.stdout
+
+
+def test_quickstart():
+    assert re.fullmatch(r"2026/cat.txt 4 .*\nb'meow'\n", run(EXAMPLES / "quickstart.py"))
+
+
+def test_photos():
+    assert run(EXAMPLES / "photos").splitlines() == [
+        "alice sends parts [1] and her battery dies",
+        "completing too early: 409",
+        "bob tries her ticket: 403",
+        "alice resumes with parts [2, 3]",
+        "alice sees ['cat.jpg', 'holiday.mp4'] and the video is whole: True",
+        "bob sees ['dog.jpg']",
+        "bob's device credentials reach users/bob/",
+        "a forged token: 401",
+        "STS is down, a new user: 503",
+        "STS is down, alice: 200",
+    ]
+
+
+def test_worker():
+    keys = re.findall(r"job \d was signed with (\w+)", run(EXAMPLES / "worker.py"))
+    assert (len(keys), len(set(keys)) > 1) == (10, True)
+
+
+def test_backup():
+    assert re.search(r"backups/[\dT-]+/photos/backend.py", run(EXAMPLES / "backup.py"))
+
+
+def test_harness():
+    assert "3 passed" in run("-m", "pytest", "-p", "no:cacheprovider", EXAMPLES / "harness")

@@ -1,0 +1,83 @@
+"""Each bridge, across a real expiry."""
+
+import asyncio
+import time
+
+import httpx
+import pytest
+from minio import Minio
+
+from sts_sdk import InvalidArgument, WebIdentity
+from sts_sdk.interop import boto3_session, httpx_auth, minio_provider
+
+
+@pytest.fixture
+def brief(minio, name):
+    identity = WebIdentity(lambda: minio.token("a", ttl=4), role_arn=minio.role_arn)
+    with minio.blocking_client(identity=identity) as client:
+        client.create_bucket(name)
+        yield client
+
+
+def across_an_expiry(client, round_trip):
+    first, count = client.credentials(), 0
+    while time.time() < first.expires_at.timestamp() + 0.5:
+        count += 1
+        assert round_trip(data := b"%d" % count) == data
+    assert client.credentials() != first
+    assert client.stats().exchanges <= 4 < count
+
+
+def test_boto3(brief, name):
+    session = boto3_session(brief)
+    s3 = session.client("s3")
+
+    def round_trip(data):
+        s3.put_object(Bucket=name, Key="k", Body=data)
+        return s3.get_object(Bucket=name, Key="k")["Body"].read()
+
+    across_an_expiry(brief, round_trip)
+    url = s3.generate_presigned_url("get_object", {"Bucket": name, "Key": "k"})
+    assert httpx.get(url, verify=False).content == session.resource("s3").Object(name, "k").get()["Body"].read()
+
+
+def test_minio_py(minio, brief, name, tmp_path):
+    theirs = Minio(minio.endpoint.removeprefix("http://"), credentials=minio_provider(brief), secure=False)
+
+    def round_trip(data):
+        (tmp_path / "k").write_bytes(data)
+        theirs.fput_object(name, "k", str(tmp_path / "k"))
+        return theirs.get_object(name, "k").data
+
+    across_an_expiry(brief, round_trip)
+
+
+def test_httpx(minio, brief, name):
+    with httpx.Client(base_url=f"{minio.endpoint}/{name}", auth=httpx_auth(brief), verify=False) as http:
+
+        def round_trip(data):
+            http.put("a b:(ü)+", content=data, headers={"x-amz-meta-n": "1"}).raise_for_status()
+            return http.get("a b:(ü)+").content
+
+        across_an_expiry(brief, round_trip)
+        assert "a b:(ü)+" in http.get("", params={"prefix": "a b", "list-type": "2"}).text
+
+
+async def test_async_httpx_with_a_streamed_body(minio, name):
+    async def body():
+        yield b"streamed"
+
+    async with minio.client() as client, httpx.AsyncClient(auth=httpx_auth(client), verify=False) as http:
+        bucket = await client.create_bucket(name)
+        puts = [
+            http.put(f"{minio.endpoint}/{name}/k{n}", content=body(), headers={"Content-Length": "8"}) for n in (1, 2)
+        ]
+        assert [reply.status_code for reply in await asyncio.gather(*puts)] == [200, 200]
+        assert (await bucket.get("k1")).data == b"streamed"
+
+
+async def test_httpx_auth_keeps_credentials_from_other_servers(minio, server):
+    async with minio.client() as client, httpx.AsyncClient(auth=httpx_auth(client), verify=False) as http:
+        with pytest.raises(InvalidArgument, match="not this client's store"):
+            await http.get(server.url)
+    assert server.connections == 0
