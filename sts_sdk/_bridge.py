@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any, TypeVar
 
-from ._threads import Errands, calling_thread
+from ._threads import MUST_FINISH, Errands, calling_thread
 from .errors import InvalidArgument
 
 T = TypeVar("T")
@@ -39,6 +39,7 @@ class LoopThread:
         self.loop.set_default_executor(_Workers())
         self.thread = threading.Thread(target=self.loop.run_forever, name="sts_sdk", daemon=True)
         self.thread.start()
+        self.is_exiting = False
         self.calls: set[asyncio.Task[Any]] = set()
 
 
@@ -63,6 +64,7 @@ def _after_fork() -> None:
 def _at_exit() -> None:
     """Calls from daemon threads are about to be cut off, so let them abort their uploads."""
     if running := _threads.get(os.getpid()):
+        running.is_exiting = True
         _cancel_and_wait(running.loop, running.calls)
 
 
@@ -97,8 +99,8 @@ def run(start: Callable[[], Awaitable[T]]) -> T:
     except BaseException:
         _cancel_and_wait(runner.loop, tasks)
         raise
-    if tasks[0].cancelled():
-        raise SystemExit  # the interpreter is ending, and this ends a thread quietly
+    if tasks[0].cancelled() and runner.is_exiting:
+        raise SystemExit  # ends a daemon thread quietly
     return tasks[0].result()
 
 
@@ -106,6 +108,7 @@ def _cancel_and_wait(loop: asyncio.AbstractEventLoop, tasks: Collection[asyncio.
     async def cancel() -> None:
         for task in tasks:
             task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        steps = [task for task in asyncio.all_tasks() if task.get_name() == MUST_FINISH]
+        await asyncio.gather(*tasks, *steps, return_exceptions=True)
 
     concurrent.futures.wait([asyncio.run_coroutine_threadsafe(cancel(), loop)], _EXIT_SECONDS)

@@ -8,10 +8,13 @@ import math
 import threading
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator
+from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
+
+MUST_FINISH = "sts_sdk: must finish"  # the name of a task that even the exit of the program waits for
 
 _LET_GO_SECONDS = 1  # a read from a pipe may never return
 _BATCH_SECONDS = 0.02
@@ -51,7 +54,20 @@ class Errands:
 
     async def run(self, function: Callable[[], T]) -> T:
         """Have `function` run, and wait for its result."""
-        return await outlast(asyncio.wrap_future(self.submit(function)), _LET_GO_SECONDS)
+
+        def capture() -> Callable[[], T]:
+            # Futures would hang on a StopIteration, and take a CancelledError for their own.
+            try:
+                value = function()
+            except Exception as error:
+                return partial(_raise, error)
+            return lambda: value
+
+        return (await outlast(asyncio.wrap_future(self.submit(capture)), _LET_GO_SECONDS))()
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 # Set by the blocking client: the caller's own thread, where its iterators and callbacks belong.
@@ -86,7 +102,7 @@ async def iterate(items: Iterable[T] | AsyncIterable[T], batch: int = 1) -> Asyn
         for item in list(items):
             yield item
     else:
-        with _errands() as errands:
+        with contextlib.nullcontext(own) if (own := calling_thread.get()) else new_thread() as errands:
             iterator = await errands.run(lambda: iter(items))
             while taken := await errands.run(lambda: _take(iterator, batch)):
                 for item in taken:
@@ -94,11 +110,8 @@ async def iterate(items: Iterable[T] | AsyncIterable[T], batch: int = 1) -> Asyn
 
 
 @contextlib.contextmanager
-def _errands() -> Iterator[Errands]:
-    if (errands := calling_thread.get()) is not None:
-        yield errands
-        return
-    # Not the loop's executor: a few stuck reads would starve it, and keep the program from ending.
+def new_thread() -> Iterator[Errands]:
+    """For a caller's code. In the loop's executor, a few stuck calls would starve all, and hold up the exit."""
     errands = Errands()
     threading.Thread(target=contextvars.copy_context().run, args=[errands.serve], daemon=True).start()
     try:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from .._core.engine import Engine
 from .._input import choice
+from .._threads import outlast
 from ..errors import ExchangeError, ExchangeMisconfigured, TokenExpired, TokenRejected
 from . import tokens
 from .provider import Provider, number, text
@@ -71,19 +72,25 @@ class _RenewingSource(_OAuthSource):
         while not self._turn.acquire(blocking=False):
             await asyncio.sleep(0.01)
         try:
-            granted = await self._grant(engine)
-            if (rotated := text(granted, "refresh_token")) not in (None, self._refresh_token):
-                self._refresh_token = rotated
-                if self._on_rotate is not None:
-                    await tokens.call_user(engine, "on_rotate", self._on_rotate, rotated)
-            return self._pick(granted)
+            return self._pick(await self._grant(engine))
         finally:
             self._turn.release()
 
     async def _grant(self, engine: Engine) -> dict[str, Any]:
+        await self._provider.discover(engine)
+        return await outlast(engine.local().must_finish(self._renew(engine)), engine.config.timeout)
+
+    async def _renew(self, engine: Engine) -> dict[str, Any]:
         form = {"grant_type": "refresh_token", "refresh_token": self._refresh_token, "scope": self._scope}
         # Providers take a second use of a rotated token for theft, and end the whole login.
-        return await self._provider.post(engine, "token_endpoint", form, repeatable=False)
+        return await self._keep(engine, await self._provider.post(engine, "token_endpoint", form, repeatable=False))
+
+    async def _keep(self, engine: Engine, granted: dict[str, Any]) -> dict[str, Any]:
+        if (rotated := text(granted, "refresh_token")) not in (None, self._refresh_token):
+            self._refresh_token = rotated
+            if self._on_rotate is not None:
+                await tokens.call_user(engine, "on_rotate", self._on_rotate, rotated)
+        return granted
 
 
 class RefreshToken(_RenewingSource):
@@ -149,7 +156,7 @@ class DeviceCode(_RenewingSource):
                 self._refresh_token, self._signed_in = None, {}
         held = text(self._signed_in, self._use)
         if held is None or tokens.expiry(tokens.claims(held)) <= engine.clock.now():
-            self._signed_in = await self._sign_in(engine)
+            self._signed_in = await self._keep(engine, await self._sign_in(engine))
         return self._signed_in
 
     async def _sign_in(self, engine: Engine) -> dict[str, Any]:

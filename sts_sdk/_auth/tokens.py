@@ -8,9 +8,11 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from .._core.engine import Engine
+from .._threads import new_thread
 from ..errors import Error, ExchangeMisconfigured, ExchangeUnavailable, InvalidArgument, TokenRejected
 
 MAX_TOKEN = 64 << 10
@@ -81,20 +83,18 @@ async def call_user(engine: Engine, what: str, function: Callable[..., object], 
         async with asyncio.timeout(engine.config.timeout):
             if inspect.iscoroutinefunction(function):
                 return await function(*arguments)
-            result = await asyncio.to_thread(_call, function, arguments)
+            await (threads := engine.local().callbacks).wait()
+            try:
+                with new_thread() as thread:
+                    result = await thread.run(partial(function, *arguments))
+            finally:
+                threads.give()
             return await result if inspect.isawaitable(result) else result
     except Error:
         raise
     except Exception as error:
         # Its text may hold a secret, so only the chain carries it.
         raise ExchangeUnavailable(f"{what} failed with {type(error).__name__}: see the cause") from error
-
-
-def _call(function: Callable[..., object], arguments: tuple[object, ...]) -> object:
-    try:
-        return function(*arguments)
-    except StopIteration as error:  # a future cannot carry it, and would never finish
-        raise RuntimeError("the callable raised StopIteration") from error
 
 
 def claims(token: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime
+from functools import lru_cache
 
 _RECHECK_SECONDS = 60
 
@@ -28,10 +29,11 @@ class Clock:
         moved = not lowest - 1 <= self.offset <= highest + 1
         if moved:
             self.offset = 0.0 if lowest <= 0 <= highest else lowest + 0.5
-        self.next_check = self.now() + _RECHECK_SECONDS
+        self.next_check = 0 if moved else self.now() + _RECHECK_SECONDS  # a move wants a second opinion
         return moved
 
 
+@lru_cache(maxsize=16)
 def http_date(text: str) -> datetime:
     """Read the date format of HTTP headers."""
     from email.utils import parsedate_to_datetime  # slow to import

@@ -13,7 +13,7 @@ from .._http.reply import Link, Reply
 from .._input import Origin
 from .._sigv4 import sign_headers, timestamp
 from ..config import _Config
-from ..errors import ProtocolError, TransportError
+from ..errors import InvalidArgument, ProtocolError, TransportError
 from .address import DEFAULT_REGION, aws_endpoint, locate
 from .clock import Clock
 from .local import Local
@@ -25,6 +25,7 @@ from .telemetry import Telemetry
 
 T = TypeVar("T")
 
+_MAX_QUERY = 48 << 10
 _MAX_REGIONS = 1024
 _SKEW_SECONDS = 300
 
@@ -44,16 +45,17 @@ class Engine:
         self.telemetry = Telemetry(config.on_event)
         self.network = Network(config)
         self.closed = False
+        self.server: str | None = None  # what the store calls itself, once it has answered
         self.link_token_sizes = (0, sys.maxsize)  # the longest that fit in a link, the shortest that did not
         self._regions: dict[str, str] = {}
-        self._locals: dict[asyncio.AbstractEventLoop, Local] = {}
+        self._locals: dict[tuple[int, asyncio.AbstractEventLoop], Local] = {}
 
     async def send(
         self, request: Request, login: Login | None, parse: Callable[[Reply], T], retry: Retry | None = None
     ) -> T:
         """Send `request` until it succeeds or must be given up, and return what `parse` makes of the reply."""
         clock, nodes, pool = self.clock, request.nodes or self.nodes, self.local().pool
-        gate = pool.requests if request.service == "s3" else pool.exchanges
+        gate = pool.requests if request.service == "s3" and not request.is_cleanup else pool.exchanges
         while True:
             if self.closed and not request.is_cleanup:
                 raise closed()
@@ -75,13 +77,13 @@ class Engine:
                 if (self.closed and not request.is_cleanup) or (login and not (grant := login.current(now))):
                     link.release()
                     continue
-                reply = self._start(link, request, origin, path, grant, region, now)
+                reply = self._start(link, request, origin, path, grant, region, now, retry.patience if retry else 1)
                 while not (reply.status or reply.error):
                     await reply.progress()
                 if not reply.status:
                     raise reply.error or closed()
-                if (reply.status >= 300 or now >= clock.next_check) and request.service != "oauth":
-                    self._read_clock(reply, sent_at)
+                if reply.status >= 300 or now >= clock.next_check or request.service == "sts":
+                    self._learn_from(request, reply, sent_at)
                 if reply.status >= 300:
                     raise await self._refusal(reply, now)
                 if b"ETag" not in reply.raw_headers:
@@ -131,6 +133,7 @@ class Engine:
         grant: Grant | None,
         region: str,
         now: float,
+        patience: int,
     ) -> Reply:
         """Sign and send, now that there is a connection: a signature never waits in a queue."""
         try:
@@ -143,11 +146,13 @@ class Engine:
                 sign_headers(key, stamp, method, path, query, headers, request.payload_hash)
             if request.body or method in ("PUT", "POST"):
                 headers["content-length"] = str(len(request.body))  # unsigned: proxies may reframe a body
+            if len(query) > _MAX_QUERY:
+                raise InvalidArgument(f"{request.operation} would need a query of over {_MAX_QUERY:,} bytes")
+            target = f"{path}?{query}" if query else path
+            return link.send(method, target, headers, request.body, (request.timeout or self.config.timeout) * patience)
         except BaseException:
             link.release()
             raise
-        target = f"{path}?{query}" if query else path
-        return link.send(method, target, headers, request.body, request.timeout or self.config.timeout)
 
     async def _refusal(self, reply: Reply, signed_at: float) -> Refusal:
         try:
@@ -158,9 +163,13 @@ class Engine:
         refusal.skewed = not refusal.code and abs(self.clock.now() - signed_at) > _SKEW_SECONDS
         return refusal
 
-    def _read_clock(self, reply: Reply, sent_at: float) -> None:
-        # A cache's reply carries the date of the original.
-        if not reply.header(b"age") and self.clock.observe(reply.header(b"date"), sent_at):
+    def _learn_from(self, request: Request, reply: Reply, sent_at: float) -> None:
+        # A 5xx may be a proxy's, and a cache's reply carries the date of the original.
+        if request.service == "oauth" or reply.status >= 500 or reply.header(b"age"):
+            return
+        if not request.nodes or request.nodes is self.nodes:
+            self.server = reply.header(b"server") or ""
+        if self.clock.observe(reply.header(b"date"), sent_at):
             self.telemetry.emit("clock", offset=round(self.clock.offset, 1))
 
     def _report(self, request: Request, node: Node, reply: Reply | None, sent_at: float) -> None:
@@ -203,14 +212,14 @@ class Engine:
 
     def local(self) -> Local:
         """The running loop's share of this client."""
-        loop = asyncio.get_running_loop()
-        if (local := self._locals.get(loop)) is None:
+        place = (os.getpid(), asyncio.get_running_loop())
+        if (local := self._locals.get(place)) is None:
             if self.closed:
                 raise closed()
             for ended in self.locals():
                 if ended.loop.is_closed():
-                    self._locals.pop(ended.loop, None)
-            local = self._locals[loop] = Local(self.network)
+                    self._locals.pop((ended.pid, ended.loop), None)
+            local = self._locals[place] = Local(self.network)
         return local
 
     def locals(self) -> list[Local]:
@@ -223,7 +232,7 @@ class Engine:
         for local in self.locals():
             if local.loop is not asyncio.get_running_loop() and local.loop.is_running():
                 asyncio.run_coroutine_threadsafe(local.aclose(), local.loop)
-        if (own := self._locals.get(asyncio.get_running_loop())) is not None:
+        if (own := self._locals.get((os.getpid(), asyncio.get_running_loop()))) is not None:
             await own.aclose()
 
 

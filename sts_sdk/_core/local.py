@@ -3,14 +3,20 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable
-from typing import Any
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Hashable
+from typing import Any, TypeVar
 
+from .._http.failures import closed
 from .._http.gate import Gate
 from .._http.network import Network
 from .._http.pool import Pool
+from .._threads import MUST_FINISH
+from .memory import Budget
+
+T = TypeVar("T")
 
 _CLEANUP_SECONDS = 10
+_CALLBACK_THREADS = 32
 
 
 class Local:
@@ -21,8 +27,9 @@ class Local:
         self.pid = os.getpid()
         self.pool = Pool(network)
         self.exchanges: dict[Hashable, asyncio.Task[Any]] = {}
-        self.memory = Gate(network.config.transfer_memory)
-        self.spare_buffers: list[memoryview] = []
+        self.memory = Budget(network.config.transfer_memory)
+        self.callbacks = Gate(_CALLBACK_THREADS)
+        self._unfinished: set[asyncio.Task[Any]] = set()
         self.cleanups: set[Callable[[], Awaitable[None]]] = set()  # undo unfinished work at closing
         self._keeper = self._close_with_loop()
         with contextlib.suppress(StopIteration):
@@ -35,9 +42,19 @@ class Local:
         finally:
             await self.pool.aclose()
 
+    def must_finish(self, step: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start a step whose reply must not be lost: closing waits for it."""
+        task = self.loop.create_task(step, name=MUST_FINISH)
+        self._unfinished.add(task)
+        task.add_done_callback(self._unfinished.discard)
+        return task
+
     async def aclose(self) -> None:
         """Fail the work in flight, undo what it leaves behind, and close the sockets."""
         try:
+            self.pool.requests.fail_waiters(closed)
+            if self._unfinished:
+                await asyncio.wait(self._unfinished, timeout=_CLEANUP_SECONDS)
             self.pool.interrupt()
             if self.cleanups:
                 with contextlib.suppress(TimeoutError):

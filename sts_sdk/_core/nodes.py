@@ -1,6 +1,5 @@
 """Which node of a cluster gets the next request."""
 
-import math
 import time
 from collections.abc import Sequence
 
@@ -12,7 +11,7 @@ _MAX_ASIDE_SECONDS = 16
 class Node:
     """One endpoint and its health."""
 
-    __slots__ = ("aside_until", "busy", "failures", "last_turn", "lost_at", "origin")
+    __slots__ = ("aside_until", "busy", "failures", "last_turn", "origin")
 
     def __init__(self, origin: Origin):
         self.origin = origin
@@ -20,7 +19,6 @@ class Node:
         self.failures = 0
         self.aside_until = 0.0
         self.last_turn = 0.0
-        self.lost_at = -math.inf  # when it last went from healthy to gone
 
     def set_aside(self) -> bool:
         """Keep requests away, for longer each time. False if it is already out: one fault counts once."""

@@ -8,7 +8,7 @@ import re
 import time
 from typing import TYPE_CHECKING
 
-from .._http.failures import NotConnected, Silent, Stale, TlsRefused
+from .._http.failures import NotConnected, Silent, Stale, TlsRefused, Unreachable
 from .._http.reply import Reply
 from ..errors import Error, ProtocolError, ServiceError, TransportError
 from .clock import http_date
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 FIRST_DELAY = 0.1
 MAX_DELAY = 5.0
 MAX_TOTAL_DELAY = 10.0
-DEAD_NODE_LOCK_SECONDS = 130  # such a lock lasts a minute, and MinIO looks for lapsed ones once a minute
 
 _UNKNOWN_CREDENTIALS = {
     "ExpiredToken",
@@ -74,11 +73,11 @@ class Retry:
     def __init__(self, engine: "Engine", login: Login | None):
         self._engine, self._login = engine, login
         self.tried: list[Node] = []
+        self.patience = 1  # times the timeout
         self._strangers: list[Node] = []  # nodes that did not know the current credentials
         self._remedies: list[str] = []
         self._delays = 0
         self._slept = 0.0
-        self._began = time.monotonic()
 
     def succeeded(self, node: Node) -> None:
         """A node that refused what another accepts has just rejoined, and is behind."""
@@ -98,16 +97,16 @@ class Retry:
             return self._note(request, error, 0)
         if node is not None:
             self.tried.append(node)
-            if not node.failures and not isinstance(failure, Silent):
-                node.lost_at = time.monotonic()
             self._engine.set_aside(node, str(failure))
-        if type(failure) is Silent and self._may_be_waiting_for_a_lock(request):
-            return self._note(request, error, 0)
         nodes = len(request.nodes or self._engine.nodes)
-        # Silence is slow, and the other two seldom pass, so these get few attempts.
-        for rare, times in ((Silent, nodes), (ProtocolError, nodes), (TlsRefused, nodes - 1)):
-            if isinstance(failure, rare) and not self._allow(rare.__name__, times):
-                raise error from None
+        # Timeouts are slow, and the others seldom pass, so these get few attempts.
+        few = {Silent: 1 if nodes == 1 else 3, Unreachable: nodes, ProtocolError: nodes, TlsRefused: nodes - 1}
+        if (times := few.get(type(failure))) is not None and not self._allow(type(failure).__name__, times):
+            raise error from None
+        if isinstance(failure, Silent) and nodes > 1:
+            # A MinIO node waits on its peers: 31 s for a read and 75 s for an exchange if one is frozen, and two
+            # minutes for a key that a dead one left locked. Asking again with the same timeout would never do.
+            self.patience = min(2 * self.patience, 4)
         if self._has_untried_node(request):
             return self._note(request, error, 0)
         await self._back_off(request, error)
@@ -194,13 +193,6 @@ class Retry:
             if not budgeted or self._engine.budget.spend():
                 return self._note(request, error, delay)
         raise error from None
-
-    def _may_be_waiting_for_a_lock(self, request: Request) -> bool:
-        """A MinIO node that dies in mid-write leaves its key locked, and the others keep silent until that lapses."""
-        nodes = self._engine.nodes
-        since = min(max(node.lost_at for node in nodes), self._began)
-        is_cluster_call = len(nodes) > 1 and bool(request.path) and self._engine.config.max_attempts > 1
-        return is_cluster_call and time.monotonic() < since + DEAD_NODE_LOCK_SECONDS
 
     def _retry_after(self, refusal: Refusal) -> float:
         value = refusal.reply.header(b"retry-after") or ""

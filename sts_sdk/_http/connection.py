@@ -73,8 +73,6 @@ class Connection(asyncio.BufferedProtocol):
         """End the lease."""
         reply, self._reply = self._reply, None
         if reply is not None:
-            if reply.status:
-                self.gate.stalled = 0
             if not (reply.complete and self.reusable) or self._transport.get_write_buffer_size():
                 self.abort()
             self._used = True
@@ -94,7 +92,7 @@ class Connection(asyncio.BufferedProtocol):
         if self._reply is None or self._read_paused:
             return
         if not self._reply.status and (in_kernel := self._unacknowledged()) != self._in_kernel:
-            self._in_kernel, self.quiet = in_kernel, 0
+            self._in_kernel, self.quiet, self.gate.stalled = in_kernel, 0, 0
         if self.quiet >= self._timeout:
             self.abort(silence(self.origin, self._timeout))
         self.quiet += elapsed
@@ -104,7 +102,7 @@ class Connection(asyncio.BufferedProtocol):
     def _write_some(self) -> None:
         if self._unsent is None or self._write_paused or self._transport.is_closing():
             return
-        self.quiet = 0
+        self.quiet = self.gate.stalled = 0
         piece, self._unsent = self._unsent[:_SLICE], self._unsent[_SLICE:] or None
         self._transport.write(piece)
         # One slice a turn: other work gets the loop, and an early refusal gets read.
@@ -153,7 +151,7 @@ class Connection(asyncio.BufferedProtocol):
         if 0 < reply.status < 300:  # a head or an error page that trickles in is no progress
             if self._unsent is not None:
                 return self.abort(ProtocolError(f"{self.origin} claimed success before it had the body"))
-            self.quiet = 0
+            self.quiet = self.gate.stalled = 0
         if self._ended:
             if self._is_head:
                 self._parser = HttpResponseParser(self)  # the old one waits for the body that HEAD lacks
@@ -178,6 +176,7 @@ class Connection(asyncio.BufferedProtocol):
         if (status := self._parser.get_status_code()) < 200:
             return
         self._reply.status = status
+        self.gate.stalled = 0
         self._reply.raw_headers = self._fields.copy()
         self._overhead = 0
         self._ended = self._is_head

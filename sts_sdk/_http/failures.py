@@ -22,7 +22,7 @@ class Silent(TransportError):
     """The server made no progress within the timeout."""
 
 
-class Unreachable(NotConnected, Silent):
+class Unreachable(NotConnected):
     """Connecting timed out."""
 
 

@@ -145,6 +145,7 @@ class HttpxLink:
         for start in range(0, len(body), _SLICE):
             if self._reply.error:
                 raise self._reply.error
+            self._gate.stalled = 0
             yield bytes(body[start : start + _SLICE])
 
     async def _run(self, request: httpx.Request, timeout: float) -> None:
@@ -172,6 +173,7 @@ class HttpxLink:
             if reply.error:
                 return
             if chunk:
+                self._gate.stalled = 0
                 reply.chunks.append(chunk)
                 reply.buffered += len(chunk)
                 reply.wake()

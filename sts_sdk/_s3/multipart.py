@@ -103,7 +103,8 @@ def byte_view(data: object) -> memoryview | None:
         view = memoryview(data)  # type: ignore[arg-type]
     except TypeError:
         return None
-    return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+    with view:
+        return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
 
 
 def part_request(

@@ -93,6 +93,8 @@ class Notifications:
                 retry = retry or Retry(self._target._engine, self._target._login)
                 await retry.after_failure(self._request, failure, None)
                 self._reply = await self._subscribe(retry)
+                if not self._request.repeatable:  # closed meanwhile
+                    self._reply.close()
                 continue
             self._read(chunks)
             if self._ready or not self._reply.complete:

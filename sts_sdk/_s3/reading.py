@@ -96,6 +96,8 @@ def _get_request(
 
 def _check_range(bounds: tuple[int, int | None], reply: Reply) -> Reply:
     """A server may ignore `Range`, and the wrong bytes must not pass for the right ones."""
+    if bounds[0] < 0 and reply.header(b"content-length") == "0":
+        reply.status = 200  # MinIO calls the end of an empty object partial content
     if reply.status == 206:
         start, stop, size = content_range(reply)
     else:
@@ -113,6 +115,7 @@ class Download:
         self._verify = verify
         self._verifier: Verifier | None = None
         self._retry: Retry | None = None
+        self._hashed: list[bytes] = []
         self._start = self.received = 0
         self._stop: int | None = None
 
@@ -141,7 +144,7 @@ class Download:
 
     async def take(self) -> list[bytes]:
         """The next chunks. Empty at the end, once all is known to be there."""
-        while True:
+        while not self._hashed:
             try:
                 chunks = await self._reply.take()
             except TransportError as failure:
@@ -149,10 +152,16 @@ class Download:
                 continue
             self.received += sum(map(len, chunks))
             self._check_length(at_end=not chunks)
-            if self._verifier is not None:
-                await (off_loop(self._verifier.update, chunks) if chunks else off_loop(self._verifier.check))
             self._retry = None  # a transfer that moves is never given up
-            return chunks
+            if self._verifier is None:
+                return chunks
+            if not chunks:
+                self._verifier.check()
+                break
+            self._hashed = chunks  # the hashing outlasts a cancelled read, and the next read gets these
+            await off_loop(self._verifier.update, chunks)
+        chunks, self._hashed = self._hashed, []
+        return chunks
 
     def _check_length(self, at_end: bool) -> None:
         position = self._start + self.received
@@ -183,6 +192,8 @@ class Download:
             self._reply = await target._engine.send(request, target._login, check, self._retry)
         except (PreconditionFailed, NotFound):
             raise changed from None
+        if not self._request.repeatable:  # closed meanwhile
+            self._reply.close()
         self._request.answered_by = request.answered_by
         if self._reply.status == 206:
             self._stop = content_range(self._reply)[1]

@@ -15,15 +15,17 @@ from ..errors import (
     BatchError,
     Error,
     InvalidArgument,
+    NotFound,
     OutcomeUnknown,
     PreconditionFailed,
     ServiceError,
 )
 from ..models import WriteResult
-from .headers import WRITE_ID, bare_etag
+from .headers import MAX_METADATA, META, WRITE_ID, bare_etag
 from .info import ObjectInfo
 from .listing import ListedObject, ObjectVersion
-from .options import attach_body, version_query
+from .options import Encryption, attach_body, version_query
+from .reading import stat
 from .target import Target
 
 _BATCH = 1000
@@ -38,13 +40,30 @@ async def put_object(target: Target, key: str, body: Body, headers: dict[str, st
     await attach_body(request, body, checksum)
     if "if-match" not in headers and "if-none-match" not in headers:
         return await target._send(request, partial(written, key))
-    write_id = headers[WRITE_ID] = os.urandom(12).hex()
+    write_id = os.urandom(12).hex()
+    marked = headers | {WRITE_ID: write_id}
+    if sum(len(name) + len(value) for name, value in marked.items() if name.startswith(META)) <= MAX_METADATA:
+        request.headers[WRITE_ID] = write_id
     try:
         return await target._send(request, partial(written, key))
     except Error as error:
         if request.in_doubt_since is None:
             raise
         return await settle(target, key, request, error, lambda info: info.headers.get(WRITE_ID) == write_id)
+
+
+async def require_object(target: Target, key: str, encryption: Encryption | None) -> None:
+    """MinIO lets `If-Match` pass when there is no object, and so would bring a deleted one back."""
+    if target._engine.aws or target._engine.server not in (None, "MinIO"):
+        return
+    try:
+        await stat(target, key, encryption=encryption)
+    except NotFound as error:
+        if error.code != "NoSuchBucket":
+            message = f"if_match does not hold: there is no {key!r} in {target.name}"
+            raise PreconditionFailed(message, status=412, code="PreconditionFailed") from None
+    except ServiceError:
+        return  # a writer may lack the right, or the old key, to look
 
 
 def written(key: str, reply: Reply) -> WriteResult:
@@ -69,7 +88,8 @@ async def settle(
         failed = isinstance(error, PreconditionFailed) and info.last_modified.timestamp() + 3 < request.in_doubt_since
     except Error:
         failed = False
-    if failed or (isinstance(error, ServiceError) and not 300 <= error.status < 500):
+    # A gateway's 502 or 504 says nothing of the write, but the store's own errors do.
+    if failed or (isinstance(error, ServiceError) and error.status in (200, 500, 503)):
         raise error
     raise OutcomeUnknown(
         f"{request} may or may not have taken effect: a reply was lost, and the object does not show it. "

@@ -15,7 +15,7 @@ from .._s3.target import Target
 from .._s3.verify import Verifier, verifier_for
 from .._threads import iterate, off_loop
 from ..errors import IntegrityError, InvalidArgument, NotFound, PreconditionFailed, ServiceError
-from .parallel import CONCURRENCY, Memory, Progress, report, run_all
+from .parallel import CONCURRENCY, Progress, check_progress, report, run_all
 
 RANGE_SIZE = 32 << 20
 _WRITE_SIZE = 1 << 20
@@ -39,8 +39,11 @@ async def download_file(
     """
     whole(part_size, "part_size", 1 << 20)
     whole(concurrency, "concurrency")
+    check_progress(progress)
     first = reading.stream(self, key, range=(0, part_size), **options)
-    memory = Memory(self._engine.local())
+    memory = self._engine.local().memory
+    if self._login is not None:
+        await self._login.obtain()  # first, so that a slow STS holds no memory
 
     async def fetch(offset: int) -> None:
         if offset == 0:
@@ -111,7 +114,9 @@ async def _replacing(path: str | os.PathLike[str]) -> AsyncIterator[str]:
         partial = name
 
     def commit() -> None:
-        with contextlib.suppress(FileNotFoundError):
+        if os.path.exists(final):
+            with open(partial, "r+b") as file:
+                os.fsync(file.fileno())  # or a power cut could take both the old file and the new
             os.chmod(partial, stat.S_IMODE(os.stat(final).st_mode) & 0o777)
         os.replace(partial, final)
 

@@ -32,6 +32,7 @@ async def upload_folder(
     """Store every regular file below `path` under `prefix`, and return how many. Links are not followed.
 
     If some files fail, the rest are still stored and `BatchError.failures` has each one's error.
+    A folder that cannot be read ends the upload with its `OSError`.
     """
     refuse_unknown(options, WriteOptions.__optional_keys__)
     prefix = _as_folder(self, prefix)

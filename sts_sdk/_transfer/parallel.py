@@ -1,20 +1,17 @@
 """What transfers share: bounded concurrency, the memory budget and progress."""
 
 import asyncio
-import contextlib
 import inspect
-import mmap
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
-from .._core.local import Local
 from .._http.gate import Gate
 from .._threads import calling_thread
+from ..errors import InvalidArgument
 
 T = TypeVar("T")
 
-PART_SIZE = 8 << 20
 CONCURRENCY = 6
 
 Progress = Callable[[int], object]
@@ -28,7 +25,12 @@ async def run_all(jobs: AsyncIterator[T], work: Callable[[T], Awaitable[None]], 
     slots = Gate(limit)
 
     async def run(job: T) -> None:
-        await work(job)
+        try:
+            await work(job)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and not task.cancelling():  # the group would wait on, unaware
+                raise RuntimeError("a callback raised CancelledError") from error
+            raise
         slots.give()
 
     try:
@@ -45,60 +47,10 @@ async def run_all(jobs: AsyncIterator[T], work: Callable[[T], Awaitable[None]], 
     raise first
 
 
-class Memory:
-    """One transfer's share of its client's budget. Memory is reserved before a part is read."""
-
-    def __init__(self, local: Local):
-        self._gate, self._spares = local.memory, local.spare_buffers
-        self._held: dict[int, memoryview] = {}
-
-    async def take(self, size: int) -> memoryview:
-        """A buffer of `size` bytes. One larger than the whole budget waits to have it alone."""
-        await self._gate.wait(min(size, self._gate.capacity))
-        try:
-            if self._spares and size == PART_SIZE:
-                buffer = self._spares.pop()
-            else:
-                del self._spares[self._gate.free // PART_SIZE :]
-                # Mapped memory costs nothing until it is written, and goes back to the system when dropped.
-                buffer = memoryview(mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
-        except BaseException:
-            self._release(size)
-            raise
-        self._held[id(buffer.obj)] = buffer
-        return buffer
-
-    def give(self, view: memoryview) -> None:
-        """Return the buffer that `view` is part of, if it is one of ours."""
-        if (buffer := self._held.pop(id(view.obj), None)) is None:
-            return
-        if len(buffer) == PART_SIZE:
-            self._spares.append(buffer)
-        self._release(len(buffer))
-
-    @contextlib.asynccontextmanager
-    async def reserved(self, size: int) -> AsyncIterator[None]:
-        """Room for `size` bytes that are held elsewhere."""
-        await self._gate.wait(size := min(size, self._gate.capacity))
-        del self._spares[self._gate.free // PART_SIZE :]
-        try:
-            yield
-        finally:
-            self._release(size)
-
-    def _release(self, size: int) -> None:
-        self._gate.give(min(size, self._gate.capacity))
-        if self._gate.free == self._gate.capacity:
-            self._spares.clear()
-
-    @contextlib.contextmanager
-    def scope(self) -> Iterator[None]:
-        """Return every buffer at the end, however it comes."""
-        try:
-            yield
-        finally:
-            for buffer in list(self._held.values()):
-                self.give(buffer)
+def check_progress(progress: Progress | None) -> None:
+    """Refuse what is not a callback now, and not once the work is done."""
+    if progress is not None and not callable(progress):
+        raise InvalidArgument("progress must be a function that takes a count of bytes, such as tqdm's bar.update")
 
 
 async def report(progress: Progress | None, count: int) -> None:

@@ -7,17 +7,18 @@ import os
 from collections.abc import AsyncIterator
 from typing import Unpack
 
+from .._core.memory import PART_SIZE, Share
 from .._input import whole
 from .._s3 import multipart
 from .._s3.multipart import MAX_PART, MIN_PART, Part
 from .._s3.options import WriteOptions, checksum_kind, object_headers, refuse_unknown, write_conditions
 from .._s3.target import Target
-from .._s3.writing import put_object
+from .._s3.writing import put_object, require_object
 from .._threads import off_loop, outlast
 from ..config import Checksum
 from ..errors import Error
 from ..models import WriteResult
-from .parallel import CONCURRENCY, PART_SIZE, Memory, Progress, report, run_all
+from .parallel import CONCURRENCY, Progress, check_progress, report, run_all
 from .sources import Data, parts_of
 
 _ABORT_SECONDS = 10
@@ -46,41 +47,40 @@ async def put(
         headers = object_headers(self, options)
         conditions = write_conditions(options.get("if_absent", False), options.get("if_match"))
     kind = checksum_kind(checksum, options)
+    if "if-match" in conditions:
+        await require_object(self, key, options.get("encryption"))
     if isinstance(data, bytes) and len(data) <= MIN_PART and progress is None:
         return await put_object(self, key, data, headers | conditions, kind)
 
     self._path(key)
+    check_progress(progress)
     whole(concurrency, "concurrency")
-    memory = Memory(self._engine.local())
-    with memory.scope():
-        async with contextlib.aclosing(
-            parts_of(data, whole(part_size, "part_size", MIN_PART, MAX_PART), memory)
-        ) as parts:
+    whole(part_size, "part_size", MIN_PART, MAX_PART)
+    done: list[Part] = []
+
+    async def numbered() -> AsyncIterator[tuple[int, memoryview]]:
+        yield (number := 1), first
+        async for body, _ in parts:
+            yield (number := number + 1), body
+
+    async def send(job: tuple[int, memoryview]) -> None:
+        (number, body), encryption = job, options.get("encryption")
+        done.append(
+            await multipart.upload_part(self, key, upload_id, number, body, checksum=kind, encryption=encryption)
+        )
+        memory.give(body)
+        await report(progress, len(body))
+
+    with Share(self._engine.local().memory) as memory:
+        async with contextlib.aclosing(parts_of(data, part_size, memory)) as parts:
             first, is_last = await anext(parts)
-            if is_last:
-                result = await put_object(self, key, first, headers | conditions, kind)
-                await report(progress, len(first))
-                return result
-            done: list[Part] = []
-            encryption = options.get("encryption")
-
-            async def numbered() -> AsyncIterator[tuple[int, memoryview]]:
-                yield (number := 1), first
-                async for body, _ in parts:
-                    yield (number := number + 1), body
-
-            async def send(job: tuple[int, memoryview]) -> None:
-                number, body = job
-                part = await multipart.upload_part(
-                    self, key, upload_id, number, body, checksum=kind, encryption=encryption
-                )
-                done.append(part)
-                memory.give(body)
-                await report(progress, part.size)
-
-            async with open_upload(self, key, headers, kind) as upload_id:
-                await run_all(numbered(), send, concurrency)
-                return await complete(self, key, upload_id, done, options)
+            if not is_last:
+                async with open_upload(self, key, headers, kind) as upload_id:
+                    await run_all(numbered(), send, concurrency)
+                    return await complete(self, key, upload_id, done, options)
+            result = await put_object(self, key, first, headers | conditions, kind)
+    await report(progress, len(first))
+    return result
 
 
 async def upload_file(
@@ -124,9 +124,9 @@ def _guess_type(path: str | os.PathLike[str], content_encoding: str | None) -> s
 @contextlib.asynccontextmanager
 async def open_upload(target: Target, key: str, headers: dict[str, str], checksum: str) -> AsyncIterator[str]:
     """A multipart upload that is aborted if the block fails, is cancelled, or outlives the client."""
-    cleanups = target._engine.local().cleanups
-    # In a task of its own: an upload whose id we never read could not be aborted.
-    creation = asyncio.create_task(multipart.create(target, key, headers, checksum))
+    local = target._engine.local()
+    # An upload whose id we never read could not be aborted.
+    creation = local.must_finish(multipart.create(target, key, headers, checksum))
     abortion: asyncio.Task[None] | None = None
 
     async def abort_now() -> None:
@@ -142,14 +142,14 @@ async def open_upload(target: Target, key: str, headers: dict[str, str], checksu
         abortion = abortion or asyncio.create_task(abort_now())
         await outlast(abortion)
 
-    cleanups.add(abort)
+    local.cleanups.add(abort)
     try:
         yield await outlast(creation, _ABORT_SECONDS)
     except BaseException:
         await abort()
         raise
     finally:
-        cleanups.discard(abort)
+        local.cleanups.discard(abort)
 
 
 async def complete(target: Target, key: str, upload_id: str, parts: list[Part], options: WriteOptions) -> WriteResult:

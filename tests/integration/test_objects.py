@@ -161,10 +161,21 @@ async def test_conditional_writes(bucket, witness):
     assert witness.read("k") == b"3"
 
 
-@pytest.mark.differs("minio", "`if_match` on a missing key creates the object")
 async def test_if_match_needs_an_object(bucket):
-    with pytest.raises((PreconditionFailed, NotFound)):
+    with pytest.raises(PreconditionFailed):
         await bucket.put("k", b"x", if_match="0" * 32)
+    assert not await bucket.exists("k")
+
+
+async def test_a_conditional_write_leaves_all_the_room_for_metadata(bucket):
+    await bucket.put("k", b"", metadata=(metadata := {"a": "x" * 2020}), if_absent=True)
+    assert (await bucket.stat("k")).metadata == metadata
+
+
+@pytest.mark.parametrize("setup", ["minio"])
+async def test_the_end_of_an_empty_object(bucket):
+    await bucket.put("k", b"")
+    assert (await bucket.get("k", range=(-5, None))).data == b""
 
 
 async def test_missing_things(client, bucket, witness):
@@ -253,10 +264,6 @@ async def test_copy(client, bucket, witness):
     assert (witness.read("same"), witness.head_object(Key="same")["ETag"]) == (b"data", f'"{result.etag}"')
     assert (await bucket.stat("same")).metadata == {"n": "1"}
 
-    await bucket.copy(source, "relabelled", metadata={"m": "2"})
-    info = await bucket.stat("relabelled")
-    assert (info.content_type, info.metadata) == ("text/x-one", {"m": "2"})
-
     other = await client.create_bucket(f"{bucket.name}-2")
     await other.copy(source, "far", source_bucket=bucket.name)
     assert (await other.get("far")).data == b"data"
@@ -270,6 +277,14 @@ async def test_a_copy_with_a_new_type_keeps_the_rest(bucket):
     await bucket.copy("source", "k", content_type="text/x-two")
     info = await bucket.stat("k")
     assert (info.content_type, info.cache_control, info.metadata) == ("text/x-two", "no-store", {"n": "1"})
+
+
+@pytest.mark.differs("seaweedfs", "`copy` adds `metadata` and `tags` to the source's")
+async def test_a_copy_with_new_metadata_keeps_the_rest(bucket):
+    await bucket.put("source", b"data", content_type="text/x-one", metadata={"n": "1"})
+    await bucket.copy("source", "k", metadata={"m": "2"})
+    info = await bucket.stat("k")
+    assert (info.content_type, info.metadata) == ("text/x-one", {"m": "2"})
 
 
 async def test_a_conditional_copy(bucket, witness):

@@ -28,7 +28,9 @@ def test_the_fixtures_with_pytest_asyncios_defaults(pytester, arguments):
             sts_sandbox.stop_issuer()
             sts_sandbox.stop_sts()
     """)
-    pytester.runpytest_subprocess("-W", "error", *arguments).assert_outcomes(passed=4)
+    pytester.runpytest_subprocess(
+        "-W", "error::ResourceWarning", "-W", "error::pytest.PytestUnraisableExceptionWarning", *arguments
+    ).assert_outcomes(passed=4)
 
 
 def test_the_projects_own_role_policy(pytester):

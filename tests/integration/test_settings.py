@@ -57,7 +57,7 @@ async def test_object_tags(bucket, witness):
     assert witness.get_object_tagging(Key="k")["TagSet"] == []
 
 
-@pytest.mark.differs("seaweedfs", "`copy` adds `tags` to the source's, and does not replace them")
+@pytest.mark.differs("seaweedfs", "`copy` adds `metadata` and `tags` to the source's")
 async def test_a_copy_with_new_tags(bucket):
     await bucket.put("k", b"", tags={"old": "1"})
     await bucket.copy("k", "retagged", tags={"new": "2"})

@@ -102,7 +102,7 @@ async def test_every_kind_of_source(client, bucket, witness, tmp_path, kind):
             assert not source.closed
             source.close()
     assert witness.head_object(Key="k")["ETag"].endswith('-3"')
-    assert client._engine.local().memory.free == 64 * MIB
+    assert client._engine.local().memory.gate.free == 64 * MIB
 
 
 async def test_a_stream_can_feed_an_upload(bucket, witness):
@@ -221,7 +221,7 @@ async def test_cancelling_at_any_moment_leaves_nothing(client, bucket, witness, 
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
     assert (witness.uploads(), os.listdir(tmp_path), source.read_bytes() == DATA) == ([], ["source"], True)
-    assert (client.stats().connections_in_use, client._engine.local().memory.free) == (0, 64 * MIB)
+    assert (client.stats().connections_in_use, client._engine.local().memory.gate.free) == (0, 64 * MIB)
 
 
 @pytest.mark.parametrize("setup", ["minio"])
@@ -269,7 +269,7 @@ async def test_many_transfers_share_one_budget(sandbox, bucket, witness, tmp_pat
     (source := tmp_path / "source").write_bytes(DATA)
     witness.write("stored", DATA)
     async with sandbox.client(transfer_memory=12 * MIB, max_connections=3) as client:
-        mine, gate, waiting = client.bucket(bucket.name), client._engine.local().memory, []
+        mine, gate, waiting = client.bucket(bucket.name), client._engine.local().memory.gate, []
         watch = {"progress": lambda _: waiting.append(gate.waiting)}
         await asyncio.gather(
             *[mine.upload_file(f"k{number}", source, **watch) for number in range(6)],

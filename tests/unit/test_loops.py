@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import sys
 import threading
 import warnings
 
@@ -80,3 +81,17 @@ async def test_the_callers_buffer_is_let_go(server):
     await server.bucket().put("k", data, part_size=5 << 20)
     data.clear()  # a view that we still held would make this raise
     assert len(server.requests) == 4
+
+
+async def test_a_forked_child_that_keeps_the_parents_loop_still_gets_its_own_connection(server):
+    program = f"""if True:
+        import asyncio, os, sts_sdk
+        loop, bucket = asyncio.new_event_loop(), sts_sdk.Client("{server.url}").bucket("box")
+        loop.run_until_complete(bucket.get("parent"))
+        if os.fork() == 0:
+            loop.run_until_complete(bucket.get("child"))
+            os._exit(0)
+        os._exit(os.wait()[1])
+    """
+    assert await (await asyncio.create_subprocess_exec(sys.executable, "-c", program)).wait() == 0
+    assert (len(server.requests), server.connections) == (2, 2)

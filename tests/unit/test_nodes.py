@@ -63,12 +63,13 @@ async def test_a_node_that_is_behind_causes_no_exchange(server, other):
 
 
 @pytest.mark.usefixtures("quick_retries")
-async def test_silence_is_borne_longer_while_a_dead_nodes_lock_may_stand(server, other, monkeypatch):
-    server.on_s3 = CLOSE
-    other.s3.extend([HANG] * 4)
-    bucket = server.bucket(endpoint=[server.url, other.url], timeout=0.05)
-    assert (await bucket.put("k", b"x")).etag == "v1"
-    monkeypatch.setattr("sts_sdk._core.retry.DEAD_NODE_LOCK_SECONDS", 0)
-    other.s3.extend([HANG] * 4)
-    with pytest.raises(TransportError):
-        await bucket.put("k", b"x")
+async def test_a_cluster_that_is_slow_gets_more_time_but_not_for_ever(server, other):
+    server.on_s3 = other.on_s3 = Answer(body="late", delay=0.6)
+    bucket = server.bucket(endpoint=[server.url, other.url], timeout=0.25)
+    assert (await bucket.get("k")).data == b"late"
+    server.on_s3 = other.on_s3 = HANG
+    server.requests.clear()
+    other.requests.clear()
+    with pytest.raises(TransportError, match="silent for 1 s"):
+        await bucket.get("k")
+    assert len(server.requests) + len(other.requests) == 4

@@ -1,5 +1,6 @@
 """Providers that behave in ways that the sandbox's issuer does not."""
 
+import asyncio
 import json
 
 import pytest
@@ -13,7 +14,7 @@ from sts_sdk import (
     TokenExpired,
     WebIdentity,
 )
-from tests.support.scripted import CLOSE, Answer
+from tests.support.scripted import CLOSE, Answer, until
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 
@@ -81,3 +82,15 @@ async def test_waiting_for_a_person_is_bounded(server, capsys):
     with pytest.raises(TokenExpired, match="nobody signed in"):
         await sign_in(server, DeviceCode(server.url, "me"))
     assert "open https://v.test and enter the code AB-CD" in capsys.readouterr().err
+
+
+async def test_closing_does_not_lose_a_rotated_token(server):
+    kept, slow = [], reply(id_token="granted", refresh_token="next")
+    slow.delay = 0.2
+    server.s3.extend([discovery(server), slow])
+    client = server.client(WebIdentity(RefreshToken(server.url, "me", "first", on_rotate=kept.append)))
+    call = asyncio.create_task(client.credentials())
+    await until(lambda: len(server.requests) == 2)
+    await client.aclose()
+    assert kept == ["next"]
+    await asyncio.gather(call, return_exceptions=True)

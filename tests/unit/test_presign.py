@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from sts_sdk import Client, Credentials, InvalidArgument, UploadTicket, WebIdentity
 from sts_sdk._s3.ticket import MAX_SIZE, seal
-from sts_sdk._transfer.sources import growing_part_size, part_size_for
+from sts_sdk._transfer.sources import part_size_for
+from sts_sdk._transfer.streams import growing_part_size
 from tests.support.scripted import HANG
 
 MIB = 1 << 20
