@@ -48,11 +48,11 @@ class Part:
 
 @dataclass(frozen=True, slots=True)
 class MultipartUpload:
-    """An upload that was begun, and neither completed nor aborted."""
+    """An upload that was begun, and neither completed nor aborted. SeaweedFS does not say when."""
 
     key: str
     upload_id: str
-    started_at: datetime
+    started_at: datetime | None
 
 
 async def create_multipart_upload(
@@ -204,7 +204,7 @@ async def abort_stale_uploads(self: Target, older_than: Duration, *, prefix: str
     """Abort the uploads that were begun more than `older_than` ago, and return how many."""
     age, count = seconds(older_than, "older_than"), 0
     async for upload in list_multipart_uploads(self, prefix):
-        if upload.started_at.timestamp() < self._engine.clock.now() - age:
+        if upload.started_at and upload.started_at.timestamp() < self._engine.clock.now() - age:
             await abort_multipart_upload(self, upload.key, upload.upload_id)
             count += 1
     return count
@@ -261,7 +261,7 @@ def _uploads(reply: Reply) -> Page[MultipartUpload]:
         MultipartUpload(
             decode(_xml.required(entry, "Key")),
             _xml.required(entry, "UploadId"),
-            _xml.moment(_xml.required(entry, "Initiated")),
+            _xml.moment(started) if (started := entry.findtext("Initiated")) else None,
         )
         for entry in root.iterfind("Upload")
     ]

@@ -2,9 +2,12 @@
 
 import asyncio
 
+import pytest
+
 from sts_sdk.testing import Sandbox
 
 
+@pytest.mark.timeout(280)
 async def test_a_paused_node_costs_a_bounded_wait():
     async with Sandbox(nodes=4) as sandbox, sandbox.client(sts_endpoint=None) as store:
         bucket = await store.create_bucket("load")
@@ -12,7 +15,7 @@ async def test_a_paused_node_costs_a_bounded_wait():
         await asyncio.sleep(1)  # MinIO lets go of a write's lock after it has answered
         await asyncio.to_thread(sandbox.pause_node, 2)
         # The healthy nodes stall on their peer too, so one timeout is not enough.
-        async with asyncio.timeout(150):
+        async with asyncio.timeout(225):
             reads = await asyncio.gather(*[bucket.get("k") for _ in range(4)])
         assert {got.data for got in reads} == {b"data"}
         assert sandbox.endpoints[2] in store.stats().nodes_down

@@ -333,11 +333,17 @@ async def test_the_multipart_steps(bucket, witness):
 
 
 @pytest.mark.differs("seaweedfs", "Unfinished uploads have no start time, so none counts as stale")
-async def test_stale_uploads(client, bucket, witness):
-    await (await client.create_bucket(f"{bucket.name}-2")).create_multipart_upload("tmp/foreign")
-    ids = {key: await bucket.create_multipart_upload(key) for key in ("tmp/a b+c", "tmp/d", "keep")}
-    assert {upload.key: upload.upload_id async for upload in bucket.list_multipart_uploads()} == ids
+async def test_stale_uploads(bucket, witness):
+    for key in ("tmp/a b+c", "tmp/d", "keep"):
+        await bucket.create_multipart_upload(key)
     assert await bucket.abort_stale_uploads(timedelta(hours=1)) == 0
     await asyncio.sleep(0.1)
     assert await bucket.abort_stale_uploads(0.05, prefix="tmp/") == 2
     assert witness.uploads() == ["keep"]
+
+
+async def test_listing_uploads(client, bucket):
+    await (await client.create_bucket(f"{bucket.name}-2")).create_multipart_upload("tmp/foreign")
+    ids = {key: await bucket.create_multipart_upload(key) for key in ("tmp/a b+c", "tmp/d", "keep")}
+    assert {upload.key: upload.upload_id async for upload in bucket.list_multipart_uploads()} == ids
+    assert sorted([upload.key async for upload in bucket.list_multipart_uploads("tmp/")]) == ["tmp/a b+c", "tmp/d"]
