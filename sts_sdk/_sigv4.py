@@ -1,11 +1,10 @@
 """AWS Signature Version 4, in header and query form. No I/O and no clock."""
 
-import re
+import string
 import time
 from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import sha256
-from hmac import digest
 from urllib.parse import quote
 
 from .models import Credentials
@@ -14,7 +13,7 @@ ALGORITHM = "AWS4-HMAC-SHA256"
 EMPTY_HASH = sha256().hexdigest()
 UNSIGNED = "UNSIGNED-PAYLOAD"
 
-_is_plain_path = re.compile(r"[A-Za-z0-9_.~/-]*").fullmatch
+_UNRESERVED = f"{string.ascii_letters}{string.digits}_.~-".encode()
 _INNER_PAD = bytes(byte ^ 0x36 for byte in range(256))
 _OUTER_PAD = bytes(byte ^ 0x5C for byte in range(256))
 
@@ -31,11 +30,9 @@ class SigningKey:
         self.token = credentials.session_token
         key = f"AWS4{credentials.secret_key}".encode()
         for part in (day, region, service, "aws4_request"):
-            key = digest(key, part.encode(), "sha256")
-        # HMAC's two keyed states (RFC 2104, section 4): copying them costs a third of keying anew.
-        block = key.ljust(64, b"\0")
-        self._inner = sha256(block.translate(_INNER_PAD))
-        self._outer = sha256(block.translate(_OUTER_PAD))
+            inner, outer = _pads(key)
+            key = sha256(outer + sha256(inner + part.encode()).digest()).digest()
+        self._inner, self._outer = map(sha256, _pads(key))
 
     def sign(self, text: str) -> str:
         """The HMAC-SHA256 of `text`, in hex."""
@@ -43,6 +40,12 @@ class SigningKey:
         inner.update(text.encode())
         outer.update(inner.digest())
         return outer.hexdigest()
+
+
+def _pads(key: bytes) -> tuple[bytes, bytes]:
+    """HMAC's two keyed blocks (RFC 2104). The `hmac` module spends most of its time setting up OpenSSL."""
+    block = (key if len(key) <= 64 else sha256(key).digest()).ljust(64, b"\0")
+    return block.translate(_INNER_PAD), block.translate(_OUTER_PAD)
 
 
 @lru_cache(maxsize=4)
@@ -53,12 +56,17 @@ def timestamp(second: int) -> str:
 
 def encode_path(path: str) -> str:
     """Percent-encode a path, once, with nothing normalised."""
-    return path if _is_plain_path(path) else quote(path)
+    return quote(path)
+
+
+def _encode(text: str) -> str:
+    """Most text needs no escape, and `quote` takes long to find that out of a token."""
+    return quote(text, "") if text.encode().translate(None, _UNRESERVED) else text
 
 
 def encode_query(parameters: Mapping[str, str | None]) -> str:
     """A query in canonical form, so that one string is both signed and sent. `None` values are left out."""
-    pairs = [(quote(name, ""), quote(value, "")) for name, value in parameters.items() if value is not None]
+    pairs = [(_encode(name), _encode(value)) for name, value in parameters.items() if value is not None]
     return "&".join([f"{name}={value}" for name, value in sorted(pairs)])
 
 

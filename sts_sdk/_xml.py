@@ -19,7 +19,7 @@ _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;",
 
 def parse(body: bytes) -> Element:
     """Parse a reply. Tags are local names: stores disagree about namespaces."""
-    text = body.decode("utf-8-sig").lstrip()
+    text = body.decode().lstrip("\ufeff \t\r\n")
     # With a NUL, expat would guess UTF-16, in which a declaration could hide.
     if "<!DOCTYPE" in text or "\0" in text:
         raise ValueError("it is not plain XML (it has a document type declaration or a NUL)")
@@ -33,8 +33,9 @@ def parse(body: bytes) -> Element:
         raise ValueError(f"it is not XML ({error})") from None
     parents = [root]
     for _ in range(MAX_DEPTH):
-        parents = list(filter(len, chain.from_iterable(parents)))
-    if parents:
+        if not (parents := list(filter(len, chain.from_iterable(parents)))):
+            break
+    else:
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
     if "xmlns" in text:
         for node in root.iter():

@@ -65,7 +65,7 @@ class Client:
         http_client: "httpx.AsyncClient | None" = None,
         trust_env: bool = True,
         max_connections: int = 100,
-        max_exchanges: int = 16,
+        max_exchanges: int = 32,
         max_identities: int = 100_000,
         max_attempts: int = 6,
         transfer_memory: int = 64 << 20,

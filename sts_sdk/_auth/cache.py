@@ -139,6 +139,13 @@ def _retire(tasks: dict[K, V], key: K, task: "asyncio.Task[Grant]") -> None:
         task.exception()  # a background refresh has no waiter, and has been reported
 
 
+def _ended(task: "asyncio.Task[Grant]") -> "asyncio.Future[None]":
+    """Unlike the task itself, this can be cancelled without harm to the other waiters."""
+    ended = task.get_loop().create_future()
+    task.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
+    return ended
+
+
 class CachedLogin:
     """One view's hold on a session. It looks the session up on first use, and then keeps it."""
 
@@ -171,7 +178,7 @@ class CachedLogin:
         grant = session.grant
         if grant is None or now >= grant.expires:
             task = self._cache.refresh(session)
-            await asyncio.wait([task])
+            await _ended(task)
             if task.cancelled():
                 raise closed()
             if (error := task.exception()) is not None:

@@ -1,5 +1,6 @@
 """One exchange at STS: the request, and the credentials in its reply."""
 
+from collections.abc import Callable
 from functools import partial
 from hashlib import sha256
 
@@ -11,7 +12,7 @@ from .._http.reply import Reply
 from .._sigv4 import encode_query
 from ..errors import ExchangeMisconfigured, ExchangeUnavailable, ServiceError, TokenExpired, TransportError
 from ..models import Credentials
-from . import refusals, tokens
+from . import refusals
 from .identities import Identity
 from .policy import needs_subject
 
@@ -43,16 +44,19 @@ async def exchange(
     signer: Login | None,
 ) -> Credentials:
     """Send `request`, and raise an `ExchangeError` for whatever goes wrong."""
-    claims = tokens.claims(parameters.get("WebIdentityToken") or parameters.get("Token") or "")
-    request.judge = judge = refusals.Judge(identity, claims, engine.clock)
-    subject = claims.get("sub") if isinstance(claims.get("sub"), str) else parameters.get("LDAPUsername")
+    token = parameters.get("WebIdentityToken") or parameters.get("Token") or ""
+    request.judge = judge = refusals.Judge(identity, token, engine.clock)
+
+    def claimed_subject() -> str | None:
+        return subject if isinstance(subject := judge.claims.get("sub"), str) else parameters.get("LDAPUsername")
+
     try:
-        credentials = await engine.send(request, signer, partial(_parse, identity._action, subject))
+        credentials = await engine.send(request, signer, partial(_parse, identity._action, claimed_subject))
     except ServiceError as error:
         raise judge.explain(error) from None
     except TransportError as error:
         raise refusals.from_transport(error) from None
-    if needs_subject(identity._policy) and credentials.subject != subject:
+    if needs_subject(identity._policy) and credentials.subject != claimed_subject():
         raise ExchangeMisconfigured(
             f"the store accepted the subject {credentials.subject!r:.80}, but {{sub}} was filled with the "
             "token's own, which differs: write the prefix out"
@@ -64,7 +68,7 @@ async def exchange(
     return credentials
 
 
-def _parse(action: str, claimed_subject: str | None, reply: Reply) -> Credentials:
+def _parse(action: str, claimed_subject: Callable[[], str | None], reply: Reply) -> Credentials:
     root = document(reply, f"{action}Response")
     if (result := root.find(f"{action}Result")) is None or (keys := result.find("Credentials")) is None:
         raise ValueError("it holds no credentials")
@@ -73,5 +77,5 @@ def _parse(action: str, claimed_subject: str | None, reply: Reply) -> Credential
         _xml.required(keys, "SecretAccessKey"),
         _xml.required(keys, "SessionToken"),
         _xml.moment(_xml.required(keys, "Expiration")),
-        subject=next(filter(None, map(result.findtext, _SUBJECT_TAGS)), claimed_subject),
+        subject=next(filter(None, map(result.findtext, _SUBJECT_TAGS)), None) or claimed_subject(),
     )

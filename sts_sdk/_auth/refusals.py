@@ -1,6 +1,7 @@
 """Tells "bad token" from "try later" from "misconfigured". MinIO uses one code for all, so messages decide."""
 
 import re
+from functools import cached_property
 from typing import Any
 
 from .._core.clock import Clock
@@ -59,9 +60,14 @@ _ADVICE = {
 class Judge:
     """Reads the refusals of one exchange, in the light of what was sent."""
 
-    def __init__(self, identity: Identity, claims: dict[str, Any], clock: Clock):
-        self.identity, self.claims, self._clock = identity, claims, clock
+    def __init__(self, identity: Identity, token: str, clock: Clock):
+        self.identity, self._token, self._clock = identity, token, clock
         self._kind: type[ExchangeError] = ExchangeMisconfigured
+
+    @cached_property
+    def claims(self) -> dict[str, Any]:
+        """Empty unless the token is a well-formed JWT."""
+        return tokens.claims(self._token, 0) and tokens.claims(self._token)
 
     def __call__(self, refusal: Refusal) -> Verdict | None:
         """What the retry loop should do. `None` leaves a signed exchange to the loop's own remedies."""

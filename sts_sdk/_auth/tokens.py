@@ -35,7 +35,7 @@ Token = str | os.PathLike[str] | Callable[[], str | Awaitable[str]] | TokenSourc
 
 def accept(token: Token, name: str) -> Token:
     """Check a token argument as far as that needs no I/O."""
-    if isinstance(token, os.PathLike | TokenSource) or callable(token):
+    if not isinstance(token, str) and (isinstance(token, os.PathLike | TokenSource) or callable(token)):
         return token
     return clean(token, name)
 
@@ -97,12 +97,11 @@ async def call_user(engine: Engine, what: str, function: Callable[..., object], 
         raise ExchangeUnavailable(f"{what} failed with {type(error).__name__}: see the cause") from error
 
 
-def claims(token: str) -> dict[str, Any]:
-    """A JWT's claims, unverified. Empty for anything else."""
+def claims(token: str, segment: int = 1) -> dict[str, Any]:
+    """A JWT's claims (or, as segment 0, its header), unverified. Empty for anything else."""
     try:
         header, payload, _ = token.split(".")
-        json.loads(base64.urlsafe_b64decode(header + "=="))
-        found = json.loads(base64.urlsafe_b64decode(payload + "=="))
+        found = json.loads(base64.urlsafe_b64decode((header, payload)[segment] + "==").decode())
     except (ValueError, RecursionError):
         return {}
     return found if isinstance(found, dict) else {}

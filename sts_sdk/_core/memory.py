@@ -2,12 +2,11 @@
 
 import contextlib
 import mmap
-from collections.abc import AsyncIterator
 from typing import Self
 
 from .._http.gate import Gate
 
-PART_SIZE = 8 << 20
+_HUGE_PAGE = 2 << 20
 
 
 class Budget:
@@ -24,51 +23,39 @@ class Budget:
 
     def allocate(self, size: int) -> mmap.mmap:
         """The buffer for a reservation that was just made."""
-        if size == PART_SIZE and self._spares:
-            return self._spares.pop()
-        self._trim(self.gate.free // PART_SIZE)
+        if (spare := next((spare for spare in self._spares if len(spare) == size), None)) is not None:
+            self._spares.remove(spare)
+            return spare
+        self._trim(self.gate.free)
         try:
-            return mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+            buffer = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
         except BaseException:
-            self._release(size)
+            self.gate.give(self.charge(size))
             raise
+        if size >= _HUGE_PAGE:
+            _advise(buffer, "MADV_HUGEPAGE")
+        return buffer
 
     def free(self, buffer: mmap.mmap) -> None:
         """Take a buffer back."""
-        if len(buffer) == PART_SIZE:
+        if len(buffer) >= _HUGE_PAGE:
             self._spares.append(buffer)
-        else:
-            _drop_pages(buffer)
-        self._release(len(buffer))
-
-    @contextlib.asynccontextmanager
-    async def reserved(self, size: int) -> AsyncIterator[None]:
-        """Room for `size` bytes that are held elsewhere."""
-        await self.gate.wait(self.charge(size))
-        try:
-            self._trim(self.gate.free // PART_SIZE)
-            yield
-        finally:
-            self._release(size)
-
-    def _release(self, size: int) -> None:
-        self.gate.give(self.charge(size))
+        self.gate.give(self.charge(len(buffer)))
         if self.gate.free == self.gate.capacity:
             self._trim(0)
 
-    def _trim(self, keep: int) -> None:
-        while len(self._spares) > keep:
-            _drop_pages(self._spares.pop())
+    def _trim(self, room: int) -> None:
+        while sum(map(len, self._spares)) > room:
+            _advise(self._spares.pop(0), "MADV_DONTNEED")  # now, although a view may linger in some frame
 
 
-def _drop_pages(buffer: mmap.mmap) -> None:
-    """Now, although a view of the buffer may linger in some frame."""
-    if hasattr(mmap, "MADV_DONTNEED"):
-        buffer.madvise(mmap.MADV_DONTNEED)
+def _advise(buffer: mmap.mmap, advice: str) -> None:
+    with contextlib.suppress(AttributeError, OSError):  # not every system takes it
+        buffer.madvise(getattr(mmap, advice))
 
 
 class Share:
-    """One upload's buffers. Leaving its `with` block returns them all, however the upload ended."""
+    """One transfer's buffers. Leaving its `with` block returns them all, however the transfer ended."""
 
     def __init__(self, budget: Budget):
         self._budget = budget

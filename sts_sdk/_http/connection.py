@@ -39,6 +39,8 @@ class Connection(asyncio.BufferedProtocol):
         self._unsent: memoryview | None = None
         self._timeout = 0.0
         self._overhead = 0  # bytes since the last piece of body
+        self._parsed = 0  # bytes of body so far
+        self._left = 0  # bytes of body to come, once they are read past the parser
         self._in_kernel = 0
         self._is_head = self._ended = self._used = self._write_paused = self._read_paused = False
 
@@ -50,7 +52,7 @@ class Connection(asyncio.BufferedProtocol):
         self._is_head = method == "HEAD"
         self._timeout = timeout
         self._ended = False
-        self.quiet = self._overhead = 0
+        self.quiet = self._overhead = self._parsed = 0
         lines = "\r\n".join(map(": ".join, headers.items()))
         head = f"{method} {target} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
         if self._transport.is_closing():
@@ -135,14 +137,20 @@ class Connection(asyncio.BufferedProtocol):
 
     def get_buffer(self, sizehint: int) -> memoryview:
         """Where the next read lands. Until a head has ended, a read stops at the head's limit."""
-        if self._reply is not None and self._reply.status:
+        if (reply := self._reply) is None or not reply.status:
+            return self._inbox[: max(1, MAX_HEAD - self._overhead)]
+        if reply.sink and not self._left and (length := reply.header(b"content-length")):
+            self._left = int(length) - self._parsed  # the rest is plain bytes, which need no parser
+        if not self._left:
             return self._inbox
-        return self._inbox[: max(1, MAX_HEAD - self._overhead)]
+        return (reply.sink if reply.sink and not reply.chunks else self._inbox)[: self._left]
 
     def buffer_updated(self, nbytes: int) -> None:
         """Parse what was read."""
         if (reply := self._reply) is None:
             return self.abort()
+        if self._left:
+            return self._bypass(reply, nbytes)
         self._overhead += nbytes
         try:
             self._parser.feed_data(self._inbox[:nbytes])
@@ -159,10 +167,26 @@ class Connection(asyncio.BufferedProtocol):
         elif self._overhead >= MAX_HEAD:
             self.abort(ProtocolError(f"the headers from {self.origin} pass the limit of {MAX_HEAD:,} bytes"))
         elif reply.status:
-            if reply.buffered >= HIGH_WATER and not self._read_paused:
-                self._read_paused = True
-                self._transport.pause_reading()
-            reply.wake()
+            self._hand_over(reply, pause=reply.buffered >= HIGH_WATER)
+
+    def _bypass(self, reply: Reply, count: int) -> None:
+        if reply.sink and not reply.chunks:
+            reply.sink = reply.sink[count:]
+        else:
+            self.on_body(bytes(self._inbox[:count]))
+        self._left -= count
+        self.quiet = self.gate.stalled = 0
+        if not self._left:
+            self._parser = HttpResponseParser(self)
+            reply.finish()
+        elif reply.chunks or not reply.sink:
+            self._hand_over(reply, pause=True)
+
+    def _hand_over(self, reply: Reply, pause: bool) -> None:
+        if pause and not self._read_paused:
+            self._read_paused = True
+            self._transport.pause_reading()
+        reply.wake()
 
     def on_message_begin(self) -> None:
         """Parser callback."""
@@ -192,6 +216,7 @@ class Connection(asyncio.BufferedProtocol):
         assert self._reply is not None
         self._reply.chunks.append(body)
         self._reply.buffered += len(body)
+        self._parsed += len(body)
         self._overhead = 0
 
     def on_message_complete(self) -> None:

@@ -10,6 +10,7 @@ Body = bytes | memoryview
 
 # Reading stops while this much waits for the consumer.
 HIGH_WATER = 1 << 20
+_NO_SINK = memoryview(b"")
 
 
 class Link(Protocol):
@@ -39,6 +40,7 @@ class Reply:
         "complete",
         "error",
         "raw_headers",
+        "sink",
         "status",
         "unframed",
     )
@@ -53,6 +55,7 @@ class Reply:
         self.status = 0  # until the head has arrived
         self.chunks: list[bytes] = []
         self.buffered = 0
+        self.sink = _NO_SINK  # what is left of the buffer in `fill`: a link may read straight into it
         self.body = b""
         self.complete = False
         self.unframed = False  # the body ended with the connection, so a cut would not show
@@ -80,6 +83,28 @@ class Reply:
         if self._link:
             self._link.resume()
         return chunks
+
+    async def fill(self, buffer: memoryview) -> int:
+        """Fill `buffer`, unless the body ends or fails first. Returns how much came, and 0 at the end."""
+        self.sink = buffer
+        try:
+            while self.sink:
+                if self.chunks:
+                    chunk = self.chunks.pop(0)
+                    count = min(len(chunk), len(self.sink))
+                    self.sink[:count], self.sink = chunk[:count], self.sink[count:]
+                    self.chunks[:0] = [chunk[count:]] if count < len(chunk) else []
+                    self.buffered -= count
+                elif self._link is not None:
+                    self._link.resume()
+                    await self.progress()
+                elif self.error and len(self.sink) == len(buffer):
+                    raise self.error
+                else:
+                    break
+            return len(buffer) - len(self.sink)
+        finally:
+            self.sink = _NO_SINK
 
     async def read(self, limit: int) -> None:
         """Gather the body in `self.body`. Of one past `limit`, the start is kept and an error raised."""

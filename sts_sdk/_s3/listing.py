@@ -1,8 +1,11 @@
 """Listing objects and their versions."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from operator import attrgetter
+from xml.etree.ElementTree import Element
 
 from .. import _xml
 from .._core.replies import document
@@ -11,6 +14,19 @@ from .._input import utf8, whole
 from .headers import bare_etag
 from .paging import Listing, Marker, Page, is_truncated, key_decoder, key_marker
 from .target import Target
+
+_MAX_PAGE = 1000
+_QUOTE = '(?:&#34;|&quot;|")'
+_SIMPLE = r"<(?:Checksum\w+|StorageClass|ID|DisplayName)>[^<&]*+</\w+>"
+# An entry as AWS and MinIO write it, with a key that holds nothing for an XML parser to resolve.
+_PLAIN_ENTRY = re.compile(
+    r"<Contents><Key>([ -%'-;=-~]++)</Key><LastModified>([\d:.T-]++Z)</LastModified>"
+    rf"<ETag>{_QUOTE}([\w-]++){_QUOTE}</ETag>(?:{_SIMPLE})*+<Size>(\d++)</Size>"
+    rf"(?:{_SIMPLE}|<Owner>(?:{_SIMPLE})*+</Owner>)*+</Contents>",
+    re.ASCII,
+)
+# Keys, times, ETags and sizes.
+_Columns = tuple[Iterable[str], Iterable[datetime], Iterable[str], Iterable[str]]
 
 
 @dataclass(slots=True)
@@ -69,28 +85,47 @@ def list_versions(self: Target, prefix: str = "", *, page_size: int = 1000) -> L
 
 def _query(target: Target, prefix: str, page_size: int) -> dict[str, str]:
     # Without URL encoding, a key with a control character would break the XML.
-    size = str(whole(page_size, "page_size", 1, 1000))
+    size = str(whole(page_size, "page_size", 1, _MAX_PAGE))
     return {"prefix": target._checked(prefix, "the prefix"), "encoding-type": "url", "max-keys": size}
 
 
 def _objects(reply: Reply) -> Page[ListedObject]:
-    root = document(reply, "ListBucketResult")
+    root, columns = _split_plain_page(reply) or _parse_page(reply)
+    keys, times, etags, sizes = columns
     decode = key_decoder(root)
-    items = [
-        ListedObject(
-            decode(_xml.required(entry, "Key")),
-            int(entry.findtext("Size", "")),
-            bare_etag(entry.findtext("ETag")),
-            _xml.moment(entry.findtext("LastModified", "")),
-        )
-        for entry in root.findall("Contents")
-    ]
+    items = list(map(ListedObject, map(decode, keys), map(int, sizes), etags, times))
     if folders := root.findall("CommonPrefixes"):
         items += [ListedObject(decode(_xml.required(entry, "Prefix")), 0, "", None, True) for entry in folders]
         items.sort(key=attrgetter("key"))
     if not is_truncated(root):
         return items, None
     return items, {"continuation-token": _xml.required(root, "NextContinuationToken")}
+
+
+def _parse_page(reply: Reply) -> tuple[Element, _Columns]:
+    root = document(reply, "ListBucketResult")
+    entries = root.findall("Contents")
+    return root, (
+        [_xml.required(entry, "Key") for entry in entries],
+        [_xml.moment(entry.findtext("LastModified", "")) for entry in entries],
+        [bare_etag(entry.findtext("ETag")) for entry in entries],
+        [entry.findtext("Size", "") for entry in entries],
+    )
+
+
+def _split_plain_page(reply: Reply) -> tuple[Element, _Columns] | None:
+    """Building a tree takes three quarters of a page's time, so a run of plain entries is cut out as text.
+
+    The rest is parsed as ever. `None` if any entry is not plain, or the run is not where entries belong.
+    """
+    before, *pieces = _PLAIN_ENTRY.split(reply.body.decode(), _MAX_PAGE)
+    if not pieces or any(pieces[4:-1:5]):
+        return None
+    root = _xml.parse(f"{before}<Contents/>{pieces[-1]}".encode())
+    stand_ins = [len(entry) for entry in root.findall("Contents")]
+    if root.tag != "ListBucketResult" or stand_ins != [0] or "<Contents" in before + pieces[-1]:
+        return None
+    return root, (pieces[0::5], map(datetime.fromisoformat, pieces[1::5]), pieces[2::5], pieces[3::5])
 
 
 def _versions(reply: Reply) -> Page[ObjectVersion]:

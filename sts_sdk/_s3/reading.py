@@ -2,8 +2,9 @@
 
 import dataclasses
 from collections import deque
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Self, Unpack
+from typing import Self, TypeVar, Unpack
 
 from .._core.replies import whole_reply
 from .._core.request import Request
@@ -22,6 +23,8 @@ from .info import Object, ObjectInfo, content_range
 from .options import ByteRange, ReadOptions, byte_range, range_header, read_request
 from .target import Target
 from .verify import Verifier, verifier_for
+
+T = TypeVar("T")
 
 _JOIN_ON_LOOP = 4 << 20
 
@@ -115,7 +118,7 @@ class Download:
         self._verify = verify
         self._verifier: Verifier | None = None
         self._retry: Retry | None = None
-        self._hashed: list[bytes] = []
+        self._taken: list[bytes] = []
         self._start = self.received = 0
         self._stop: int | None = None
 
@@ -144,24 +147,31 @@ class Download:
 
     async def take(self) -> list[bytes]:
         """The next chunks. Empty at the end, once all is known to be there."""
-        while not self._hashed:
+        if not self._taken:
+            self._taken = await self._read(Reply.take, lambda chunks: sum(map(len, chunks)))
+            if self._verifier is not None and self._taken:
+                # The hashing outlasts a cancelled read, and the next read gets these chunks.
+                await off_loop(self._verifier.update, self._taken)
+            elif self._verifier is not None:
+                self._verifier.check()
+        chunks, self._taken = self._taken, []
+        return chunks
+
+    async def fill(self, buffer: memoryview) -> int:
+        """Read straight into `buffer`, with no verifying. Returns how much came, and 0 at the end."""
+        return await self._read(lambda reply: reply.fill(buffer), int)
+
+    async def _read(self, read: Callable[[Reply], Awaitable[T]], size_of: Callable[[T], int]) -> T:
+        while True:
             try:
-                chunks = await self._reply.take()
+                result = await read(self._reply)
             except TransportError as failure:
                 await self._resume(failure)
                 continue
-            self.received += sum(map(len, chunks))
-            self._check_length(at_end=not chunks)
+            self.received += size_of(result)
+            self._check_length(at_end=not result)
             self._retry = None  # a transfer that moves is never given up
-            if self._verifier is None:
-                return chunks
-            if not chunks:
-                self._verifier.check()
-                break
-            self._hashed = chunks  # the hashing outlasts a cancelled read, and the next read gets these
-            await off_loop(self._verifier.update, chunks)
-        chunks, self._hashed = self._hashed, []
-        return chunks
+            return result
 
     def _check_length(self, at_end: bool) -> None:
         position = self._start + self.received
@@ -243,6 +253,9 @@ class ObjectStream:
         return self._chunks.popleft()
 
     async def _take(self) -> list[bytes]:
+        return await self._open().take()
+
+    def _open(self) -> Download:
         if self._download is None:
             raise InvalidArgument("a stream can be read only inside `async with bucket.stream(key) as body:`")
-        return await self._download.take()
+        return self._download

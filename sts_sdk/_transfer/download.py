@@ -1,11 +1,13 @@
 """`download_file`: parallel ranges of one version, into a temporary file that is then renamed."""
 
+import asyncio
 import contextlib
 import os
 import stat
 from collections.abc import AsyncIterator
 from typing import Unpack
 
+from .._core.memory import Share
 from .._input import whole
 from .._s3 import reading
 from .._s3.info import ObjectInfo
@@ -18,8 +20,8 @@ from ..errors import IntegrityError, InvalidArgument, NotFound, PreconditionFail
 from .parallel import CONCURRENCY, Progress, check_progress, report, run_all
 
 RANGE_SIZE = 32 << 20
-_WRITE_SIZE = 1 << 20
-_MEMORY_PER_RANGE = 4 << 20  # what is being written, and what arrives meanwhile
+_BUFFER_SIZE = 4 << 20
+_WRITE_SIZE = 64 << 10  # larger writes make the kernel look for larger pages, which can double their cost
 
 
 async def download_file(
@@ -41,26 +43,35 @@ async def download_file(
     whole(concurrency, "concurrency")
     check_progress(progress)
     first = reading.stream(self, key, range=(0, part_size), **options)
-    memory = self._engine.local().memory
     if self._login is not None:
         await self._login.obtain()  # first, so that a slow STS holds no memory
+    turn = asyncio.Lock()
+
+    async def save(body: ObjectStream, offset: int, buffer: memoryview) -> None:
+        while count := await body._open().fill(buffer):
+            async with turn:  # the kernel lets one thread at a time write a file, and the others spin
+                await off_loop(_write, partial_path, offset, buffer[:count])
+            offset += count
+            await report(progress, count)
+        memory.give(buffer)
 
     async def fetch(offset: int) -> None:
         if offset == 0:
-            async with opened:
-                return await _save(first, partial_path, 0, progress)
+            return await save(first, 0, first_buffer)
         body = reading.stream(self, key, range=(offset, offset + part_size), **_pinned(options, info))
+        buffer = await memory.take(_BUFFER_SIZE)
         try:
-            async with memory.reserved(_MEMORY_PER_RANGE), body:
+            async with body:
                 if body.info.etag != info.etag:
                     raise PreconditionFailed("another version")
-                await _save(body, partial_path, offset, progress)
+                await save(body, offset, buffer)
         except (PreconditionFailed, NotFound):
             raise IntegrityError(f"{key!r} changed during the download, so nothing was saved. Try again") from None
 
     async with _replacing(path) as partial_path, contextlib.AsyncExitStack() as opened:
+        memory = opened.enter_context(Share(self._engine.local().memory))
+        first_buffer = await memory.take(_BUFFER_SIZE)
         # The head of the first range tells the size and the ETag, and the other ranges start beside its body.
-        await opened.enter_async_context(memory.reserved(_MEMORY_PER_RANGE))
         try:
             info = (await opened.enter_async_context(first)).info
             offsets = list(range(0, info.size or 1, part_size))
@@ -81,20 +92,10 @@ def _pinned(options: ReadOptions, info: ObjectInfo) -> ReadOptions:
     return {"if_match": info.etag, "version_id": options.get("version_id"), "encryption": options.get("encryption")}
 
 
-async def _save(body: ObjectStream, path: str, offset: int, progress: Progress | None) -> None:
-    chunks: list[bytes] = []
-    while (taken := await body._take()) or chunks:
-        chunks += taken
-        if (size := sum(map(len, chunks))) >= _WRITE_SIZE or not taken:
-            await off_loop(_write, path, offset, chunks)
-            await report(progress, size)
-            chunks, offset = [], offset + size
-
-
-def _write(path: str, offset: int, chunks: list[bytes]) -> None:
+def _write(path: str, offset: int, data: memoryview) -> None:
     with open(path, "r+b") as file:
         file.seek(offset)
-        file.writelines(chunks)
+        file.writelines(data[start : start + _WRITE_SIZE] for start in range(0, len(data), _WRITE_SIZE))
 
 
 @contextlib.asynccontextmanager
@@ -143,5 +144,5 @@ async def _verifier(target: Target, key: str, options: ReadOptions) -> Verifier:
 
 def _verify_file(path: str, verifier: Verifier) -> None:
     with open(path, "rb") as file:
-        verifier.update(iter(lambda: file.read(_WRITE_SIZE), b""))
+        verifier.update(iter(lambda: file.read(_BUFFER_SIZE), b""))
     verifier.check()

@@ -12,7 +12,7 @@ from ..errors import InvalidArgument
 
 T = TypeVar("T")
 
-CONCURRENCY = 6
+CONCURRENCY = 8
 
 Progress = Callable[[int], object]
 

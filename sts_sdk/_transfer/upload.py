@@ -7,7 +7,7 @@ import os
 from collections.abc import AsyncIterator
 from typing import Unpack
 
-from .._core.memory import PART_SIZE, Share
+from .._core.memory import Share
 from .._input import whole
 from .._s3 import multipart
 from .._s3.multipart import MAX_PART, MIN_PART, Part
@@ -21,6 +21,7 @@ from ..models import WriteResult
 from .parallel import CONCURRENCY, Progress, check_progress, report, run_all
 from .sources import Data, parts_of
 
+PART_SIZE = 8 << 20
 _ABORT_SECONDS = 10
 
 
