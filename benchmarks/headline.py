@@ -35,13 +35,13 @@ ROWS = {
     "upload": Row(f"{LARGE_MIB} MiB upload to MinIO", "upload", 1.2, "ms per MiB", 1e3 / LARGE_MIB, "boto3"),
     "download": Row(f"{LARGE_MIB} MiB download from MinIO", "download", 1, "ms per MiB", 1e3 / LARGE_MIB, "any peer"),
 }
-ROUNDS = 5
+ROUNDS = 9
 
 
 def measure(servers, rows):
     with servers.large_object(LARGE_MIB) if any(row.is_transfer for row in rows) else nullcontext():
         return {
-            row: servers.measure(row.job, TRANSFERRING, mib=LARGE_MIB)
+            row: servers.measure(row.job, TRANSFERRING, ROUNDS, mib=LARGE_MIB)
             if row.is_transfer
             else servers.measure(row.job, ASYNC, ROUNDS)
             for row in rows

@@ -21,7 +21,7 @@ def conditions(servers):
     return (
         f"Measured on {date.today()}: {cores}, {memory:.0f} GiB, Linux, Python {platform.python_version()}.\n"
         f"Versions: {', '.join(f'{name} {version(name)}' for name in (*MODULES, 'uvloop'))}.\n"
-        f"Medians of interleaved rounds: {servers.rounds_for(headline.ROUNDS)} for the small calls under Client CPU, "
+        f"Medians of interleaved rounds: {servers.rounds_for(headline.ROUNDS)} for the first two tables, "
         f"{servers.rounds_for(3)} for the rest. Long listings, cached identities and peak RSS by file size run once."
     )
 

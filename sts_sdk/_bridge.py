@@ -3,13 +3,12 @@
 import asyncio
 import atexit
 import concurrent.futures
-import os
 import threading
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any, TypeVar
 
-from ._threads import MUST_FINISH, Errands, calling_thread
+from ._threads import MUST_FINISH, Errands, calling_thread, process
 from .errors import InvalidArgument
 
 T = TypeVar("T")
@@ -45,31 +44,21 @@ class LoopThread:
 
 # By process: a forked child has no such thread, and must leave its parent's loop untouched.
 _threads: dict[int, LoopThread] = {}
-_starting = threading.Lock()
 
 
 def _loop_thread() -> LoopThread:
-    if (running := _threads.get(pid := os.getpid())) is None:
-        with _starting:
+    if (running := _threads.get(pid := process.id)) is None:
+        with process.lock:
             running = _threads[pid] = _threads.get(pid) or LoopThread()
     return running
-
-
-def _after_fork() -> None:
-    global _starting
-    _starting = threading.Lock()
 
 
 @atexit.register
 def _at_exit() -> None:
     """Calls from daemon threads are about to be cut off, so let them abort their uploads."""
-    if running := _threads.get(os.getpid()):
+    if running := _threads.get(process.id):
         running.is_exiting = True
         _cancel_and_wait(running.loop, running.calls)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 def run(start: Callable[[], Awaitable[T]]) -> T:

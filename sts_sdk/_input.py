@@ -56,7 +56,7 @@ def parse_origin(url: str, name: str) -> Origin:
 
 def bucket_name(name: str) -> str:
     """Hold a bucket's name to S3's rules."""
-    if not isinstance(name, str) or not _BUCKET.fullmatch(name) or _NOT_A_BUCKET.search(name):
+    if not isinstance(name, str) or not _BUCKET.fullmatch(name) or ("." in name and _NOT_A_BUCKET.search(name)):
         raise InvalidArgument(
             f"{name!r:.80} is not a bucket name: use 3 to 63 lower-case letters, digits, hyphens and single "
             "dots, with a letter or digit at each end, no spaces or slashes, and no IP address"

@@ -60,14 +60,19 @@ def encode_path(path: str) -> str:
 
 
 def _encode(text: str) -> str:
-    """Most text needs no escape, and `quote` takes long to find that out of a token."""
-    return quote(text, "") if text.encode().translate(None, _UNRESERVED) else text
+    """As `quote`, which takes a step for each byte. Tokens and policies are long, with few kinds to escape."""
+    if not text.isascii():
+        return quote(text, "")
+    if reserved := text.encode().translate(None, _UNRESERVED):
+        for byte in sorted(set(reserved), key=ord("%").__ne__):  # the escape sign itself goes first
+            text = text.replace(chr(byte), f"%{byte:02X}")
+    return text
 
 
 def encode_query(parameters: Mapping[str, str | None]) -> str:
     """A query in canonical form, so that one string is both signed and sent. `None` values are left out."""
     pairs = [(_encode(name), _encode(value)) for name, value in parameters.items() if value is not None]
-    return "&".join([f"{name}={value}" for name, value in sorted(pairs)])
+    return "&".join(map("=".join, sorted(pairs)))
 
 
 def sign_headers(
@@ -113,7 +118,7 @@ def sign_query(
 
 @lru_cache(maxsize=64)
 def _query_credentials(key: SigningKey) -> tuple[str, str]:
-    return quote(key.credential, ""), f"&X-Amz-Security-Token={quote(key.token, '')}" if key.token else ""
+    return _encode(key.credential), f"&X-Amz-Security-Token={_encode(key.token)}" if key.token else ""
 
 
 def _canonical_headers(headers: Mapping[str, str]) -> tuple[str, str]:

@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import contextvars
 import math
+import os
 import threading
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator
@@ -18,6 +19,19 @@ MUST_FINISH = "sts_sdk: must finish"  # the name of a task that even the exit of
 
 _LET_GO_SECONDS = 1  # a read from a pipe may never return
 _BATCH_SECONDS = 0.02
+
+
+class _Process:
+    """What a forked child must not inherit. Asking the system for the id would cost each request a call."""
+
+    def __init__(self) -> None:
+        self.id = os.getpid()
+        self.lock = threading.Lock()  # for things that are built once
+
+
+process = _Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _Process.__init__(process))
 
 
 class Errands:

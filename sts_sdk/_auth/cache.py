@@ -33,7 +33,7 @@ class IdentityCache:
         self.engine = engine
         self._accepted: OrderedDict[bytes, Session] = OrderedDict()  # least recently used first
         self._pending: dict[tuple[bytes, bool], Session] = {}
-        self._refused: OrderedDict[tuple[str, str], tuple[float, TokenRejected]] = OrderedDict()
+        self._refused: OrderedDict[tuple[bytes, str, int], tuple[float, TokenRejected]] = OrderedDict()
 
     def __len__(self) -> int:
         return len(self._accepted)
@@ -53,12 +53,13 @@ class IdentityCache:
     def find(self, identity: Identity, now: float) -> Session:
         """The session of `identity`. A backend takes a hit as proof of login, so an expired token misses."""
         key = identity._key
-        if (session := self._accepted.get(key)) is not None and now < session.proves_until:
-            with contextlib.suppress(KeyError):  # another thread may have evicted it
-                self._accepted.move_to_end(key)
-            self.engine.telemetry.cache_hits += 1
-            return session
-        self._accepted.pop(key, None)
+        if (session := self._accepted.get(key)) is not None:
+            if now < session.proves_until:
+                with contextlib.suppress(KeyError):  # another thread may have evicted it
+                    self._accepted.move_to_end(key)
+                self.engine.telemetry.cache_hits += 1
+                return session
+            self._accepted.pop(key, None)
         session = Session(identity)
         slot = (key, now < session.proves_until)
         if slot not in self._pending and len(self._pending) >= MAX_PENDING:
@@ -115,7 +116,7 @@ class IdentityCache:
         parameters = await identity._parameters(self.engine)
         request = exchange.build(self.engine, identity, parameters)
         # By what is sent, so that a file or callable with a new token is heard at once.
-        sent = (identity._key.hex(), request.payload_hash + str(hash(request.query)))
+        sent = (identity._key, request.payload_hash, hash(request.query))
         if (refused := self._refused.get(sent)) and time.monotonic() < refused[0]:
             raise copy.copy(refused[1])
         signer = self.login(identity._source) if isinstance(identity, AssumeRole) else None
@@ -170,7 +171,6 @@ class CachedLogin:
         engine = self._cache.engine
         if engine.closed:
             raise closed()
-        engine.local()
         now = engine.clock.now()
         session = self._session
         if session is None or session.grant is None or now >= session.grant.expires:

@@ -26,7 +26,7 @@ def build(engine: Engine, identity: Identity, parameters: dict[str, str | None])
     if engine.aws and not engine.config.sts_endpoint and not identity._role_arn:
         raise ExchangeMisconfigured("AWS's STS needs a role: pass role_arn")
     request = Request(identity._action, "POST", service="sts", nodes=engine.sts_nodes)
-    request.secrets = tuple(value for name in _SECRET_FIELDS if (value := parameters.get(name)))
+    request.secrets = tuple(filter(None, map(parameters.get, _SECRET_FIELDS)))
     if identity._in_query:
         request.query = encode_query(parameters)
     else:

@@ -1,10 +1,11 @@
 """The ways to prove to an STS who you are. An identity only describes an exchange, and does no I/O."""
 
+import marshal
 import math
 import os
 import re
 from hashlib import sha256
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from .._core.engine import Engine
 from .._input import seconds, utf8
@@ -16,6 +17,7 @@ from .policy import PolicyLike, fill_subject, needs_subject, session_policy
 from .tokens import Token
 
 _SESSION_NAME = re.compile(r"[\w+=,.@-]{2,64}", re.ASCII)
+_FIXED_TYPES = frozenset([str, type(None)])
 _YEAR = 365 * 24 * 3600
 
 
@@ -30,7 +32,7 @@ class Identity:
 
     def __init__(
         self,
-        proof: tuple[object, ...],
+        proof: tuple[Any, ...],
         role_arn: str | None,
         duration: Duration | None,
         policy: PolicyLike | None,
@@ -49,9 +51,10 @@ class Identity:
             raise InvalidArgument(f"MinIO silently ignores a policy with {type(self).__name__}: narrow the role")
         self._role_arn, self._session_name, self._policy = role_arn, session_name, session_policy(policy)
         # A file or callable may give another user's token next time, so only its own identity shares it.
-        self._is_fixed = all(part is None or isinstance(part, str) for part in proof)
+        self._is_fixed = _FIXED_TYPES.issuperset(map(type, proof))
         parts = (self._action, role_arn, self._duration, self._policy, session_name, *proof)
-        self._key = _digest(parts) if self._is_fixed else os.urandom(32)
+        # Marshal writes each part's length, so that no two identities read the same.
+        self._key = sha256(marshal.dumps(parts, 2)).digest() if self._is_fixed else os.urandom(32)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(role_arn={self._role_arn!r})"
@@ -74,12 +77,6 @@ class Identity:
     def _refuse_subject_placeholder(self) -> None:
         if needs_subject(self._policy):
             raise InvalidArgument(f"{type(self).__name__} has no token to fill {{sub}} from: write the prefix out")
-
-
-def _digest(parts: tuple[object, ...]) -> bytes:
-    """Lengths go first, so that no two tuples read the same."""
-    texts = ["" if part is None else str(part) for part in parts]
-    return sha256(f"{list(map(len, texts))}{''.join(texts)}".encode(errors="surrogatepass")).digest()
 
 
 class _TokenIdentity(Identity):

@@ -1,7 +1,6 @@
 """The one loop."""
 
 import asyncio
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from .._http.network import Network
 from .._http.reply import Link, Reply
 from .._input import Origin
 from .._sigv4 import sign_headers, timestamp
+from .._threads import process
 from ..config import _Config
 from ..errors import InvalidArgument, ProtocolError, TransportError
 from .address import DEFAULT_REGION, aws_endpoint, locate
@@ -212,7 +212,7 @@ class Engine:
 
     def local(self) -> Local:
         """The running loop's share of this client."""
-        place = (os.getpid(), asyncio.get_running_loop())
+        place = (process.id, asyncio.get_running_loop())
         if (local := self._locals.get(place)) is None:
             if self.closed:
                 raise closed()
@@ -224,7 +224,7 @@ class Engine:
 
     def locals(self) -> list[Local]:
         """Every loop's share. A forked child leaves its parent's alone: closing them would break the parent."""
-        return [local for local in list(self._locals.values()) if local.pid == os.getpid()]
+        return [local for local in list(self._locals.values()) if local.pid == process.id]
 
     async def aclose(self) -> None:
         """Close the pools of all loops. Those that are not running close theirs when they end."""
@@ -232,7 +232,7 @@ class Engine:
         for local in self.locals():
             if local.loop is not asyncio.get_running_loop() and local.loop.is_running():
                 asyncio.run_coroutine_threadsafe(local.aclose(), local.loop)
-        if (own := self._locals.get((os.getpid(), asyncio.get_running_loop()))) is not None:
+        if (own := self._locals.get((process.id, asyncio.get_running_loop()))) is not None:
             await own.aclose()
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Hashable
 from typing import Any, TypeVar
 
@@ -10,7 +9,7 @@ from .._http.failures import closed
 from .._http.gate import Gate
 from .._http.network import Network
 from .._http.pool import Pool
-from .._threads import MUST_FINISH
+from .._threads import MUST_FINISH, process
 from .memory import Budget
 
 T = TypeVar("T")
@@ -24,7 +23,7 @@ class Local:
 
     def __init__(self, network: Network):
         self.loop = asyncio.get_running_loop()
-        self.pid = os.getpid()
+        self.pid = process.id
         self.pool = Pool(network)
         self.exchanges: dict[Hashable, asyncio.Task[Any]] = {}
         self.memory = Budget(network.config.transfer_memory)

@@ -3,10 +3,10 @@
 import asyncio
 import os
 import ssl
-import threading
 from functools import lru_cache
 
 from .._input import Origin
+from .._threads import process
 from ..config import _Config
 
 
@@ -16,7 +16,6 @@ class Network:
     def __init__(self, config: _Config):
         self.config = config
         self._context = config.ssl_context
-        self._context_lock = threading.Lock()
         self._proxies: dict[str, str] = {}
         if config.trust_env and any(name.lower().endswith("_proxy") for name in os.environ):
             from urllib.request import getproxies_environment  # slow to import
@@ -29,7 +28,7 @@ class Network:
         return self._context or await asyncio.to_thread(self._load_context)
 
     def _load_context(self) -> ssl.SSLContext:
-        with self._context_lock:
+        with process.lock:
             self._context = self._context or ssl.create_default_context()
             return self._context
 

@@ -108,9 +108,11 @@ class Reply:
 
     async def read(self, limit: int) -> None:
         """Gather the body in `self.body`. Of one past `limit`, the start is kept and an error raised."""
-        parts: list[bytes] = []
-        size = 0
-        while size <= limit and (chunks := await self.take()):
+        parts, size = self.chunks, self.buffered
+        self.chunks, self.buffered = [], 0
+        if self._link:
+            self._link.resume()
+        while size <= limit and (self.chunks or not self.complete) and (chunks := await self.take()):
             parts += chunks
             size += sum(map(len, chunks))
         self.body = b"".join(parts)

@@ -16,6 +16,7 @@ from sts_sdk import Error, WebIdentity, _xml
 from sts_sdk._http.connection import Connection
 from sts_sdk._http.gate import Gate
 from sts_sdk._input import parse_origin
+from sts_sdk._s3 import listing
 from sts_sdk._s3.headers import metadata_headers, metadata_text
 from sts_sdk._s3.notifications import Notifications
 from tests.support.scripted import CLOSE, RESET, Answer, error, stored, sts_error, until
@@ -111,13 +112,18 @@ def pieces(data, cuts):
     return [data[start:stop] for start, stop in itertools.pairwise(edges)]
 
 
+def connection():
+    link = Connection(parse_origin("http://h", ""), memoryview(bytearray(1 << 16)), lambda link: None)
+    link.connection_made(mock.Mock(is_closing=lambda: False, get_write_buffer_size=lambda: 0))
+    link.gate = Gate(1)
+    return link
+
+
 def feed(exchanges):
     """Run (method, pieces of the reply) pairs through one connection."""
 
     async def run():
-        link = Connection(parse_origin("http://h", ""), memoryview(bytearray(1 << 16)), lambda link: None)
-        link.connection_made(mock.Mock(is_closing=lambda: False, get_write_buffer_size=lambda: 0))
-        link.gate, replies = Gate(1), []
+        link, replies = connection(), []
         for method, parts in exchanges:
             replies.append(link.send(method, "/", {}, b"", 1))
             for part in parts:
@@ -178,3 +184,51 @@ def test_text_survives_xml_and_metadata_or_is_refused(text):
     with contextlib.suppress(Error):
         [value] = metadata_headers({"name": text}).values()
         assert (metadata_text(value), value.isascii() and value.isprintable()) == (text, True)
+
+
+ENTRY = (
+    "<Contents><Key>{}</Key><LastModified>2025-01-02T03:04:05.678Z</LastModified><ETag>&#34;ab-2&#34;</ETag>"
+    "<Size>7</Size>{}<StorageClass>STANDARD</StorageClass></Contents>"
+)
+entries = st.tuples(
+    st.text('ab/+%2 >"', min_size=1, max_size=6) | st.sampled_from(["a&amp;b", "ü", "a\r\nb", "<![CDATA[x]]>"]),
+    st.sampled_from(["", "<Owner><ID>1</ID><DisplayName>me</DisplayName></Owner>", "<New>1</New>"]),
+)
+
+
+@given(
+    st.lists(entries, max_size=3), st.sampled_from(["{}", "<!--{}-->", "<Other>{}</Other>", "\n{}\n", "<Contents/>{}"])
+)
+def test_the_quick_way_to_read_a_page_agrees_with_the_xml_parser(found, around):
+    inside = around.format("".join(ENTRY.format(*entry) for entry in found))
+    reply = mock.Mock(body=f'<ListBucketResult xmlns="urn:x"><Name>n</Name>{inside}</ListBucketResult>'.encode())
+    quick = listing._split_plain_page(reply)
+    if found and around == "{}" and all(key.isalpha() and key.isascii() and "New" not in more for key, more in found):
+        assert quick is not None
+    if quick is not None:
+        assert list(map(list, quick[1])) == list(map(list, listing._parse_page(reply)[1]))
+
+
+@given(st.binary(max_size=300), cut_lists, st.integers(1, 64), st.booleans())
+def test_reading_into_buffers_gives_the_same_bytes_under_any_split(body, cuts, size, eager):
+    async def run():
+        link = connection()
+        for _ in range(2):  # the connection must be fit for the next reply
+            reply, received = link.send("GET", "/", {}, b"", 1), bytearray()
+
+            async def read(reply=reply, received=received):
+                while count := await reply.fill(buffer := memoryview(bytearray(size))):
+                    received += buffer[:count]
+
+            reader = asyncio.create_task(read())
+            for part in pieces(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body), cuts):
+                while part:
+                    if eager:
+                        await asyncio.sleep(0)
+                    count = min(len(part), len(room := link.get_buffer(-1)))
+                    room[:count], part = part[:count], part[count:]
+                    link.buffer_updated(count)
+            await reader
+            assert (received, link.reusable) == (body, True)
+
+    asyncio.run(run())

@@ -1,5 +1,7 @@
+import hmac
 import json
 import re
+import string
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
@@ -95,3 +97,16 @@ def test_queries_agree_with_botocore(key, query, headers):
     ours = sign_query(KEY, STAMP, "GET", encode_path(f"/{key}"), encode_query(query), signed, UNSIGNED, 60)
     theirs = signed_by_botocore(botocore.auth.S3SigV4QueryAuth, key, query, headers, 60)
     assert ours[-64:] == theirs.url[-64:]
+
+
+@given(st.text(string.ascii_letters, min_size=1, max_size=90), texts)
+def test_our_hmac_is_the_standard_one_for_secrets_of_any_length(secret, text):
+    key = f"AWS4{secret}".encode()
+    for part in ("20150830", "r", "s3", "aws4_request", text):
+        key = hmac.digest(key, part.encode(), "sha256")
+    assert SigningKey(Credentials("AK", secret), "20150830", "r", "s3").sign(text) == key.hex()
+
+
+@given(st.text(string.printable))
+def test_our_escaping_is_the_standard_one(text):
+    assert encode_query({"name": text}) == f"name={quote(text, '')}"
