@@ -105,11 +105,7 @@ def sign_query(
 ) -> str:
     """Return `query` with a signature that lasts `expires` seconds and binds `headers`."""
     names, block = _canonical_headers(headers)
-    credential, token = _query_credentials(key)
-    signed = (
-        f"X-Amz-Algorithm={ALGORITHM}&X-Amz-Credential={credential}&X-Amz-Date={stamp}"
-        f"&X-Amz-Expires={expires}{token}&X-Amz-SignedHeaders={names.replace(';', '%3B')}"
-    )
+    signed = _signing_parameters(key, stamp, expires, names)
     if query:
         signed = "&".join(sorted(f"{signed}&{query}".split("&"), key=lambda pair: pair.split("=")))
     signature = _signature(key, stamp, f"{method}\n{path}\n{signed}\n{block}\n{names}\n{payload_hash}")
@@ -117,8 +113,13 @@ def sign_query(
 
 
 @lru_cache(maxsize=64)
-def _query_credentials(key: SigningKey) -> tuple[str, str]:
-    return _encode(key.credential), f"&X-Amz-Security-Token={_encode(key.token)}" if key.token else ""
+def _signing_parameters(key: SigningKey, stamp: str, expires: int, names: str) -> str:
+    """The same for all the links of a page."""
+    token = f"&X-Amz-Security-Token={_encode(key.token)}" if key.token else ""
+    return (
+        f"X-Amz-Algorithm={ALGORITHM}&X-Amz-Credential={_encode(key.credential)}&X-Amz-Date={stamp}"
+        f"&X-Amz-Expires={expires}{token}&X-Amz-SignedHeaders={_encode(names)}"
+    )
 
 
 def _canonical_headers(headers: Mapping[str, str]) -> tuple[str, str]:

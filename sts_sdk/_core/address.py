@@ -1,6 +1,7 @@
 """Where a bucket lives: path-style or virtual-host addressing, and what an AWS endpoint implies."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from .._input import Origin, parse_origin
@@ -28,11 +29,16 @@ def aws_endpoint(origin: Origin, region: str | None) -> AwsEndpoint | None:
     return AwsEndpoint(region, parse_origin(f"sts{match['fips'] or ''}.{region}.{match['domain']}", "region"))
 
 
+@lru_cache(maxsize=64)
+def _is_aws(host: str) -> bool:
+    return _AWS_S3.fullmatch(host) is not None
+
+
 def locate(origin: Origin, addressing: str, bucket: str, path: str) -> tuple[Origin, str]:
     """The origin and full path for `path` within `bucket`."""
     if not bucket:
         return origin, path or "/"
     # A bucket with dots would not match AWS's wildcard certificate.
-    if addressing == "path" or (addressing == "auto" and ("." in bucket or not _AWS_S3.fullmatch(origin.host))):
+    if addressing == "path" or (addressing == "auto" and ("." in bucket or not _is_aws(origin.host))):
         return origin, f"/{bucket}{path}"
     return origin._replace(host=f"{bucket}.{origin.host}", authority=f"{bucket}.{origin.authority}"), path or "/"

@@ -182,18 +182,17 @@ def list_multipart_uploads(self: Target, prefix: str = "") -> Listing[MultipartU
     """The unfinished uploads whose keys start with `prefix`."""
     self._checked(prefix, "the prefix")
 
-    async def ask(prefix: str, marker: Marker) -> tuple[Page[MultipartUpload], bool]:
+    async def ask(prefix: str, marker: Marker) -> Page[MultipartUpload]:
         query = {"uploads": "", "encoding-type": "url", "prefix": prefix, **marker}
-        request = self._request("ListMultipartUploads", "GET", query=query)
-        return await self._send(request, lambda reply: (_uploads(reply), reply.header(b"server") == "MinIO"))
+        return await self._send(self._request("ListMultipartUploads", "GET", query=query), _uploads)
 
     async def fetch(marker: Marker) -> Page[MultipartUpload]:
-        (uploads, following), is_minio = await ask(prefix, marker)
-        if not is_minio:
+        uploads, following = await ask(prefix, marker)
+        if self._engine.server != "MinIO":
             return uploads, following
         # MinIO takes a prefix for a whole key. With none, it lists the uploads of all buckets, in one page.
         if prefix and following is None:
-            (everything, _), _ = await ask("", {})
+            everything, _ = await ask("", {})
             uploads += [upload for upload in everything if upload.key.startswith(prefix) and upload.key != prefix]
         return [one for one in uploads if await _is_open(self, one.key, one.upload_id) is not False], following
 

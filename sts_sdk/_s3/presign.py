@@ -7,6 +7,7 @@ from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -108,7 +109,7 @@ async def presign_post(
     engine, lasting = self._engine, lifetime(expires)
     grant = await _grant(self, lasting)
     now = int(engine.clock.now())
-    stamp, expires_at = timestamp(now), _end(grant, now, lasting)
+    stamp, expires_at = timestamp(now), _end(now + lasting, grant.expires)
     signing_key = grant.key(stamp, engine.region_of(self.name), "s3")
     signed = {"x-amz-algorithm": ALGORITHM, "x-amz-credential": signing_key.credential, "x-amz-date": stamp}
     if signing_key.token:
@@ -123,7 +124,8 @@ async def presign_post(
 
 def lifetime(expires: Duration) -> int:
     """Read the `expires` option."""
-    if (lasting := math.ceil(seconds(expires, "expires"))) > MAX_EXPIRES:
+    lasting = expires if type(expires) is int and expires > 0 else math.ceil(seconds(expires, "expires"))
+    if lasting > MAX_EXPIRES:
         raise InvalidArgument(f"expires may be at most 7 days ({MAX_EXPIRES:,} seconds), not {expires!r}")
     return lasting
 
@@ -139,7 +141,7 @@ def link(
     key = grant.key(stamp, engine.region_of(target.name), "s3")
     query = sign_query(key, stamp, method, path, query, {"host": origin.authority, **headers}, UNSIGNED, lasting)
     return Presigned(
-        f"{origin.scheme}://{origin.authority}{path}?{query}", method, headers, {}, _end(grant, now, lasting)
+        f"{origin.scheme}://{origin.authority}{path}?{query}", method, headers, {}, _end(now + lasting, grant.expires)
     )
 
 
@@ -158,8 +160,10 @@ async def grant_for_link(target: Target, lasting: int) -> Grant:
 async def _grant(target: Target, lasting: int) -> Grant:
     if target._login is None:
         raise InvalidArgument("presigning needs an identity: pass one, or use with_identity()")
-    grant = await target._login.obtain(lasting)
-    if not target._login.renewable and grant.expires <= target._engine.clock.now():
+    now = target._engine.clock.now()
+    if (grant := target._login.current(now)) is None or grant.expires < now + lasting:
+        grant = await target._login.obtain(lasting)
+    if not target._login.renewable and grant.expires <= now:
         raise InvalidArgument("the credentials have expired, so a link signed with them would not work")
     return grant
 
@@ -197,8 +201,9 @@ def _origin(target: Target) -> Origin:
     )
 
 
-def _end(grant: Grant, now: int, lasting: int) -> datetime:
-    return datetime.fromtimestamp(min(now + lasting, grant.expires), UTC)
+@lru_cache(maxsize=16)
+def _end(of_link: int, of_credentials: float) -> datetime:
+    return datetime.fromtimestamp(min(of_link, of_credentials), UTC)
 
 
 def _overrides(download_name: str | None, headers: Mapping[str, str]) -> dict[str, str | None]:

@@ -17,7 +17,7 @@ from .._s3.target import Target
 from .._s3.verify import Verifier, verifier_for
 from .._threads import iterate, off_loop
 from ..errors import IntegrityError, InvalidArgument, NotFound, PreconditionFailed, ServiceError
-from .parallel import CONCURRENCY, Progress, check_progress, report, run_all
+from .parallel import Progress, check_progress, report, run_all
 
 RANGE_SIZE = 32 << 20
 _BUFFER_SIZE = 4 << 20
@@ -32,7 +32,7 @@ async def download_file(
     verify: bool = False,
     progress: Progress | None = None,
     part_size: int = RANGE_SIZE,
-    concurrency: int = CONCURRENCY,
+    concurrency: int = 4,
     **options: Unpack[ReadOptions],
 ) -> ObjectInfo:
     """Save an object at `path`. A file that is there is replaced only once the new one is whole.

@@ -1,7 +1,6 @@
 """Parts from a producer of unknown length and speed."""
 
 import asyncio
-import tempfile
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Iterator
 from contextlib import aclosing, closing
 from typing import IO
@@ -90,6 +89,8 @@ class _Collector:
             self._spool.close()
 
     def _spill(self) -> IO[bytes]:
+        import tempfile  # slow to import
+
         self._spool = self._spool or tempfile.TemporaryFile()  # noqa: SIM115
         self._spool.write(self._pending)
         return self._spool

@@ -1,4 +1,5 @@
 import asyncio
+import socket
 import ssl
 from datetime import UTC, datetime, timedelta
 
@@ -172,3 +173,17 @@ async def test_a_clock_20_minutes_off(sandbox, bucket, travel, skew):
             assert await client.bucket(bucket.name).exists("k")
             assert (await client.bucket(bucket.name).get("k")).data == b"x"
             assert client.stats().exchanges <= 1
+
+
+async def test_virtual_host_addressing(name, monkeypatch):
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **named: resolve("127.0.0.1", *rest, **named))
+    async with Sandbox(server_env={"MINIO_DOMAIN": "store.test"}) as sandbox:
+        async with sandbox.client(
+            endpoint=sandbox.endpoint.replace("127.0.0.1", "store.test"), addressing="virtual"
+        ) as client:
+            bucket = await client.create_bucket(name)
+            await bucket.put("a b/k", b"data")
+            assert [item.key async for item in bucket.list()] == ["a b/k"]
+            assert (await bucket.presign_get("a b/k")).url.startswith(f"http://{name}.store.test:")
+        assert boto3_client(sandbox).get_object(Bucket=name, Key="a b/k")["Body"].read() == b"data"

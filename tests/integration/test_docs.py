@@ -1,0 +1,81 @@
+"""The docs' snippets run, their links lead somewhere, and the compatibility table matches the tests."""
+
+import ast
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+SNIPPETS = {f"{page.stem}-{number}": code for page in PAGES for number, code in enumerate(blocks(page, "python"), 1)}
+
+
+@pytest.fixture
+def scratch(minio, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, value in minio.environ("alice").items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.mark.usefixtures("scratch")
+@pytest.mark.parametrize("snippet", SNIPPETS)
+async def test_python_snippets(minio, name, snippet):
+    code = SNIPPETS[snippet]
+    if "def test_" in code or "asyncio.run(" in code:  # whole programs
+        Path("test_snippet.py").write_text(code)
+        subprocess.run(
+            [sys.executable, *(["-m", "pytest"] if "def test_" in code else []), "test_snippet.py"], check=True
+        )
+        return
+    async with minio.client() as client:
+        await client.create_bucket("photos", exist_ok=True)
+        given = {
+            "Path": Path,
+            "bucket": await client.create_bucket(name),
+            "endpoint": minio.endpoint,
+            "role_arn": minio.role_arn,
+            "id_token": minio.token("alice"),
+            "issuer": minio.issuer.url,
+            "client_id": minio.issuer.client_id,
+            "refresh_token": minio.issuer.refresh_token("alice"),
+        }
+        if inspect.isawaitable(result := eval(compile(code, snippet, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), given)):
+            await result
+
+
+@pytest.mark.usefixtures("scratch")
+def test_the_command_line_session():
+    [session] = blocks(ROOT / "docs/cli.md", "sh")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["sh", "-ec", session], env=os.environ | {"PATH": path}, check=True)
+    assert Path("restored/hello.txt").read_text() == "hello\n"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for file, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", page.read_text())):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+
+
+@pytest.mark.parametrize("store", ["MinIO", "SeaweedFS"])
+def test_the_table_lists_exactly_the_expected_failures(store):
+    calls = [node for file in Path(__file__).parent.glob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
+    marks = [call.args for call in calls if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "differs"]
+    section = (ROOT / "docs/compatibility.md").read_text().split(f"## {store}\n")[1].split("\n## ")[0]
+    rows = set(re.findall(r"^\| (.*?) \|", section, re.MULTILINE)) - {"Difference"}
+    assert rows == {reason.value for name, reason in marks if name.value == store.lower()}
