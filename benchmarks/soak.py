@@ -91,7 +91,12 @@ class Soak:
                 await step(random.choice(buckets))
 
         self.sample("Before the client")
-        async with Client(url) as client:
+
+        def note(event):
+            if event.kind == "retry" and event.details["operation"] == "CreateMultipartUpload":
+                self.counts["creations"] += 1
+
+        async with Client(url, on_event=note) as client:
             tokens = [partial(sandbox.token, f"user{number}", ttl=5) for number in range(_USERS)]
             users = [client.with_identity(WebIdentity(token, role_arn=sandbox.role_arn)) for token in tokens]
             await users[0].create_bucket(data.BUCKET, exist_ok=True)
@@ -153,6 +158,7 @@ def main(seconds):
             "Errors": soak.errors.total(),
             **{f"Errors: {name}": count for name, count in soak.errors.most_common()},
             "Connections still in use": stats.connections_in_use,
+            "Upload creations sent again": soak.counts["creations"],
             "Uploads left behind": _uploads_left(sandbox, soak.large_keys),
             "Temporary files left behind": len(list(soak.folder.iterdir())),
         }

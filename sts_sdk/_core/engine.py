@@ -82,7 +82,7 @@ class Engine:
                     await reply.progress()
                 if not reply.status:
                     raise reply.error or closed()
-                if reply.status >= 300 or now >= clock.next_check or request.service == "sts":
+                if reply.status >= 300 or now >= clock.next_check or request.service == "sts" or self.server is None:
                     self._learn_from(request, reply, sent_at)
                 if reply.status >= 300:
                     raise await self._refusal(reply, now)

@@ -1,5 +1,6 @@
 """The steps of a multipart upload."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ from .writing import settle
 MAX_PARTS = 10_000
 MIN_PART = 5 << 20
 MAX_PART = 5 << 30
+_SETTLING_DELAYS = (0.1, 0.4, 1.5)
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +143,12 @@ async def complete_multipart_upload(
             raise
         # A Complete that worked has used its upload up.
         is_open = await _is_open(self, key, upload_id)
-        if is_open and isinstance(error, ServiceError):
+        # The unseen attempt may still be at work: MinIO has then taken the parts, but not yet closed the upload.
+        for delay in _SETTLING_DELAYS if isinstance(error, ServiceError) and 400 <= error.status < 500 else ():
+            if is_open:
+                await asyncio.sleep(delay)
+                is_open = await _is_open(self, key, upload_id)
+        if is_open and isinstance(error, ServiceError) and error.code != "InvalidPart":
             raise
         etag = None if is_open else _joined_etag(ordered)
         return await settle(self, key, request, error, lambda info: info.etag == etag)
@@ -255,7 +262,8 @@ def _parts(reply: Reply) -> Page[Part]:
 
 def _uploads(reply: Reply) -> Page[MultipartUpload]:
     root = document(reply, "ListMultipartUploadsResult")
-    decode = key_decoder(root)
+    # SeaweedFS says that it has encoded these keys, and has not.
+    decode = str if (reply.header(b"server") or "").startswith("SeaweedFS") else key_decoder(root)
     items = [
         MultipartUpload(
             decode(_xml.required(entry, "Key")),

@@ -7,6 +7,8 @@ import sys
 import threading
 import warnings
 
+import pytest
+
 from sts_sdk import Client, WebIdentity
 from tests.support.scripted import until
 
@@ -34,6 +36,7 @@ async def test_loops_on_several_threads_at_once(server):
     assert await asyncio.gather(*[asyncio.to_thread(asyncio.run, work()) for _ in range(4)]) == [{b"data"}] * 4
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 async def test_a_forked_child_leaves_the_parents_connections_alone(server):
     client = server.client(WebIdentity("t"))
     await client.bucket("box").get("parent")

@@ -13,6 +13,7 @@ from sts_sdk import (
     BatchError,
     IntegrityError,
     OutcomeUnknown,
+    Part,
     PreconditionFailed,
     ProtocolError,
     ServiceError,
@@ -297,3 +298,11 @@ async def test_notifications_reconnect_and_are_bounded(server):
         async for event in server.bucket().listen():
             seen.append(event.key)
     assert seen == ["a", "b"]
+
+
+@pytest.mark.parametrize("refusal", [error(400, "InvalidPart"), error(412, "PreconditionFailed")], ids=["400", "412"])
+async def test_a_repeated_complete_that_overtakes_the_first_is_no_false_failure(server, refusal):
+    etag = hashlib.md5(bytes(16)).hexdigest() + "-1"
+    still_open, gone = Answer(body="<ListPartsResult/>"), error(404, "NoSuchUpload")
+    server.s3.extend([CLOSE, refusal, still_open, gone, stored(etag=etag)])
+    assert (await server.bucket().complete_multipart_upload("k", "U", [Part(1, "0" * 32)])).etag == etag
