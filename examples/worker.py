@@ -30,7 +30,7 @@ async def main():
     async with Sandbox() as sandbox:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]
-        os.environ.update(sandbox.environ("worker", ttl=4), no_proxy="127.0.0.1")
+        os.environ.update(sandbox.environ("worker", ttl=4))
         kubelet = asyncio.create_task(rotate(sandbox, Path(os.environ["AWS_WEB_IDENTITY_TOKEN_FILE"])))
         await work()
         kubelet.cancel()

@@ -1,5 +1,6 @@
 """The `sts-sdk` command."""
 
+import signal
 import sys
 from typing import NoReturn
 
@@ -9,6 +10,7 @@ from ..errors import Error
 
 def main() -> None:
     """The entry point. Whatever goes wrong is one line, and an exit code that is not zero."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it, too, aborts uploads and cleans up
     try:
         with needs_extra("cli"):
             import click

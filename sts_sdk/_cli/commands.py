@@ -45,7 +45,6 @@ def sandbox(store: str, nodes: int, tls: bool, subject: str) -> None:
     """Run a store and an OIDC issuer until Ctrl-C, and print what to export."""
     from ..testing import Sandbox
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Sandbox(store, nodes, tls) as running:
         try:
             click.echo(f"unset {' '.join(STATIC_KEYS)} AWS_PROFILE AWS_ENDPOINT_URL_S3")
@@ -78,6 +77,8 @@ def execute(settings: dict[str, Any], command: tuple[str, ...]) -> None:
     environment = {name: value for name, value in os.environ.items() if name not in replaced} | keys.to_env()
     environment |= {"AWS_REGION": engine.region, "AWS_DEFAULT_REGION": engine.region}
     if not engine.aws:
+        environment.pop("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", None)
+        environment["AWS_ENDPOINT_URL_STS"] = str(engine.sts_nodes[0].origin)
         environment |= dict.fromkeys(("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"), str(engine.config.endpoints[0]))
     if bundle := click.get_current_context().params["ca_bundle"]:
         environment["AWS_CA_BUNDLE"] = os.path.abspath(bundle)
@@ -85,8 +86,8 @@ def execute(settings: dict[str, Any], command: tuple[str, ...]) -> None:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         os.execvpe(command[0], command, environment)
-    except OSError as error:
-        click.echo(f"sts-sdk: cannot run {command[0]!r}: {error.strerror}", err=True)
+    except (OSError, ValueError) as error:
+        click.echo(f"sts-sdk: cannot run {command[0]!r}: {getattr(error, 'strerror', error)}", err=True)
         sys.exit(127)
 
 

@@ -92,6 +92,9 @@ class Examination:
             return None
         self._identity = copy.copy(self._identity)
         self._identity._token = token  # a pipe or a browser sign-in gives it only once
+        if token[0] in "'\"{":
+            self._say("FAIL", "token", "it is in quotes or JSON: save the token alone, as jq -r prints it")
+            return None
         if not (claims := tokens.claims(token)):
             self._say("FAIL", "token", "it is not a JWT: an opaque access token will not do, so use the ID token")
             return None

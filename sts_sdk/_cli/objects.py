@@ -86,7 +86,8 @@ def rm(settings: dict[str, Any], url: str, recursive: bool) -> None:
     with blocking.Client(**settings) as client:
         bucket = client.bucket(remote.bucket)
         if recursive:
-            click.echo(f"{bucket.delete_many(bucket.list(remote.folder)):,} deleted", err=True)
+            _refuse_nothing(count := bucket.delete_many(bucket.list(remote.folder)), remote._replace(key=remote.folder))
+            click.echo(f"{count:,} deleted", err=True)
         else:
             bucket.delete(remote.key)
 
@@ -121,6 +122,8 @@ def presign(
 @store_options
 def cp(settings: dict[str, Any], source: str, target: str, recursive: bool, content_type: str | None) -> None:
     """Copy a file, or a folder's contents, to, from or within the store. "-" is stdin or stdout."""
+    if not source or not target:
+        raise click.UsageError("SOURCE or TARGET is empty")
     origin, destination = _remote(source), _remote(target)
     if origin and recursive:
         origin = origin._replace(key=origin.folder)
@@ -137,14 +140,17 @@ def cp(settings: dict[str, Any], source: str, target: str, recursive: bool, cont
 
 def _upload(bucket: blocking.Bucket, source: str, to: Remote, content_type: str | None) -> None:
     if source == "-":
+        if sys.stdin is None:
+            raise click.UsageError("stdin is closed")
         if to.is_folder:
             raise click.UsageError("stdin has no name: give TARGET a key")
         # Unbuffered: a buffered read that is still waiting would hold a lock that Python needs at exit.
-        with _bar(None) as progress, open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stdin:
+        with _bar(None) as progress, open(0, "rb", buffering=0, closefd=False) as stdin:
             bucket.put(to.key, stdin, content_type=content_type, progress=progress)
     elif os.path.isdir(source):
         with _bar(None) as progress:
-            bucket.upload_folder(to.key, source, content_type=content_type, progress=progress)
+            if not bucket.upload_folder(to.key, source, content_type=content_type, progress=progress):
+                raise click.ClickException(f"{source!r} holds no regular file (links are not followed)")
     else:
         key = to.key + Path(source).name if to.is_folder else to.key
         with _bar(os.path.getsize(source) or None) as progress:
@@ -157,10 +163,10 @@ def _download(bucket: blocking.Bucket, origin: Remote, target: str) -> None:
             raise click.UsageError("a folder cannot go to stdout")
         with _bar(None) as progress:
             _refuse_nothing(bucket.download_folder(origin.key, target, progress=progress), origin)
-    elif target == "-":
-        with bucket.stream(origin.key) as body:
-            sys.stdout.buffer.writelines(body)
-        sys.stdout.buffer.flush()
+    elif target == "-" or _is_device(target):
+        with bucket.stream(origin.key) as body, click.open_file(target, "ab") as sink:
+            sink.writelines(body)
+            sink.flush()
     else:
         into_folder = os.path.isdir(target) or target.endswith(("/", os.sep))
         path = Path(target, Path(origin.key).name) if into_folder else Path(target)
@@ -168,11 +174,16 @@ def _download(bucket: blocking.Bucket, origin: Remote, target: str) -> None:
             bucket.download_file(origin.key, path, progress=progress)
 
 
+def _is_device(path: str) -> bool:
+    """Such a target is written to, never replaced, even if it leads to a file."""
+    return path.startswith(("/dev/std", "/dev/fd/", "/proc/")) or Path(path).is_fifo() or Path(path).is_char_device()
+
+
 def _copy(client: blocking.Client, origin: Remote, to: Remote, content_type: str | None) -> None:
     if not origin.is_folder:
         keys = iter([(origin.key, to.key + origin.key.rpartition("/")[2] if to.is_folder else to.key)])
-    elif origin.bucket == to.bucket and to.folder.startswith(origin.key):
-        raise click.UsageError("a folder cannot be copied into itself")
+    elif origin.bucket == to.bucket and (to.folder.startswith(origin.key) or origin.key.startswith(to.folder)):
+        raise click.UsageError("one folder lies within the other, so the copy could overwrite its own source")
     else:
         listing = client.bucket(origin.bucket).list(origin.key)
         keys = ((item.key, new) for item in listing if (new := to.folder + item.key[len(origin.key) :]))

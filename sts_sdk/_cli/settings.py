@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -47,19 +48,25 @@ def store_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _client_arguments(flags: dict[str, Any]) -> dict[str, Any]:
+    for name in ("endpoint", "sts_endpoint", "token_file"):
+        if flags[name] is not None and not flags[name].strip():  # an unset shell variable must not choose another store
+            raise click.UsageError(f"--{name.replace('_', '-')} is empty")
     variables = dict(os.environ)
+    # Keys that an earlier `credentials` exported would otherwise stand in the way of their own renewal.
+    has_exported_keys = variables.get("AWS_CREDENTIAL_EXPIRATION") and variables.get("AWS_WEB_IDENTITY_TOKEN_FILE")
+    is_renewal = has_exported_keys and click.get_current_context().info_name in ("credentials", "exec")
     # A flag wins over every variable that speaks of the same thing.
     if flags["endpoint"] is not None:
         variables |= dict.fromkeys(
             ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL_STS", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"), ""
         )
-    if flags["token_file"] is not None or flags["issuer"]:
+    if flags["token_file"] is not None or flags["issuer"] or is_renewal:
         variables |= dict.fromkeys(STATIC_KEYS, "")
     variables |= {
         variable: flags[name] for name, (variable, *_) in _FLAGS.items() if variable and flags[name] is not None
     }
     environment = Environment(variables)
-    if (environment["AWS_WEB_IDENTITY_TOKEN_FILE"] or "").startswith("eyJ"):
+    if re.search(r"^eyJ|eyJ[\w-]+\.eyJ", environment["AWS_WEB_IDENTITY_TOKEN_FILE"] or ""):
         raise InvalidArgument("the token file's name looks like a token: save the token in a file, and name that")
     narrowing = {name: flags[name] for name in ("duration", "role_arn") if flags[name] not in (None, "")}
     if flags["policy_file"] is not None:

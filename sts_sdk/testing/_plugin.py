@@ -40,8 +40,12 @@ def sts_client(sts_sandbox: "Sandbox") -> Iterator["Client"]:
     client = sts_sandbox.client()
     yield client
     run(client.aclose)
-    sts_sandbox.start_sts()
-    sts_sandbox.start_issuer()
+    _end_outages(sts_sandbox)
+
+
+def _end_outages(sandbox: "Sandbox") -> None:
+    sandbox.start_sts()
+    sandbox.start_issuer()
 
 
 @pytest.fixture
@@ -70,7 +74,7 @@ def sts_bucket(sts_sandbox: "Sandbox", sts_client: "Client") -> Iterator["Bucket
 
 
 @pytest.fixture
-def sts_environ(sts_sandbox: "Sandbox", monkeypatch: pytest.MonkeyPatch) -> dict[str, str]:
+def sts_environ(sts_sandbox: "Sandbox", monkeypatch: pytest.MonkeyPatch) -> Iterator[dict[str, str]]:
     """Points boto3, `Client.from_env` and child processes at the sandbox, and hides your own AWS settings."""
     variables = sts_sandbox.environ("tester") | dict.fromkeys(
         ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull
@@ -79,4 +83,5 @@ def sts_environ(sts_sandbox: "Sandbox", monkeypatch: pytest.MonkeyPatch) -> dict
         monkeypatch.delenv(name)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    return variables
+    yield variables
+    _end_outages(sts_sandbox)

@@ -221,7 +221,10 @@ class Sandbox:
         """The AWS_* variables with which any AWS SDK works here as `subject`, for `ttl`."""
         token_file = self._cluster.folder / f"token-{secrets.token_hex(8)}"
         token_file.write_text(self.token(subject, ttl))
+        has_proxy = any(name.lower().endswith("_proxy") for name in os.environ)
+        exempt = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), HOST]))
         return {
+            **dict.fromkeys(("no_proxy", "NO_PROXY") if has_proxy else (), exempt),
             "AWS_ENDPOINT_URL": self.endpoint,
             "AWS_ENDPOINT_URL_STS": self.sts_endpoint,
             "AWS_WEB_IDENTITY_TOKEN_FILE": str(token_file),

@@ -93,6 +93,7 @@ def test_shell_exports_and_a_policy_file(sts, box, tmp_path):
     sts("cp", "-", f"s3://{box.bucket}/tester/k", stdin=b"x", **keys)
     sts("cp", "-", f"s3://{box.bucket}/other/k", stdin=b"x", code=1, **keys)
     assert box.keys() == ["tester/k"]
+    assert json.loads(sts("credentials", **keys).stdout)["AccessKeyId"] != keys["AWS_ACCESS_KEY_ID"]
 
 
 def test_exec(sts, box):
@@ -114,6 +115,7 @@ def test_files_and_pipes(sts, box, tmp_path):
         "piped": DATA,
     }
     assert sts("cp", f"{url}/piped", "-").stdout == DATA
+    assert sts("cp", f"{url}/in/a b.txt", "/dev/stdout").stdout == b"file"
     sts("cp", f"{url}/piped", "down/")
     assert (tmp_path / "down/piped").read_bytes() == DATA
     lines = [line.split() for line in sts("ls", url).stdout.decode().splitlines()]
@@ -134,10 +136,22 @@ def test_folders(sts, box, tmp_path):
     sts("cp", "-r", f"{url}/twin", "down")
     assert (tmp_path / "down/sub/k").read_bytes() == b"deep"
     sts("rm", "-r", f"{url}/tree")
+    sts("rm", "-r", f"{url}/tree", code=1)
     assert [line.split()[-1] for line in sts("ls", "-r", url).stdout.splitlines()] == [
         rb"'tree-old/\x1b[2Jk'",
         b"twin/sub/k",
     ]
+
+
+def test_sigterm_aborts_an_upload(minio, box):
+    command = [COMMAND, "cp", "-", f"s3://{box.bucket}/k"]
+    with subprocess.Popen(command, env=os.environ | minio.environ("a"), stdin=subprocess.PIPE) as process:
+        process.stdin.write(DATA)
+        process.stdin.flush()
+        assert box.uploads() == ["k"]
+        process.terminate()
+        assert process.wait(30) == 130
+    assert (box.uploads(), box.keys()) == ([], [])
 
 
 def test_a_terminal_gets_a_progress_bar(minio, box, tmp_path):
@@ -161,6 +175,10 @@ def test_a_terminal_gets_a_progress_bar(minio, box, tmp_path):
         (["ls", "--token-file", "eyJhush"], 1, "looks like a token"),
         (["ls", "--token", "hush"], 2, "--token"),
         (["cp", "missing", "s3://box/k"], 1, "No such file"),
+        (["ls", "--token-file", "Bearer eyJa.eyJhush.x"], 1, "looks like a token"),
+        (["ls", "--endpoint", ""], 2, "is empty"),
+        (["cp", "-r", "s3://box/a/", "s3://box/"], 2, "its own source"),
+        (["exec", "--", ""], 127, "cannot run"),
         (["cp", "a", "b"], 2, "s3://bucket/key"),
         (["rm", "s3://box/"], 2, "--recursive"),
         (["exec", "--", "no-such-program"], 127, "cannot run"),

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from sts_sdk import CustomToken, ServiceError
+from sts_sdk import Client, CustomToken, ServiceError
 from tests.support.tinyproxy import tinyproxy
 from tests.support.witness import Witness, boto3_client
 
@@ -35,8 +35,10 @@ async def test_objects_through_a_proxy(request, proxy, name, tmp_path, monkeypat
 async def test_no_proxy_and_trust_env(minio, proxy, monkeypatch):
     async with minio.client(trust_env=False) as client:
         await client.list_buckets()
-    monkeypatch.setenv("NO_PROXY", "example.test, 127.0.0.1")
-    async with minio.client(trust_env=True) as client:
+    monkeypatch.setenv("NO_PROXY", "example.test")
+    for name, value in minio.environ("a").items():  # these exempt the sandbox
+        monkeypatch.setenv(name, value)
+    async with Client.from_env() as client:
         await client.list_buckets()
     assert proxy.requests() == []
 
