@@ -5,6 +5,7 @@ import ssl
 from collections.abc import AsyncIterator, Mapping
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 
+import anyio
 import httpx
 
 from .._input import Origin
@@ -17,7 +18,7 @@ from .reply import HIGH_WATER, Body, Reply
 _SLICE = 256 << 10
 # httpx can lose a connection when it is cancelled in its own book-keeping. After this long it has
 # either finished, or sits in a read or a connect, where cancelling is safe.
-_GRACE_SECONDS = 0.25
+_GRACE_SECONDS = 1
 
 
 class HttpxClients:
@@ -102,6 +103,7 @@ class HttpxLink:
         self._connect_timeout = connect_timeout
         self._running = running
         self._room = asyncio.Event()
+        self._scope = anyio.CancelScope()  # httpx shields its clean-up from this, and not from Task.cancel
         self._task: asyncio.Task[None] | None = None
         self._reaper: asyncio.TimerHandle | None = None
 
@@ -132,7 +134,7 @@ class HttpxLink:
         if self._task is None:
             self._gate.give()
         elif not self._task.done():
-            self._reaper = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._task.cancel)
+            self._reaper = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._scope.cancel)
 
     def _done(self, task: asyncio.Task[None]) -> None:
         del self._running[task]
@@ -151,12 +153,14 @@ class HttpxLink:
     async def _run(self, request: httpx.Request, timeout: float) -> None:
         reply = self._reply
         try:
-            # The client's own auth would replace the signature.
-            response = await self._client.send(request, stream=True, auth=None, follow_redirects=False)
-            try:
-                await self._receive(response)
-            finally:
-                await response.aclose()
+            with self._scope:
+                # The client's own auth would replace the signature.
+                response = await self._client.send(request, stream=True, auth=None, follow_redirects=False)
+                try:
+                    await self._receive(response)
+                finally:
+                    with anyio.CancelScope(shield=True):
+                        await response.aclose()
         except Exception as error:
             reply.finish(translate(self._origin, error, timeout))
         else:

@@ -120,11 +120,12 @@ async def test_a_storm_of_cancellations_leaks_nothing_and_mixes_nothing(server, 
     server.requests.clear()
 
     async def wait_for_ten(request):
-        await until(lambda: sum(sent.path == "/box/last" for sent in server.requests) == 10)
+        await until(lambda: sum(sent.path == "/box/last" for sent in server.requests) >= 10)
         return stored()
 
     server.on_s3 = wait_for_ten
     await asyncio.gather(*[bucket.get("last") for _ in range(10)])
+    assert sum(sent.path == "/box/last" for sent in server.requests) == 10
     await client.aclose()
     if transport:
         await transport["http_client"].aclose()
