@@ -189,6 +189,11 @@ class Engine:
             node.failures = 0
             self.telemetry.emit("node_up", endpoint=str(node.origin))
 
+    def takes_files(self, bucket: str) -> bool:
+        """Whether every node can be sent a body straight from its file."""
+        origins = (locate(node.origin, self.config.addressing, bucket, "")[0] for node in self.nodes)
+        return all(map(self.network.takes_files, origins))
+
     def set_aside(self, node: Node, reason: str) -> None:
         """Send a cluster's requests elsewhere for a while."""
         if len(self.nodes) > 1 and node in self.nodes and node.set_aside():

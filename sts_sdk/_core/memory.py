@@ -5,6 +5,8 @@ import mmap
 from typing import Self
 
 from .._http.gate import Gate
+from .._http.reply import Body
+from .._http.sendfile import FileSpan
 
 _HUGE_PAGE = 2 << 20
 
@@ -60,6 +62,7 @@ class Share:
     def __init__(self, budget: Budget):
         self._budget = budget
         self._held: dict[int, mmap.mmap] = {}
+        self._reserved: dict[int, int] = {}
         self._lent = 0
 
     def __enter__(self) -> Self:
@@ -69,11 +72,18 @@ class Share:
         self.filled()
         while self._held:
             self._budget.free(self._held.popitem()[1])
+        while self._reserved:
+            self._budget.gate.give(self._reserved.popitem()[1])
 
     async def take(self, size: int) -> memoryview:
         """A buffer that we will fill without waiting on the caller."""
         await self._budget.gate.wait(self._budget.charge(size))
         return self._hold(size)
+
+    async def reserve(self, span: FileSpan) -> None:
+        """A span needs no buffer, but counts as one: that also keeps uploads from taking every connection."""
+        await self._budget.gate.wait(charge := self._budget.charge(len(span)))
+        self._reserved[id(span)] = charge
 
     def lend(self, size: int) -> memoryview | None:
         """A buffer for a caller's producer to fill, if one is free. Slow producers never hold more than half."""
@@ -90,9 +100,11 @@ class Share:
         self._budget.lent -= self._lent
         self._lent = 0
 
-    def give(self, view: memoryview) -> None:
-        """Return the buffer that `view` is part of, if it is one of ours."""
-        if (buffer := self._held.pop(id(view.obj), None)) is not None:
+    def give(self, body: Body) -> None:
+        """Return what `body` holds of the budget, if anything."""
+        if isinstance(body, FileSpan):
+            self._budget.gate.give(self._reserved.pop(id(body)))
+        elif isinstance(body, memoryview) and (buffer := self._held.pop(id(body.obj), None)) is not None:
             self._budget.free(buffer)
 
     def _hold(self, size: int) -> memoryview:

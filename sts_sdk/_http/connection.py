@@ -9,10 +9,11 @@ from typing import cast
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from .._input import Origin
-from ..errors import ProtocolError, TransportError
+from ..errors import Error, ProtocolError, TransportError
 from .failures import Stale, silence
 from .gate import Gate
 from .reply import HIGH_WATER, Body, Reply
+from .sendfile import FileSender, FileSpan
 
 MAX_HEAD = 64 << 10
 _ONE_WRITE = 64 << 10  # a body up to this size leaves with its head
@@ -36,12 +37,12 @@ class Connection(asyncio.BufferedProtocol):
         self.on_header = self._fields.__setitem__  # no Python frame for each header
         self._parser = HttpResponseParser(self)
         self._reply: Reply | None = None
-        self._unsent: memoryview | None = None
+        self._unsent: memoryview | FileSender | None = None
         self._timeout = 0.0
         self._overhead = 0  # bytes since the last piece of body
         self._parsed = 0  # bytes of body so far
         self._left = 0  # bytes of body to come, once they are read past the parser
-        self._in_kernel = 0
+        self._upload_state = (0, 0)
         self._is_head = self._ended = self._used = self._write_paused = self._read_paused = False
 
     # The link
@@ -57,6 +58,8 @@ class Connection(asyncio.BufferedProtocol):
         head = f"{method} {target} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
         if self._transport.is_closing():
             self.connection_lost(None)
+        elif isinstance(body, FileSpan):
+            self._send_file(head, body)
         elif len(body) <= _ONE_WRITE:
             self._transport.write(head + body)
         else:
@@ -81,10 +84,10 @@ class Connection(asyncio.BufferedProtocol):
         self.quiet = 0
         self._on_release(self)
 
-    def abort(self, error: TransportError | None = None) -> None:
+    def abort(self, error: Error | None = None) -> None:
         """Close the socket at once, and fail the reply in progress."""
         self.reusable = False
-        self._unsent = None
+        self._stop_sending()
         self._transport.abort()
         if self._reply is not None:
             self._reply.finish(error or TransportError("the connection was closed"))
@@ -93,16 +96,35 @@ class Connection(asyncio.BufferedProtocol):
         """Fail a request whose server has made no progress for its timeout."""
         if self._reply is None or self._read_paused:
             return
-        if not self._reply.status and (in_kernel := self._unacknowledged()) != self._in_kernel:
-            self._in_kernel, self.quiet, self.gate.stalled = in_kernel, 0, 0
+        if not self._reply.status:
+            state = (self._unacknowledged(), self._unsent.sent if isinstance(self._unsent, FileSender) else 0)
+            if state != self._upload_state:
+                self._upload_state, self.quiet, self.gate.stalled = state, 0, 0
         if self.quiet >= self._timeout:
             self.abort(silence(self.origin, self._timeout))
         self.quiet += elapsed
 
     # Writing
 
+    def _send_file(self, head: bytes, span: FileSpan) -> None:
+        try:
+            self._unsent = FileSender(self._transport.get_extra_info("socket"), head, span, self._end_file)
+        except (OSError, RuntimeError) as error:  # out of descriptors or threads
+            self.abort(TransportError(f"sending {span.name!r} could not start ({error})"))
+
+    def _end_file(self, outcome: bytes | Error) -> None:
+        if isinstance(outcome, Error):
+            return self.abort(outcome)
+        self._unsent = memoryview(outcome)
+        self._write_some()
+
+    def _stop_sending(self) -> None:
+        if isinstance(self._unsent, FileSender):
+            self._unsent.stop()
+        self._unsent = None
+
     def _write_some(self) -> None:
-        if self._unsent is None or self._write_paused or self._transport.is_closing():
+        if not isinstance(self._unsent, memoryview) or self._write_paused or self._transport.is_closing():
             return
         self.quiet = self.gate.stalled = 0
         piece, self._unsent = self._unsent[:_SLICE], self._unsent[_SLICE:] or None
@@ -207,7 +229,7 @@ class Connection(asyncio.BufferedProtocol):
         if self._unsent is not None or not self._parser.should_keep_alive():
             self.reusable = False
             if status >= 300:
-                self._unsent = None
+                self._stop_sending()
 
     def on_body(self, body: bytes) -> None:
         """Parser callback."""

@@ -14,6 +14,7 @@ from .failures import NotConnected, Unreachable, closed, connect_failure, silenc
 from .gate import Gate
 from .network import Network
 from .reply import HIGH_WATER, Body, Reply
+from .sendfile import FileSpan
 
 _SLICE = 256 << 10
 # httpx can lose a connection when it is cancelled in its own book-keeping. After this long it has
@@ -109,6 +110,7 @@ class HttpxLink:
 
     def send(self, method: str, target: str, headers: Mapping[str, str], body: Body, timeout: float) -> Reply:
         """Start a request."""
+        assert not isinstance(body, FileSpan)
         self._reply = reply = Reply(self, asyncio.get_running_loop())
         url = _ExactURL(self._origin, target)
         request = httpx.Request(

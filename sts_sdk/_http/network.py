@@ -3,6 +3,7 @@
 import asyncio
 import os
 import ssl
+import sys
 from functools import lru_cache
 
 from .._input import Origin
@@ -22,6 +23,11 @@ class Network:
 
             self._proxies = getproxies_environment()
         self.proxy_for = lru_cache(maxsize=256)(self._proxy_for)
+
+    def takes_files(self, origin: Origin) -> bool:
+        """Whether a `FileSpan` can be sent to `origin`. TLS and httpx need the bytes in memory."""
+        is_direct = not (self.config.http_client or self.proxy_for(origin))
+        return sys.platform == "linux" and origin.scheme == "http" and is_direct
 
     async def tls_context(self) -> ssl.SSLContext:
         """The client's one context. Loading the system's CAs takes long enough to need a thread."""

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Mapping
 from typing import Protocol
 
-from ..errors import ProtocolError, TransportError
+from ..errors import Error, ProtocolError, TransportError
+from .sendfile import FileSpan
 
-Body = bytes | memoryview
+Body = bytes | memoryview | FileSpan  # a span only where `Network.takes_files`
 
 # Reading stops while this much waits for the consumer.
 HIGH_WATER = 1 << 20
@@ -59,7 +60,7 @@ class Reply:
         self.body = b""
         self.complete = False
         self.unframed = False  # the body ended with the connection, so a cut would not show
-        self.error: TransportError | None = None
+        self.error: Error | None = None
 
     def header(self, name: bytes) -> str | None:
         """One header, by its lower-case name."""
@@ -126,7 +127,7 @@ class Reply:
             if not waiter.done():
                 waiter.set_result(None)
 
-    def finish(self, error: TransportError | None = None) -> None:
+    def finish(self, error: Error | None = None) -> None:
         """End the reply, whole or with `error`, and release the link. Later calls do nothing."""
         if (link := self._link) is not None:
             self._link = None

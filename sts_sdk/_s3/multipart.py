@@ -12,7 +12,7 @@ from typing import Unpack
 from .. import _xml
 from .._core.replies import document, ignore
 from .._core.request import Request
-from .._http.reply import Reply
+from .._http.reply import Body, Reply
 from .._input import seconds, utf8, whole
 from ..config import Checksum, Duration
 from ..errors import Error, InvalidArgument, NotFound, ServiceError
@@ -21,7 +21,6 @@ from .headers import bare_etag
 from .options import (
     Encryption,
     ObjectOptions,
-    attach_body,
     checksum_kind,
     customer_key_headers,
     object_headers,
@@ -29,6 +28,7 @@ from .options import (
     write_conditions,
 )
 from .paging import Listing, Marker, Page, is_truncated, key_decoder, key_marker
+from .payload import attach_body, byte_view
 from .target import Target
 from .writing import settle
 
@@ -86,27 +86,24 @@ async def upload_part(
     encryption: Encryption | None = None,
 ) -> Part:
     """Upload part `number`, from 1 to 10,000. All but the last must have at least 5 MiB."""
-    request = part_request(self, "UploadPart", key, upload_id, number, customer_key_headers(self, encryption))
     if (body := byte_view(data)) is None:
         raise InvalidArgument(f"a part must be bytes, not {type(data).__name__}")
-    await attach_body(request, body, checksum_kind(checksum, {}))
+    return await send_part(self, key, upload_id, number, body, checksum_kind(checksum, {}), encryption)
+
+
+async def send_part(
+    target: Target, key: str, upload_id: str, number: int, body: Body, checksum: str, encryption: Encryption | None
+) -> Part:
+    """Upload a part from memory or from a file."""
+    request = part_request(target, "UploadPart", key, upload_id, number, customer_key_headers(target, encryption))
+    await attach_body(request, body, checksum)
 
     def parse(reply: Reply) -> Part:
         if not (etag := bare_etag(reply.header(b"etag"))):
             raise ValueError("it has no ETag")
         return Part(number, etag, len(body), request.headers.get("x-amz-checksum-crc32"))
 
-    return await self._send(request, parse)
-
-
-def byte_view(data: object) -> memoryview | None:
-    """The bytes of anything that has a buffer, such as an array."""
-    try:
-        view = memoryview(data)  # type: ignore[arg-type]
-    except TypeError:
-        return None
-    with view:
-        return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+    return await target._send(request, parse)
 
 
 def part_request(

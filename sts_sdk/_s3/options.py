@@ -2,25 +2,20 @@
 
 import json
 import re
-import zlib
 from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from hashlib import sha256
+from hashlib import md5
 from typing import Literal, Self, TypedDict, get_args
 
 from .._core.request import Request
-from .._http.reply import Body
 from .._input import choice, utc
-from .._sigv4 import UNSIGNED
-from .._threads import off_loop
 from ..config import Checksum
 from ..errors import InvalidArgument
 from .headers import header_value, metadata_headers, pairs, quoted_etag, tag_header
-from .target import Target, content_md5
+from .target import Target
 
-_HASH_ON_LOOP = 128 << 10
 SSE = "x-amz-server-side-encryption"
 KMS_KEY = f"{SSE}-aws-kms-key-id"
 _RANGE = re.compile(r"bytes=(\d*)-(\d*)", re.IGNORECASE | re.ASCII)
@@ -55,7 +50,8 @@ class Encryption:
         """With your own 32-byte key, which every read must bring too. Needs https."""
         if not isinstance(key, bytes | bytearray) or len(key) != 32:
             raise InvalidArgument("a customer key must be exactly 32 bytes")
-        values = {"algorithm": "AES256", "key": b64encode(key).decode(), "key-md5": content_md5(key)}
+        fingerprint = md5(key, usedforsecurity=False).digest()
+        values = {"algorithm": "AES256", "key": b64encode(key).decode(), "key-md5": b64encode(fingerprint).decode()}
         return cls._of({f"{SSE}-customer-{name}": value for name, value in values.items()})
 
     @classmethod
@@ -228,22 +224,3 @@ def checksum_kind(checksum: Checksum, options: ObjectOptions) -> Checksum:
     """Read the `checksum` option. Stores lock an object only if it comes with an MD5 or a CRC."""
     kind = checksum if checksum == "sha256" else choice(checksum, "checksum", *get_args(Checksum))
     return "md5" if kind != "crc32" and (options.get("retention") or options.get("legal_hold")) else kind
-
-
-async def attach_body(request: Request, body: Body, checksum: str) -> None:
-    """Give `request` its body and digests."""
-    request.body = body
-    if checksum == "none":
-        request.payload_hash = UNSIGNED
-    elif len(body) <= _HASH_ON_LOOP:
-        _digest(request, checksum)
-    else:
-        await off_loop(_digest, request, checksum)
-
-
-def _digest(request: Request, checksum: str) -> None:
-    request.payload_hash = sha256(request.body).hexdigest()
-    if checksum == "md5":
-        request.headers["content-md5"] = content_md5(request.body)
-    elif checksum == "crc32":
-        request.headers["x-amz-checksum-crc32"] = b64encode(zlib.crc32(request.body).to_bytes(4)).decode()

@@ -7,7 +7,7 @@ from .._input import choice
 from ..errors import InvalidArgument
 from .headers import header_name, header_value, pairs
 from .info import decode_headers
-from .options import attach_body
+from .payload import attach_body
 from .target import Target
 
 _OURS = {"authorization", "connection", "content-length", "expect", "host", "transfer-encoding", "upgrade"}

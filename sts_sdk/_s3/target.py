@@ -1,9 +1,7 @@
 """What every operation is handed: a bucket, and the way to send requests about it."""
 
 import re
-from base64 import b64encode
 from collections.abc import Awaitable, Callable, Mapping
-from hashlib import md5, sha256
 from types import EllipsisType
 from typing import TypeVar
 
@@ -13,6 +11,7 @@ from .._http.reply import Reply
 from .._input import utf8
 from .._sigv4 import encode_path, encode_query
 from ..errors import InvalidArgument
+from .payload import digest
 
 T = TypeVar("T")
 
@@ -69,14 +68,9 @@ class Target:
         path = "" if key is ... else self._path(key)
         request = Request(operation, method, self.name, path, encode_query(query) if query else "", headers or {})
         if document:
-            request.body, request.payload_hash = document, sha256(document).hexdigest()
-            request.headers["content-md5"] = content_md5(document)
+            request.body = document
+            digest(request, "md5")
         return request
 
     def _send(self, request: Request, parse: Callable[[Reply], T]) -> Awaitable[T]:
         return self._engine.send(request, self._login, parse)
-
-
-def content_md5(data: bytes | memoryview) -> str:
-    """The value of a `Content-MD5` header."""
-    return b64encode(md5(data, usedforsecurity=False).digest()).decode()

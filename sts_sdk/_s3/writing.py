@@ -24,7 +24,8 @@ from ..models import WriteResult
 from .headers import MAX_METADATA, META, WRITE_ID, bare_etag
 from .info import ObjectInfo
 from .listing import ListedObject, ObjectVersion
-from .options import Encryption, attach_body, version_query
+from .options import Encryption, version_query
+from .payload import attach_body
 from .reading import stat
 from .target import Target
 

@@ -6,12 +6,15 @@ import os
 import stat
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, Protocol
 
 from .._core.memory import Share
-from .._s3.multipart import MAX_PART, MAX_PARTS, byte_view
+from .._http.sendfile import FileSpan, require_unchanged
+from .._s3.multipart import MAX_PART, MAX_PARTS
+from .._s3.payload import byte_view
 from .._threads import off_loop
-from ..errors import IntegrityError, InvalidArgument
+from ..errors import InvalidArgument
 from .streams import Bytes, Parts, stream_parts
 
 _MIB = 1 << 20
@@ -34,8 +37,8 @@ def part_size_for(size: int, wanted: int) -> int:
     return max(wanted, -(-size // (MAX_PARTS * _MIB)) * _MIB)
 
 
-def parts_of(data: Any, part_size: int, memory: Share) -> Parts:
-    """The parts of `data`: at least one. The caller gives each back to `memory`."""
+def parts_of(data: Any, part_size: int, memory: Share, as_spans: bool) -> Parts:
+    """The parts of `data`: at least one. The caller gives each back to `memory`. `as_spans` lets a file stay unread."""
     # Exact types, here and below: a subclass or a wrapper such as GzipFile may yield other bytes than it holds.
     if type(data) is io.BytesIO:
         start, _ = data.tell(), data.seek(0, os.SEEK_END)
@@ -47,7 +50,7 @@ def parts_of(data: Any, part_size: int, memory: Share) -> Parts:
     if isinstance(data, io.TextIOBase):
         raise InvalidArgument("the file is open in text mode: open it with 'rb'")
     if type(data.raw if type(data) in (io.BufferedReader, io.BufferedRandom) else data) is io.FileIO:
-        return _file_parts(data, part_size, memory)
+        return _file_parts(data, part_size, memory, as_spans)
     # Iterating a file would give lines. A response body whose `read` takes no size is better iterated.
     if (read := getattr(data, "read", None)) and (
         not isinstance(data, AsyncIterable) or inspect.signature(read).parameters
@@ -78,22 +81,35 @@ async def _copies(view: memoryview, wanted: int, memory: Share) -> Parts:
                 yield part
 
 
-async def _file_parts(file: io.BufferedReader | io.FileIO, wanted: int, memory: Share) -> Parts:
-    before = await off_loop(os.fstat, file.fileno())
+async def _file_parts(file: io.BufferedReader | io.FileIO, wanted: int, memory: Share, as_spans: bool) -> Parts:
+    def look() -> os.stat_result:
+        file.flush()  # the caller may just have written it
+        return os.fstat(file.fileno())
 
     def fill(part: memoryview, offset: int) -> None:
         while part and (count := file.readinto(part)):
             part = part[count:]
-        if part or os.fstat(file.fileno()).st_size != before.st_size:
-            raise IntegrityError(f"{file.name!r} changed size during the upload, so nothing was stored")
+        require_unchanged(file.fileno(), file.name, before, fell_short=len(part) > 0)
 
-    if stat.S_ISREG(before.st_mode) and before.st_size:
-        source = _filled_parts(max(0, before.st_size - file.tell()), fill, wanted, memory)
-    else:  # a pipe, or a file of /proc, which claims to be empty
+    before = await off_loop(look)
+    if not (stat.S_ISREG(before.st_mode) and before.st_size):  # a pipe, or a file of /proc, which claims to be empty
         source = stream_parts(_reads(file), wanted, memory)
+    elif (total := max(0, before.st_size - file.tell())) > _MIB and as_spans:
+        source = _spans(FileSpan(file.fileno(), file.name, before, file.tell(), total), wanted, memory)
+        file.seek(before.st_size)
+    else:
+        source = _filled_parts(total, fill, wanted, memory)
     async with aclosing(source) as parts:
         async for part in parts:
             yield part
+
+
+async def _spans(whole: FileSpan, wanted: int, memory: Share) -> Parts:
+    size = part_size_for(whole.size, wanted)
+    for offset in range(0, whole.size, size):
+        span = replace(whole, start=whole.start + offset, size=min(size, whole.size - offset))
+        await memory.reserve(span)
+        yield span, offset + size >= whole.size
 
 
 async def _filled_parts(total: int, fill: Callable[[memoryview, int], None], wanted: int, memory: Share) -> Parts:

@@ -6,7 +6,9 @@ from contextlib import aclosing, closing
 from typing import IO
 
 from .._core.memory import Share
-from .._s3.multipart import MAX_PART, MAX_PARTS, byte_view
+from .._http.reply import Body
+from .._s3.multipart import MAX_PART, MAX_PARTS
+from .._s3.payload import byte_view
 from .._threads import iterate, off_loop
 from ..errors import InvalidArgument
 
@@ -14,7 +16,7 @@ _UNRESERVED = 256 << 10  # a stream may hold this much outside the budget
 
 Bytes = bytes | bytearray | memoryview
 # A part's bytes, and whether it is known to be the last.
-Parts = AsyncGenerator[tuple[memoryview, bool], None]
+Parts = AsyncGenerator[tuple[Body, bool], None]
 
 
 def growing_part_size(index: int, first: int) -> int:

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from typing import Unpack
 
 from .._core.memory import Share
+from .._http.reply import Body
 from .._input import whole
 from .._s3 import multipart
 from .._s3.multipart import MAX_PART, MIN_PART, Part
@@ -59,21 +60,19 @@ async def put(
     whole(part_size, "part_size", MIN_PART, MAX_PART)
     done: list[Part] = []
 
-    async def numbered() -> AsyncIterator[tuple[int, memoryview]]:
+    async def numbered() -> AsyncIterator[tuple[int, Body]]:
         yield (number := 1), first
         async for body, _ in parts:
             yield (number := number + 1), body
 
-    async def send(job: tuple[int, memoryview]) -> None:
-        (number, body), encryption = job, options.get("encryption")
-        done.append(
-            await multipart.upload_part(self, key, upload_id, number, body, checksum=kind, encryption=encryption)
-        )
+    async def send(job: tuple[int, Body]) -> None:
+        number, body = job
+        done.append(await multipart.send_part(self, key, upload_id, number, body, kind, options.get("encryption")))
         memory.give(body)
         await report(progress, len(body))
 
     with Share(self._engine.local().memory) as memory:
-        async with contextlib.aclosing(parts_of(data, part_size, memory)) as parts:
+        async with contextlib.aclosing(parts_of(data, part_size, memory, self._engine.takes_files(self.name))) as parts:
             first, is_last = await anext(parts)
             if not is_last:
                 async with open_upload(self, key, headers, kind) as upload_id:

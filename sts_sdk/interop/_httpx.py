@@ -7,7 +7,7 @@ import httpx
 
 from .._bridge import run
 from .._core.request import Request
-from .._s3.options import attach_body
+from .._s3.payload import attach_body
 from .._sigv4 import UNSIGNED, sign_headers, timestamp
 from ..client import Client
 from ..errors import InvalidArgument

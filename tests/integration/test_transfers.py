@@ -7,6 +7,7 @@ import random
 import sqlite3
 import threading
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -148,6 +149,9 @@ async def test_guessed_types(bucket, tmp_path):
 @pytest.mark.parametrize("checksum", ["sha256", "md5", "crc32", "none"])
 @pytest.mark.parametrize("size", [100, pytest.param(len(DATA), marks=unverifiable)])
 async def test_checksums(sandbox, bucket, witness, tmp_path, checksum, size):
+    (tmp_path / "source").write_bytes(DATA[:size])
+    await bucket.upload_file("k", tmp_path / "source", checksum=checksum, part_size=PART)
+    assert witness.read("k") == DATA[:size]
     await bucket.put("k", DATA[:size], checksum=checksum, part_size=PART)
     assert (await bucket.get("k", verify=True)).data == witness.read("k") == DATA[:size]
     await bucket.download_file("k", tmp_path / "k", verify=True)
@@ -224,15 +228,37 @@ async def test_cancelling_at_any_moment_leaves_nothing(client, bucket, witness, 
     assert (client.stats().connections_in_use, client._engine.local().memory.gate.free) == (0, 64 * MIB)
 
 
-@pytest.mark.parametrize("setup", ["minio"])
-@pytest.mark.parametrize("new_size", [PART + 1, 4 * PART])
-async def test_a_file_that_changes_size(bucket, witness, tmp_path, new_size):
+def overwrite(path):
+    with path.open("r+b") as file:
+        file.write(b"other")
+
+
+@pytest.mark.parametrize(
+    "change", [partial(os.truncate, length=PART + 1), partial(os.truncate, length=4 * PART), overwrite]
+)
+async def test_a_file_that_changes(bucket, witness, tmp_path, change):
     (source := tmp_path / "source").write_bytes(DATA)
-    with pytest.raises(IntegrityError, match="changed size"):
-        await bucket.upload_file(
-            "k", source, part_size=PART, concurrency=1, progress=lambda _: os.truncate(source, new_size)
-        )
+    with pytest.raises(IntegrityError, match="changed during the upload"):
+        await bucket.upload_file("k", source, part_size=PART, concurrency=1, progress=lambda _: change(source))
     assert (witness.keys(), witness.uploads()) == ([], [])
+
+
+async def test_a_file_that_changes_once_it_is_hashed_is_never_stored(client, bucket, witness, tmp_path, monkeypatch):
+    def change_and_send(*arguments):
+        overwrite(source)
+        return send(*arguments)
+
+    (source := tmp_path / "source").write_bytes(DATA[:PART])
+    os.utime(source, (0, 0))
+    send = client._engine.send
+    monkeypatch.setattr(client._engine, "send", change_and_send)
+    if client._engine.takes_files(bucket.name):
+        with pytest.raises(IntegrityError, match="changed during the upload"):
+            await bucket.upload_file("k", source)
+        assert witness.keys() == []
+    else:
+        await bucket.upload_file("k", source)
+        assert witness.read("k") == DATA[:PART]
 
 
 async def test_a_failed_download_spares_the_existing_file(bucket, witness, tmp_path):

@@ -223,6 +223,13 @@ class Scripted:
         return Raw(head.encode() + b"\r\n" + body, "go on" if answer.cut_after is None else "close")
 
 
+async def serve(handler):
+    """A bare listener with a small receive buffer, for a test that reads the request itself."""
+    listener = await asyncio.start_server(handler, "127.0.0.1", 0)
+    listener.sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 << 10)
+    return listener, f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+
+
 async def until(condition, seconds=10):
     """Wait for something that happens in the background."""
     async with asyncio.timeout(seconds):

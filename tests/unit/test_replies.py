@@ -1,6 +1,7 @@
 """Replies that are broken, hostile or merely odd."""
 
 import asyncio
+import base64
 import hashlib
 import itertools
 import os
@@ -20,7 +21,6 @@ from sts_sdk import (
     TransportError,
 )
 from sts_sdk._s3 import paging
-from sts_sdk._s3.target import content_md5
 from tests.support.scripted import CLOSE, Answer, Raw, error, listing, stored
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -277,7 +277,10 @@ async def test_batch_delete_has_a_digest_and_reports_each_key(server):
     with pytest.raises(BatchError, match="2 of 3") as caught:
         await server.bucket().delete_many(["a", "<", "c"])
     assert {key: failure.code for key, failure in caught.value.failures.items()} == {"a": "AccessDenied", "<": "Odd"}
-    assert server.requests[0].headers["content-md5"] == content_md5(server.requests[0].body)
+    assert (
+        server.requests[0].headers["content-md5"]
+        == base64.b64encode(hashlib.md5(server.requests[0].body).digest()).decode()
+    )
 
 
 async def test_hostile_keys_write_nothing_outside_the_folder(server, tmp_path):

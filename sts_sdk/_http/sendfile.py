@@ -1,0 +1,119 @@
+"""Bodies that go from a file to a plain socket without passing through our memory."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ..errors import Error, IntegrityError, TransportError
+
+_BLOCK = 1 << 20
+_SLICE = 4 << 20  # `sent` moves by this much
+_LONGEST_WAIT = 24 * 3600  # for a loop that is gone: while it runs, the pool's timer judges silence
+
+
+@dataclass(frozen=True, slots=True)
+class FileSpan:
+    """`size` bytes of an open file, which must stay as it was when `before` was taken."""
+
+    descriptor: int
+    name: object
+    before: os.stat_result
+    start: int
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def blocks(self) -> Iterator[memoryview]:
+        """The bytes, for hashing. Each block overwrites the last."""
+        buffer, position, stop = memoryview(bytearray(_BLOCK)), self.start, self.start + self.size
+        while position < stop and (count := os.preadv(self.descriptor, [buffer[: stop - position]], position)):
+            position += count
+            yield buffer[:count]
+
+
+def require_unchanged(descriptor: int, name: object, before: os.stat_result, fell_short: bool) -> None:
+    """Parts of a file that is being written would add up to something that it never held."""
+    now = os.fstat(descriptor)
+    if fell_short or (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+        raise IntegrityError(f"{name!r} changed during the upload, which was given up. Try again, or upload a copy")
+
+
+class FileSender:
+    """Sends a request on a thread of its own, since `sendfile` may wait for the disk.
+
+    The last byte is held back until the file is known to be the one that was hashed, and so a store never gets
+    all of a changed one. `on_end` is called on the loop, with that byte or with an error.
+    """
+
+    def __init__(self, sock: socket.socket, head: bytes, span: FileSpan, on_end: Callable[[bytes | Error], None]):
+        self.sent = 0
+        self._head, self._span, self._on_end = head, span, on_end
+        self._loop = asyncio.get_running_loop()
+        self._closing = threading.Lock()
+        self._stopped = False
+        with contextlib.ExitStack() as opened:
+            # Descriptors of its own: the others may be closed, and their numbers reused, while the thread runs.
+            self._socket = opened.enter_context(sock.dup())
+            self._file = _Cursor(os.dup(span.descriptor))
+            opened.callback(os.close, self._file.fileno())
+            threading.Thread(target=self._run, name="sts_sdk: sendfile", daemon=True).start()
+            opened.pop_all()
+
+    def stop(self) -> None:
+        """End the sending. `on_end` will not be called, and a reply can still be read."""
+        self._stopped = True
+        with self._closing, contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def _run(self) -> None:
+        outcome: bytes | Error
+        try:
+            outcome = self._send()
+        except ConnectionError:
+            return  # the connection's reader finds that out too, after any refusal that came first
+        except OSError as error:
+            outcome = TransportError(f"sending {self._span.name!r} failed ({error})")
+        except IntegrityError as error:
+            outcome = error
+        finally:
+            with self._closing:
+                self._socket.close()
+            os.close(self._file.fileno())
+        with contextlib.suppress(RuntimeError):  # the loop has ended
+            self._loop.call_soon_threadsafe(lambda: self._stopped or self._on_end(outcome))
+
+    def _send(self) -> bytes:
+        span, last = self._span, self._span.size - 1
+        self._socket.settimeout(_LONGEST_WAIT)
+        self._socket.sendall(self._head)
+        while self.sent < last:
+            self._file.seek(start := span.start + self.sent)
+            if not (count := self._socket.sendfile(self._file, start, min(_SLICE, last - self.sent))):
+                break
+            self.sent += count
+        held_back = os.pread(self._file.fileno(), 1, span.start + last)
+        require_unchanged(self._file.fileno(), span.name, span.before, self.sent < last or not held_back)
+        return held_back
+
+
+class _Cursor:
+    """A file for `socket.sendfile`, with a position that the other parts' threads do not share."""
+
+    def __init__(self, descriptor: int):
+        self._descriptor, self._position = descriptor, 0
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def seek(self, position: int, /) -> None:
+        self._position = position
+
+    def read(self, size: int, /) -> bytes:
+        data = os.pread(self._descriptor, size, self._position)
+        self._position += len(data)
+        return data
