@@ -63,7 +63,7 @@ def _encode(text: str) -> str:
     """As `quote`, which takes a step for each byte. Tokens and policies are long, with few kinds to escape."""
     if not text.isascii():
         return quote(text, "")
-    if reserved := text.encode().translate(None, _UNRESERVED):
+    if not text.isalnum() and (reserved := text.encode().translate(None, _UNRESERVED)):
         for byte in sorted(set(reserved), key=ord("%").__ne__):  # the escape sign itself goes first
             text = text.replace(chr(byte), f"%{byte:02X}")
     return text

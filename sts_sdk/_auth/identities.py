@@ -20,6 +20,8 @@ _SESSION_NAME = re.compile(r"[\w+=,.@-]{2,64}", re.ASCII)
 _FIXED_TYPES = frozenset([str, type(None)])
 _YEAR = 365 * 24 * 3600
 
+Parameters = dict[str, str | None]
+
 
 class Identity:
     """The base of all identities, for use in annotations."""
@@ -59,16 +61,9 @@ class Identity:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(role_arn={self._role_arn!r})"
 
-    async def _parameters(self, engine: Engine) -> dict[str, str | None]:
-        """The fields of one exchange."""
-        return {
-            "Action": self._action,
-            "Version": "2011-06-15",
-            "RoleArn": self._role_arn,
-            "RoleSessionName": self._session_name or (self._role_arn and "sts-sdk"),
-            "DurationSeconds": None if self._duration is None else str(self._duration),
-            "Policy": self._policy,
-        }
+    async def _parameters(self, engine: Engine) -> Parameters:
+        """The fields of one exchange that can differ from user to user."""
+        raise NotImplementedError
 
     def _proves_until(self) -> float:
         """When presenting this identity stops being proof of a login."""
@@ -85,11 +80,13 @@ class _TokenIdentity(Identity):
     _field: ClassVar[str] = "Token"
     _token: Token
 
-    async def _parameters(self, engine: Engine) -> dict[str, str | None]:
-        parameters = await super()._parameters(engine)
-        token = parameters[self._field] = await tokens.resolve(self._token, "token", engine)
-        if self._policy and needs_subject(self._policy):
-            parameters["Policy"] = fill_subject(self._policy, tokens.claims(token).get("sub"))
+    async def _parameters(self, engine: Engine) -> Parameters:
+        token = await tokens.resolve(self._token, "token", engine)
+        parameters: Parameters = {self._field: token}
+        if policy := self._policy:
+            parameters["Policy"] = (
+                fill_subject(policy, tokens.claims(token).get("sub")) if needs_subject(policy) else policy
+            )
         return parameters
 
     def _proves_until(self) -> float:
@@ -123,7 +120,7 @@ class WebIdentity(_TokenIdentity):
         self._access_token = None if access_token is None else tokens.accept(access_token, "access_token")
         super().__init__((self._token, self._access_token), role_arn, duration, policy, session_name)
 
-    async def _parameters(self, engine: Engine) -> dict[str, str | None]:
+    async def _parameters(self, engine: Engine) -> Parameters:
         parameters = await super()._parameters(engine)
         if self._access_token is not None:
             parameters["WebIdentityAccessToken"] = await tokens.resolve(self._access_token, "access_token", engine)
@@ -191,8 +188,8 @@ class AssumeRole(Identity):
         self._is_fixed = isinstance(source, Credentials) or source._is_fixed
         self._refuse_subject_placeholder()
 
-    async def _parameters(self, engine: Engine) -> dict[str, str | None]:
-        return await super()._parameters(engine) | {"ExternalId": self._external_id}
+    async def _parameters(self, engine: Engine) -> Parameters:
+        return {"Policy": self._policy, "ExternalId": self._external_id}
 
     def _proves_until(self) -> float:
         return self._source._proves_until() if isinstance(self._source, Identity) else math.inf
@@ -222,11 +219,8 @@ class LdapIdentity(Identity):
         super().__init__((self._username, self._password), None, duration, policy, None)
         self._refuse_subject_placeholder()
 
-    async def _parameters(self, engine: Engine) -> dict[str, str | None]:
-        return await super()._parameters(engine) | {
-            "LDAPUsername": self._username,
-            "LDAPPassword": self._password,
-        }
+    async def _parameters(self, engine: Engine) -> Parameters:
+        return {"Policy": self._policy, "LDAPUsername": self._username, "LDAPPassword": self._password}
 
 
 class CertificateIdentity(Identity):
@@ -243,9 +237,9 @@ class CertificateIdentity(Identity):
     def __init__(self, *, duration: Duration | None = None, policy: None = None):
         super().__init__((), None, duration, policy, None)
 
-    async def _parameters(self, engine: Engine) -> dict[str, str | None]:
+    async def _parameters(self, engine: Engine) -> Parameters:
         if engine.config.ssl_context is None or engine.sts_nodes[0].origin.scheme != "https":
             raise InvalidArgument(
                 "CertificateIdentity needs an https endpoint, and an ssl_context on which load_cert_chain was called"
             )
-        return await super()._parameters(engine)
+        return {}

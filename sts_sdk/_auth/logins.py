@@ -1,0 +1,113 @@
+"""What a view signs with: its hold on a cached session, or static credentials."""
+
+import asyncio
+import copy
+from typing import TYPE_CHECKING
+
+from .._core.request import Grant
+from .._http.failures import closed
+from ..models import Credentials
+from .identities import Identity
+from .session import Session
+
+if TYPE_CHECKING:
+    from .cache import IdentityCache
+
+_STRETCH_WAIT = 2
+
+
+class CachedLogin:
+    """One view's hold on a session. It looks the session up on first use, and then keeps it."""
+
+    __slots__ = ("_cache", "_identity", "_session")
+
+    renewable = True
+
+    def __init__(self, cache: "IdentityCache", identity: Identity):
+        self._cache, self._identity = cache, identity
+        self._session: Session | None = None
+
+    def current(self, now: float) -> Grant | None:
+        """Valid credentials, if there are any. Use is what starts a refresh."""
+        if (session := self._session) is None or (grant := session.grant) is None or now >= grant.expires:
+            return None
+        if now >= session.refresh_at:
+            self._cache.refresh(session)
+        return grant
+
+    async def obtain(self, lasting: float = 0) -> Grant:
+        """Valid credentials. The caller waits for STS only when nothing valid is left."""
+        engine = self._cache.engine
+        if engine.closed:
+            raise closed()
+        now = engine.clock.now()
+        session = self._session
+        if session is None or session.grant is None or now >= session.grant.expires:
+            session = self._cache.find(self._identity, now)
+        grant = session.grant
+        if grant is None or now >= grant.expires:
+            task = self._cache.refresh(session)
+            await _ended(task)
+            if task.cancelled():
+                raise closed()
+            if isinstance(outcome := task.result(), Exception):
+                raise copy.copy(outcome) from outcome.__cause__  # each waiter gets a traceback of its own
+            grant = outcome
+        elif lasting and session.falls_short(grant, lasting, now):
+            grant = await self._stretch(session, now) or grant
+        elif now >= session.refresh_at:
+            self._cache.refresh(session)
+        self._session = session
+        return grant
+
+    async def _stretch(self, session: Session, now: float) -> Grant | None:
+        """Try for later credentials, but briefly: the present ones work."""
+        if session.may_stretch(now):
+            session.stretched_at = now
+            self._cache.refresh(session)
+        task = self._cache.engine.local().exchanges.get(session)
+        if task is not None and (patience := session.stretched_at + _STRETCH_WAIT - now) > 0:
+            await asyncio.wait([task], timeout=min(patience, _STRETCH_WAIT))
+        elif now >= session.refresh_at:
+            self._cache.refresh(session)
+        return session.grant
+
+    def discard(self, grant: Grant) -> bool:
+        """See `Session.discard`."""
+        return self._session is None or self._session.discard(grant, self._cache.engine.clock.now())
+
+    def forget(self) -> None:
+        """Drop this identity's credentials, here and in the cache."""
+        if self._session is not None:
+            self._session.forgotten, self._session.grant = True, None
+        self._cache.forget(self._identity)
+
+
+class StaticLogin:
+    """Credentials that the caller supplied. The store judges whether they still hold."""
+
+    __slots__ = ("_grant",)
+
+    renewable = False
+
+    def __init__(self, credentials: Credentials):
+        self._grant = Grant(credentials)
+
+    def current(self, now: float) -> Grant:
+        """The credentials."""
+        return self._grant
+
+    async def obtain(self, lasting: float = 0) -> Grant:
+        """The credentials."""
+        return self._grant
+
+    def discard(self, grant: Grant) -> bool:
+        """There are no others."""
+        return False
+
+
+def _ended(task: "asyncio.Task[Grant | Exception]") -> "asyncio.Future[None]":
+    """Unlike the task itself, this can be cancelled without harm to the other waiters."""
+    ended = task.get_loop().create_future()
+    task.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
+    return ended
