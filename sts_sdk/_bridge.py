@@ -79,8 +79,11 @@ def run(start: Callable[[], Awaitable[T]]) -> T:
     def begin() -> None:
         tasks.append(runner.loop.create_task(work()))
         runner.calls.add(tasks[0])
-        tasks[0].add_done_callback(runner.calls.discard)
-        tasks[0].add_done_callback(lambda _: errands.post(None))
+        tasks[0].add_done_callback(end)
+
+    def end(task: asyncio.Task[T]) -> None:
+        runner.calls.discard(task)
+        errands.post(None)
 
     try:
         runner.loop.call_soon_threadsafe(begin)

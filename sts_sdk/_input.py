@@ -14,6 +14,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 _HOST = re.compile(r"[a-z0-9_.-]+|[0-9a-f:.]+")
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
 _NOT_A_BUCKET = re.compile(r"\.\.|\.-|-\.|^\d+\.\d+\.\d+\.\d+$")
+is_region = re.compile(r"[\w-]{1,64}", re.ASCII).fullmatch
 
 
 class Origin(NamedTuple):
@@ -64,6 +65,13 @@ def bucket_name(name: str) -> str:
     return name
 
 
+def region_name(region: str) -> str:
+    """Read a region. It goes into signatures and host names."""
+    if not isinstance(region, str) or not is_region(region.strip()):
+        raise InvalidArgument(f"region must be a name such as us-east-1, not {region!r}")
+    return region.strip()
+
+
 def seconds(value: float | timedelta, name: str) -> float:
     """Read a positive length of time."""
     number = value.total_seconds() if isinstance(value, timedelta) else value
@@ -103,3 +111,11 @@ def utf8(text: str, name: str) -> bytes:
         return text.encode()
     except UnicodeEncodeError:
         raise InvalidArgument(f"{name} is not valid Unicode: it holds a lone surrogate") from None
+
+
+def filled(text: str, name: str) -> str:
+    """Read text that must not be empty, without the white space that files and variables add."""
+    utf8(text, name)
+    if not (text := text.strip()):
+        raise InvalidArgument(f"{name} is empty")
+    return text

@@ -112,8 +112,8 @@ async def iterate(items: Iterable[T] | AsyncIterable[T], batch: int = 1) -> Asyn
     if isinstance(items, AsyncIterable):
         async for item in items:
             yield item
-    elif isinstance(items, list | tuple | set | frozenset):
-        for item in list(items):
+    elif isinstance(items, list | tuple | set | frozenset | range):
+        for item in items if isinstance(items, range) else list(items):
             yield item
     else:
         with contextlib.nullcontext(own) if (own := calling_thread.get()) else new_thread() as errands:

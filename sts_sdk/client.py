@@ -1,17 +1,17 @@
 """`Client`: a store, a pool of connections to it, and an identity."""
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from ssl import SSLContext
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from ._auth.cache import CachedLogin, IdentityCache
+from ._auth.cache import IdentityCache
 from ._auth.environment import Environment
 from ._auth.identities import Identity
+from ._auth.logins import CachedLogin
 from ._core.engine import Engine
 from ._core.request import Login
-from ._input import Origin, bucket_name, choice, parse_origin, seconds, whole
+from ._input import Origin, bucket_name, choice, parse_origin, region_name, seconds, whole
 from ._s3 import buckets
 from ._s3.target import Target
 from .bucket import Bucket
@@ -79,7 +79,7 @@ class Client:
             raise InvalidArgument("ssl_context must be an SSLContext, as from ssl.create_default_context(cafile=...)")
         config = _Config(
             endpoints=_endpoints(endpoint),
-            region=None if region is None else _region(region),
+            region=None if region is None else region_name(region),
             sts_endpoint=None if sts_endpoint is None else parse_origin(sts_endpoint, "sts_endpoint"),
             public_endpoint=None if public_endpoint is None else parse_origin(public_endpoint, "public_endpoint"),
             addressing=choice(addressing, "addressing", "auto", "path", "virtual"),
@@ -190,9 +190,3 @@ def _endpoints(endpoint: str | Sequence[str]) -> tuple[Origin, ...]:
     if not urls:
         raise InvalidArgument("the list of endpoints is empty")
     return tuple(dict.fromkeys(parse_origin(url, "endpoint") for url in urls))
-
-
-def _region(region: str) -> str:
-    if not isinstance(region, str) or not re.fullmatch(r"[\w-]{1,64}", region.strip(), re.ASCII):
-        raise InvalidArgument(f"region must be a name such as us-east-1, not {region!r}")
-    return region.strip()

@@ -9,7 +9,7 @@ from .._core.engine import Engine
 from .._core.nodes import Node
 from .._core.request import Request
 from .._http.reply import Reply
-from .._input import parse_origin, utf8
+from .._input import filled, parse_origin
 from .._sigv4 import encode_query
 from ..errors import (
     ExchangeMisconfigured,
@@ -36,15 +36,12 @@ class Provider:
     """One OAuth client at one issuer."""
 
     def __init__(self, issuer: str, client_id: str, client_secret: str | None):
-        for name, value in (("issuer", issuer), ("client_id", client_id), ("client_secret", client_secret)):
-            if (value is not None or name != "client_secret") and not utf8(value, name).strip():  # type: ignore[arg-type]
-                raise InvalidArgument(f"{name} is empty")
-        issuer = issuer.strip().rstrip("/").removesuffix(_DISCOVERY)
+        issuer = filled(issuer, "issuer").rstrip("/").removesuffix(_DISCOVERY)
         self.issuer = issuer if "://" in issuer else f"https://{issuer}"
-        self.client_id = client_id.strip()
-        self._secret = client_secret and client_secret.strip()
+        self.client_id = filled(client_id, "client_id")
+        self._secret = None if client_secret is None else filled(client_secret, "client_secret")
         self._metadata: dict[str, Any] | None = None
-        _request("GET", self.issuer)
+        _request("GET", self.issuer)  # refuses a bad URL now, and not at the first exchange
 
     async def discover(self, engine: Engine) -> dict[str, Any]:
         """The provider's metadata, fetched once."""

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from .._core.clock import Clock
-from .._core.replies import Refusal
+from .._core.replies import TRANSIENT_CODES, Refusal
 from .._core.request import Verdict
 from .._http.failures import TlsRefused
 from ..errors import (
@@ -23,15 +23,11 @@ from .identities import AssumeRole, CertificateIdentity, CustomToken, Identity
 _BY_CODE: dict[str, type[ExchangeError]] = {
     "ExpiredToken": TokenExpired,
     "ExpiredTokenException": TokenExpired,
-    "IDPCommunicationError": ExchangeUnavailable,
     "IDPRejectedClaim": TokenRejected,
     "InvalidClientCertificate": TokenRejected,
     "InvalidIdentityToken": TokenRejected,
     "RegionDisabledException": ExchangeMisconfigured,
-    "RequestTimeout": ExchangeUnavailable,
-    "SlowDown": ExchangeUnavailable,
-    "Throttling": ExchangeUnavailable,
-    "ThrottlingException": ExchangeUnavailable,
+    **dict.fromkeys(TRANSIENT_CODES, ExchangeUnavailable),
 }
 _EXPIRED = re.compile(r"token (is|has) expired", re.IGNORECASE)
 _BAD_PROOF = re.compile(

@@ -58,7 +58,7 @@ class Session:
         """Drop credentials that the store does not know, unless their replacement just fared no better."""
         if self.grant is grant:
             just_replaced = time.monotonic() < self._discarded_at + _DISCARD_PAUSE
-            if just_replaced and not grant.worked and now < grant.expires - 1:
+            if just_replaced and not grant.worked and grant.outlasts(now):
                 return False
             self.grant, self._discarded_at = None, time.monotonic()
         return True

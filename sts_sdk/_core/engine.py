@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from .._http.failures import NotConnected, Stale, closed
@@ -54,7 +54,7 @@ class Engine:
         self, request: Request, login: Login | None, parse: Callable[[Reply], T], retry: Retry | None = None
     ) -> T:
         """Send `request` until it succeeds or must be given up, and return what `parse` makes of the reply."""
-        clock, nodes, pool = self.clock, request.nodes or self.nodes, self.local().pool
+        clock, nodes, pool = self.clock, self.nodes_for(request), self.local().pool
         gate = pool.requests if request.service == "s3" and not request.is_cleanup else pool.exchanges
         while True:
             if self.closed and not request.is_cleanup:
@@ -90,11 +90,7 @@ class Engine:
                     refuse_web_page(reply)
                 if not request.stream:
                     await reply.read(MAX_DOCUMENT)
-                try:
-                    result = parse(reply)
-                except (ValueError, OverflowError, RecursionError) as error:
-                    reason = excerpt(str(error), secrets_of(request, grant))
-                    raise ProtocolError(f"the reply ({reply.status}) of {origin} is unusable: {reason}") from None
+                result = _parsed(parse, reply, request, grant, origin)
             except BaseException as error:
                 if reply is not None:
                     reply.close()
@@ -117,11 +113,11 @@ class Engine:
             retry = retry or Retry(self, login)
             if request.in_doubt_since is None and _leaves_doubt(failure):
                 request.in_doubt_since = sent_at + clock.offset
+            if isinstance(failure, Stale):
+                pool.drop_idle(origin)
             if isinstance(failure, Refusal):
                 await retry.after_refusal(request, failure, node, grant, region)
             else:
-                if isinstance(failure, Stale):
-                    pool.drop_idle(origin)
                 await retry.after_failure(request, failure, node)
 
     def _start(
@@ -167,7 +163,7 @@ class Engine:
         # A 5xx may be a proxy's, and a cache's reply carries the date of the original.
         if request.service == "oauth" or reply.status >= 500 or reply.header(b"age"):
             return
-        if not request.nodes or request.nodes is self.nodes:
+        if self.nodes_for(request) is self.nodes:
             self.server = reply.header(b"server") or ""
         if self.clock.observe(reply.header(b"date"), sent_at):
             self.telemetry.emit("clock", offset=round(self.clock.offset, 1))
@@ -188,6 +184,10 @@ class Engine:
         if node.failures and time.monotonic() >= node.aside_until:
             node.failures = 0
             self.telemetry.emit("node_up", endpoint=str(node.origin))
+
+    def nodes_for(self, request: Request) -> Sequence[Node]:
+        """Where `request` may go."""
+        return request.nodes or self.nodes
 
     def takes_files(self, bucket: str) -> bool:
         """Whether every node can be sent a body straight from its file."""
@@ -239,6 +239,14 @@ class Engine:
                 asyncio.run_coroutine_threadsafe(local.aclose(), local.loop)
         if (own := self._locals.get((process.id, asyncio.get_running_loop()))) is not None:
             await own.aclose()
+
+
+def _parsed(parse: Callable[[Reply], T], reply: Reply, request: Request, grant: Grant | None, origin: Origin) -> T:
+    try:
+        return parse(reply)
+    except (ValueError, OverflowError, RecursionError) as error:
+        reason = excerpt(str(error), secrets_of(request, grant))
+        raise ProtocolError(f"the reply ({reply.status}) of {origin} is unusable: {reason}") from None
 
 
 def _leaves_doubt(failure: TransportError | Refusal) -> bool:

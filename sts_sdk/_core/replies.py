@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element
 
 from .. import _xml
 from .._http.reply import Reply
+from .._input import is_region
 from ..errors import AccessDenied, NotFound, NotModified, PreconditionFailed, ProtocolError, ServiceError
 
 MAX_DOCUMENT = 16 << 20
@@ -25,6 +26,17 @@ ADVICE = {
     "BucketNotEmpty": "Delete its objects and their versions first",
     "MetadataTooLarge": "On MinIO the session token counts too: put fewer claims in the ID token",
     "NotImplemented": "This store does not have the feature",
+}
+# Codes that mean "try again", whatever their status.
+TRANSIENT_CODES = {
+    "ConditionalRequestConflict",
+    "IDPCommunicationError",
+    "OperationAborted",
+    "RequestTimeout",
+    "ServiceUnavailable",
+    "SlowDown",
+    "Throttling",
+    "ThrottlingException",
 }
 WRONG_ENDPOINT = "Check that the endpoint is the store's S3 port, not its web console or another server"
 
@@ -44,7 +56,8 @@ class Refusal(Exception):
         self.skewed = False  # it has no code, but its Date shows our clock to be far off
         self.code = (fields.get("Code") or reply.header(b"x-minio-error-code") or "")[:100]
         self.message = fields.get("Message") or (reply.header(b"x-minio-error-desc") or "").strip('"')
-        self.region = fields.get("Region") or reply.header(b"x-amz-bucket-region")
+        region = fields.get("Region") or reply.header(b"x-amz-bucket-region")
+        self.region = region if region and is_region(region) else None
         self.request_id = (
             fields.get("RequestId")
             or (root is not None and root.findtext("RequestId"))

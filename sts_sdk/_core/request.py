@@ -60,6 +60,10 @@ class Grant:
         self.worked = False
         self._key: SigningKey | None = None
 
+    def outlasts(self, now: float) -> bool:
+        """Whether a refusal at `now` cannot be put down to expiry. Stores count in whole seconds."""
+        return now < self.expires - 1
+
     def key(self, stamp: str, region: str, service: str) -> SigningKey:
         """The signing key for a moment, derived about once a day."""
         key = self._key

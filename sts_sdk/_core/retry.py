@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import random
-import re
 import time
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ from .._http.reply import Reply
 from ..errors import Error, ProtocolError, ServiceError, TransportError
 from .clock import http_date
 from .nodes import Node
-from .replies import ADVICE, Refusal
+from .replies import ADVICE, TRANSIENT_CODES, Refusal
 from .request import Grant, Login, Request, Verdict
 
 if TYPE_CHECKING:
@@ -33,17 +32,6 @@ _UNKNOWN_CREDENTIALS = {
     "TokenRefreshRequired",
 }
 _TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
-_TRANSIENT_CODES = {
-    "ConditionalRequestConflict",
-    "IDPCommunicationError",
-    "InternalError",
-    "OperationAborted",
-    "RequestTimeout",
-    "ServiceUnavailable",
-    "SlowDown",
-    "Throttling",
-    "ThrottlingException",
-}
 
 
 class RetryBudget:
@@ -98,7 +86,7 @@ class Retry:
         if node is not None:
             self.tried.append(node)
             self._engine.set_aside(node, str(failure))
-        nodes = len(request.nodes or self._engine.nodes)
+        nodes = len(self._engine.nodes_for(request))
         # Timeouts are slow, and the others seldom pass, so these get few attempts.
         few = {Silent: 1 if nodes == 1 else 3, Unreachable: nodes, ProtocolError: nodes, TlsRefused: nodes - 1}
         if (times := few.get(type(failure))) is not None and not self._allow(type(failure).__name__, times):
@@ -115,12 +103,12 @@ class Retry:
         self, request: Request, refusal: Refusal, node: Node, grant: Grant | None, region: str
     ) -> None:
         """The server answered with an error."""
-        status = refusal.status
-        hint = refusal.region if re.fullmatch(r"[\w-]{1,64}", refusal.region or "", re.ASCII) else None
+        status, hint = refusal.status, refusal.region
         moved = hint is not None and hint != region and status in (301, 307, 400)
         error = refusal.to_error(str(request), secrets_of(request, grant), self._advice(request, refusal, moved))
         verdict = request.judge(refusal) if request.judge else None
-        if verdict is None and (status in _TRANSIENT_STATUSES or refusal.code in _TRANSIENT_CODES):
+        # An InternalError can also come inside a 200.
+        if verdict is None and (status in _TRANSIENT_STATUSES or refusal.code in (*TRANSIENT_CODES, "InternalError")):
             verdict = Verdict.AGAIN if request.repeatable or status in (429, 503) else Verdict.FINAL
         if verdict is Verdict.AGAIN:
             self.tried.append(node)
@@ -152,15 +140,15 @@ class Retry:
         if refusal.code == "RequestTimeTooSkewed" or refusal.skewed:
             return self._allow("clock", 2)  # the reply's Date has already set it
         if refusal.code in _UNKNOWN_CREDENTIALS:
-            if now < grant.expires - 1:
+            if grant.outlasts(now):
                 self._strangers.append(node)
                 self.tried.append(node)
-                if len(self._strangers) < len(request.nodes or self._engine.nodes) and self._has_untried_node(request):
+                if len(self._strangers) < len(self._engine.nodes_for(request)) and self._has_untried_node(request):
                     return True
             self._strangers.clear()
             self.tried.clear()
             # Short-lived credentials can also run out between signing and arrival.
-            allowed = self._allow("renewal") if now < grant.expires - 1 else self._allow("expiry", 3)
+            allowed = self._allow("renewal") if grant.outlasts(now) else self._allow("expiry", 3)
             return allowed and self._login.discard(grant)
         if request.method == "HEAD" and not refusal.code and self._login.renewable and self._allow("ask"):
             return await self._ask_with_get(request, grant)
@@ -205,7 +193,7 @@ class Retry:
         return self._remedies.count(remedy) <= times and self._engine.config.max_attempts > 1
 
     def _has_untried_node(self, request: Request) -> bool:
-        nodes = request.nodes or self._engine.nodes
+        nodes = self._engine.nodes_for(request)
         return self._engine.config.max_attempts > 1 and any(node not in self.tried for node in nodes)
 
     def _advice(self, request: Request, refusal: Refusal, moved: bool) -> str:

@@ -1,14 +1,11 @@
 """What the store says of an object. Headers are decoded only when they are read."""
 
-import re
 from datetime import datetime
 
 from .._core.clock import http_date
-from .._http.reply import Reply
 from ..errors import ProtocolError
 from .headers import META, WRITE_ID, bare_etag, metadata_text
-
-_CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19})", re.ASCII)
+from .ranges import CONTENT_RANGE
 
 
 class ObjectInfo:
@@ -31,7 +28,7 @@ class ObjectInfo:
     @property
     def size(self) -> int:
         """The size of the whole object in bytes, also when only a range was read."""
-        if found := _CONTENT_RANGE.fullmatch(self.headers.get("content-range", "")):
+        if found := CONTENT_RANGE.fullmatch(self.headers.get("content-range", "")):
             return int(found[3])
         if not (length := self.headers.get("content-length", "")).isdecimal():
             raise ProtocolError(f"the store did not say how large {self.key!r} is")
@@ -108,10 +105,3 @@ def decode_headers(raw_headers: dict[bytes, bytes]) -> dict[str, str]:
     return {
         name.decode("latin-1").lower(): value.decode(errors="replace").strip() for name, value in raw_headers.items()
     }
-
-
-def content_range(reply: Reply) -> tuple[int, int, int]:
-    """The start, stop and total size that a 206 reply states."""
-    if not (found := _CONTENT_RANGE.fullmatch(reply.header(b"content-range") or "")):
-        raise ValueError("it has no valid Content-Range")
-    return int(found[1]), int(found[2]) + 1, int(found[3])

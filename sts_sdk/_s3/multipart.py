@@ -13,7 +13,7 @@ from .. import _xml
 from .._core.replies import document, ignore
 from .._core.request import Request
 from .._http.reply import Body, Reply
-from .._input import seconds, utf8, whole
+from .._input import filled, seconds, whole
 from ..config import Checksum, Duration
 from ..errors import Error, InvalidArgument, NotFound, ServiceError
 from ..models import WriteResult
@@ -215,9 +215,7 @@ async def abort_stale_uploads(self: Target, older_than: Duration, *, prefix: str
 
 def _upload(upload_id: str) -> dict[str, str]:
     # Without an id, the same URL would write or delete the object itself.
-    if not utf8(upload_id, "upload_id").strip():
-        raise InvalidArgument("upload_id is empty")
-    return {"uploadId": upload_id.strip()}
+    return {"uploadId": filled(upload_id, "upload_id")}
 
 
 async def _is_open(target: Target, key: str, upload_id: str) -> bool | None:

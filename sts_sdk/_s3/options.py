@@ -1,7 +1,6 @@
 """The options that reads and writes share, and the headers that they become."""
 
 import json
-import re
 from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,9 +17,6 @@ from .target import Target
 
 SSE = "x-amz-server-side-encryption"
 KMS_KEY = f"{SSE}-aws-kms-key-id"
-_RANGE = re.compile(r"bytes=(\d*)-(\d*)", re.IGNORECASE | re.ASCII)
-
-ByteRange = tuple[int, int | None] | range | slice | str
 
 
 class Encryption:
@@ -195,29 +191,6 @@ def version_query(version_id: str | None) -> dict[str, str | None]:
     if version_id is not None and not header_value(version_id, "version_id"):
         raise InvalidArgument("version_id is empty: pass an id, or None for the latest version")
     return {"versionId": version_id}
-
-
-def byte_range(value: ByteRange) -> tuple[int, int | None]:
-    """`(start, stop)` as in a slice. A negative start counts from the end."""
-    bounds: object = value
-    if isinstance(value, range | slice) and value.step in (None, 1):
-        bounds = (value.start or 0, value.stop)
-    elif isinstance(value, str) and (found := _RANGE.fullmatch(value.strip())):
-        first, last = (int(number) if number else None for number in found.groups())
-        bounds = (-last if last else None, None) if first is None else (first, None if last is None else last + 1)
-    match bounds:
-        case (int(start), None):
-            return start, None
-        case (int(start), int(stop)) if 0 <= start < stop:
-            return start, stop
-    raise InvalidArgument(
-        f"range must be (start, stop) with start < stop, (start, None), (-count, None) or 'bytes=0-99', not {value!r}"
-    )
-
-
-def range_header(start: int, stop: int | None) -> str:
-    """HTTP's last byte is inclusive."""
-    return f"bytes={start}" if start < 0 else f"bytes={start}-{'' if stop is None else stop - 1}"
 
 
 def checksum_kind(checksum: Checksum, options: ObjectOptions) -> Checksum:

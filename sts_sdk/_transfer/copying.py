@@ -104,5 +104,5 @@ async def _copy_parts(
         done.append(Part(number, bare_etag(etag), stop - start))
 
     async with open_upload(target, key, headers, "none") as upload_id:
-        await run_all(iterate(list(range(0, size or 1, part_size))), copy_part, CONCURRENCY)
+        await run_all(iterate(range(0, size or 1, part_size)), copy_part, CONCURRENCY)
         return await complete(target, key, upload_id, done, options)

@@ -74,12 +74,12 @@ async def download_file(
         # The head of the first range tells the size and the ETag, and the other ranges start beside its body.
         try:
             info = (await opened.enter_async_context(first)).info
-            offsets = list(range(0, info.size or 1, part_size))
+            offsets = range(0, info.size or 1, part_size)
         except ServiceError as error:
             if error.status != 416:  # an empty object has no first byte
                 raise
             first = await opened.enter_async_context(reading.stream(self, key, **options))
-            info, offsets = first.info, [0]
+            info, offsets = first.info, range(1)
         await run_all(iterate(offsets), fetch, concurrency)
         if verify:
             await off_loop(_verify_file, partial_path, await _verifier(self, key, _pinned(options, info)))

@@ -15,6 +15,7 @@ from typing import Any, Self
 
 from sts_sdk import blocking
 from sts_sdk._auth.identities import WebIdentity
+from sts_sdk._auth.policy import PolicyLike
 from sts_sdk.client import Client
 from sts_sdk.errors import Error, InvalidArgument
 from sts_sdk.models import Credentials
@@ -23,7 +24,7 @@ from . import _minio, _seaweedfs
 from ._cluster import Cluster, PortLost
 from ._issuer import Issuer
 from ._net import HOST
-from ._store import ALLOW_ALL, PolicyLike, Settings, Store, policy_document
+from ._store import ALLOW_ALL, Settings, Store, policy_document
 
 _STORES: dict[str, Store] = {"minio": _minio, "seaweedfs": _seaweedfs}
 

@@ -1,11 +1,11 @@
 """What the sandbox needs to know of a kind of store."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from sts_sdk._auth.policy import Policy, PolicyLike
 from sts_sdk.errors import InvalidArgument
 from sts_sdk.models import Credentials
 
@@ -16,26 +16,12 @@ ALLOW_ALL = {
 ROLE = "sandbox-role"
 
 
-class HasJson(Protocol):
-    """Such as a `Policy`."""
-
-    def to_json(self) -> str:
-        """The policy document."""
-
-
-PolicyLike = Mapping[str, Any] | str | HasJson
-
-
 def policy_document(policy: PolicyLike, argument: str) -> dict[str, Any]:
     """A policy in any accepted form as a dict of its own. `argument` names it in errors."""
     try:
-        if isinstance(policy, Mapping):
-            policy = json.dumps(dict(policy))
-        document = json.loads(policy if isinstance(policy, str) else policy.to_json())
-    except (AttributeError, TypeError, ValueError) as error:
-        raise InvalidArgument(f"{argument} must be a Policy, a dict or JSON text: {error}") from None
-    if not isinstance(document, dict) or not document.get("Statement"):
-        raise InvalidArgument(f"{argument} must be a JSON object with at least one entry in 'Statement'.")
+        document: dict[str, Any] = json.loads(Policy(policy).to_json())
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{argument}: {error}") from None
     return document
 
 

@@ -359,7 +359,7 @@ def test_a_failed_start_quotes_the_server_and_a_lost_port_is_retried(tmp_path, t
         ({"nodes": 2}, "1 or 4"),
         ({"store": "seaweedfs", "nodes": 4}, "nodes=4 needs"),
         ({"store": "seaweedfs", "tls": True}, "tls=True needs"),
-        ({"role_policy": "{"}, "role_policy must be"),
+        ({"role_policy": "{"}, "role_policy: the policy must be"),
         ({"role_policy": {}}, "Statement"),
         ({"server_env": {"A": 1}}, "only strings"),
         ({"binary": "/no/such/minio"}, "not an executable"),

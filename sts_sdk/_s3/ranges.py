@@ -1,0 +1,55 @@
+"""Byte ranges: as callers give them, as we ask for them, and as stores answer."""
+
+import re
+
+from .._http.reply import Reply
+from ..errors import InvalidArgument
+
+_RANGE = re.compile(r"bytes=(\d*)-(\d*)", re.IGNORECASE | re.ASCII)
+CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19})", re.ASCII)
+
+ByteRange = tuple[int, int | None] | range | slice | str
+Bounds = tuple[int, int | None]
+
+
+def byte_range(value: ByteRange) -> Bounds:
+    """`(start, stop)` as in a slice. A negative start counts from the end."""
+    bounds: object = value
+    if isinstance(value, range | slice) and value.step in (None, 1):
+        bounds = (value.start or 0, value.stop)
+    elif isinstance(value, str) and (found := _RANGE.fullmatch(value.strip())):
+        first, last = (int(number) if number else None for number in found.groups())
+        bounds = (-last if last else None, None) if first is None else (first, None if last is None else last + 1)
+    match bounds:
+        case (int(start), None):
+            return start, None
+        case (int(start), int(stop)) if 0 <= start < stop:
+            return start, stop
+    raise InvalidArgument(
+        f"range must be (start, stop) with start < stop, (start, None), (-count, None) or 'bytes=0-99', not {value!r}"
+    )
+
+
+def range_header(start: int, stop: int | None) -> str:
+    """HTTP's last byte is inclusive."""
+    return f"bytes={start}" if start < 0 else f"bytes={start}-{'' if stop is None else stop - 1}"
+
+
+def content_range(reply: Reply) -> tuple[int, int, int]:
+    """The start, stop and total size that a 206 reply states."""
+    if not (found := CONTENT_RANGE.fullmatch(reply.header(b"content-range") or "")):
+        raise ValueError("it has no valid Content-Range")
+    return int(found[1]), int(found[2]) + 1, int(found[3])
+
+
+def check_range(bounds: Bounds, reply: Reply) -> Reply:
+    """A server may ignore `Range`, and the wrong bytes must not pass for the right ones."""
+    if bounds[0] < 0 and reply.header(b"content-length") == "0":
+        reply.status = 200  # MinIO calls the end of an empty object partial content
+    if reply.status == 206:
+        start, stop, size = content_range(reply)
+    else:
+        start, stop = 0, (size := int(reply.header(b"content-length") or "-1"))
+    if size < 0 or (start, stop) != slice(*bounds).indices(size)[:2]:
+        raise ValueError("it holds other bytes than the range that was asked for")
+    return reply
