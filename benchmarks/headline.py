@@ -35,7 +35,7 @@ ROWS = {
     "upload": Row(f"{LARGE_MIB} MiB upload to MinIO", "upload", 1.2, "ms per MiB", 1e3 / LARGE_MIB, "boto3"),
     "download": Row(f"{LARGE_MIB} MiB download from MinIO", "download", 1, "ms per MiB", 1e3 / LARGE_MIB, "any peer"),
 }
-ROUNDS = 9
+ROUNDS = 21
 
 
 def measure(servers, rows):

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import random
 import shutil
 import statistics
 import subprocess
@@ -58,15 +59,18 @@ class Servers:
         return 1 if usual == 1 else self.rounds or (1 if self.quick else usual)
 
     def measure(self, job, clients, rounds=3, **options):
-        """Each client's medians. Every round gives each client a new process, and starts with another one."""
+        """Each client's medians. Every round gives each client a new process, in a new order.
+
+        What a transfer costs depends on the memory that the process before it left behind.
+        """
         if self.quick:
             options["seconds"] = 0.3
         flags = [f"--{name}={value}" for name, value in options.items()]
         print(job, *flags, file=sys.stderr)
         results = {client: [] for client in clients}
-        for number in range(self.rounds_for(rounds)):
-            first = number % len(clients)
-            for client in clients[first:] + clients[:first]:
+        order = random.Random(0)
+        for _ in range(self.rounds_for(rounds)):
+            for client in order.sample(clients, len(clients)):
                 command = [sys.executable, "-m", "benchmarks.worker", self.file, job, client, *flags]
                 results[client].append(json.loads(subprocess.check_output(command, timeout=600)))
         return {

@@ -27,6 +27,7 @@ _SMALL_TASKS = 16
 _LARGE_TASKS = 2
 _LARGE_MIB = 24
 _CANCEL_SHARE = 0.15
+_ERRORS_SHOWN = 20
 
 
 class Soak:
@@ -50,8 +51,8 @@ class Soak:
                 self.counts["cancelled"] += 1
             else:
                 self.errors[name := type(error).__name__] += 1
-                if self.errors[name] == 1:
-                    print(f"The first {name}: {error}", file=sys.stderr)
+                if self.errors[name] <= _ERRORS_SHOWN:
+                    print(f"{name}: {error}", file=sys.stderr)
         return None
 
     def compare(self, same):
