@@ -208,8 +208,7 @@ class Retry:
         return ADVICE.get(refusal.code, "")
 
     def _note(self, request: Request, error: Error, delay: float) -> None:
-        self._engine.telemetry.retries += 1
-        self._engine.telemetry.emit("retry", operation=request.operation, error=error, delay=round(delay, 3))
+        self._engine.telemetry.retried(request.operation, error, delay)
 
 
 def secrets_of(request: Request, grant: Grant | None) -> tuple[str, ...]:

@@ -24,6 +24,11 @@ class Telemetry:
         self.hook = hook
         self.requests = self.retries = self.exchanges = self.cache_hits = 0
 
+    def retried(self, operation: str, error: Exception, delay: float) -> None:
+        """Count and report one more attempt."""
+        self.retries += 1
+        self.emit("retry", operation=operation, error=error, delay=round(delay, 3))
+
     def emit(self, kind: str, **details: object) -> None:
         """Log an event and pass it to the hook, whose faults never fail a request."""
         if log.isEnabledFor(level := _LEVELS.get(kind, logging.WARNING)):

@@ -7,6 +7,7 @@ import stat
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 from .._core.memory import Share
@@ -49,7 +50,7 @@ def parts_of(data: Any, part_size: int, memory: Share, as_spans: bool) -> Parts:
         raise InvalidArgument("data must be bytes: encode text first, or use upload_file() for a path")
     if isinstance(data, io.TextIOBase):
         raise InvalidArgument("the file is open in text mode: open it with 'rb'")
-    if type(data.raw if type(data) in (io.BufferedReader, io.BufferedRandom) else data) is io.FileIO:
+    if _is_os_file(data):
         return _file_parts(data, part_size, memory, as_spans)
     # Iterating a file would give lines. A response body whose `read` takes no size is better iterated.
     if (read := getattr(data, "read", None)) and (
@@ -59,6 +60,17 @@ def parts_of(data: Any, part_size: int, memory: Share, as_spans: bool) -> Parts:
     if isinstance(data, Iterable | AsyncIterable) and not isinstance(data, Mapping):
         return stream_parts(data, part_size, memory)
     raise InvalidArgument(f"data must be bytes, a binary file or an iterable of bytes, not {type(data).__name__}")
+
+
+def rewinder(data: Any) -> Callable[[], object] | None:
+    """What makes `data` give its bytes from the present position once more. `None` if nothing can."""
+    if type(data) is io.BytesIO or (_is_os_file(data) and data.seekable()):
+        return partial(data.seek, data.tell())
+    return (lambda: None) if isinstance(data, Bytes) else None
+
+
+def _is_os_file(data: Any) -> bool:
+    return type(data.raw if type(data) in (io.BufferedReader, io.BufferedRandom) else data) is io.FileIO
 
 
 async def _slices(view: memoryview, wanted: int) -> Parts:

@@ -5,13 +5,14 @@ import contextlib
 import io
 import os
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Unpack
 
 from .._core.memory import Share
 from .._http.reply import Body
 from .._input import whole
 from .._s3 import multipart
-from .._s3.multipart import MAX_PART, MIN_PART, Part
+from .._s3.multipart import MAX_PART, MIN_PART, Part, PartsLost
 from .._s3.options import WriteOptions, checksum_kind, object_headers, refuse_unknown, write_conditions
 from .._s3.target import Target
 from .._s3.writing import put_object, require_object
@@ -20,7 +21,7 @@ from ..config import Checksum
 from ..errors import Error
 from ..models import WriteResult
 from .parallel import CONCURRENCY, Progress, check_progress, report, run_all
-from .sources import Data, parts_of
+from .sources import Data, parts_of, rewinder
 
 PART_SIZE = 8 << 20
 _ABORT_SECONDS = 10
@@ -58,6 +59,32 @@ async def put(
     check_progress(progress)
     whole(concurrency, "concurrency")
     whole(part_size, "part_size", MIN_PART, MAX_PART)
+    upload = partial(_put_parts, self, key, data, headers, conditions, kind, part_size, concurrency, options)
+    # A condition could trip over the first upload, should that appear after all.
+    rewind = None if conditions or self._engine.config.max_attempts == 1 else rewinder(data)
+    try:
+        return await upload(progress)
+    except PartsLost as error:
+        if rewind is None:
+            raise
+        self._engine.telemetry.retried("CompleteMultipartUpload", error, 0)
+    rewind()
+    return await upload(None)  # every byte has been counted
+
+
+async def _put_parts(
+    target: Target,
+    key: str,
+    data: Data,
+    headers: dict[str, str],
+    conditions: dict[str, str],
+    checksum: str,
+    part_size: int,
+    concurrency: int,
+    options: WriteOptions,
+    progress: Progress | None,
+) -> WriteResult:
+    engine, encryption = target._engine, options.get("encryption")
     done: list[Part] = []
 
     async def numbered() -> AsyncIterator[tuple[int, Body]]:
@@ -67,18 +94,18 @@ async def put(
 
     async def send(job: tuple[int, Body]) -> None:
         number, body = job
-        done.append(await multipart.send_part(self, key, upload_id, number, body, kind, options.get("encryption")))
+        done.append(await multipart.send_part(target, key, upload_id, number, body, checksum, encryption))
         memory.give(body)
         await report(progress, len(body))
 
-    with Share(self._engine.local().memory) as memory:
-        async with contextlib.aclosing(parts_of(data, part_size, memory, self._engine.takes_files(self.name))) as parts:
+    with Share(engine.local().memory) as memory:
+        async with contextlib.aclosing(parts_of(data, part_size, memory, engine.takes_files(target.name))) as parts:
             first, is_last = await anext(parts)
             if not is_last:
-                async with open_upload(self, key, headers, kind) as upload_id:
+                async with open_upload(target, key, headers, checksum) as upload_id:
                     await run_all(numbered(), send, concurrency)
-                    return await complete(self, key, upload_id, done, options)
-            result = await put_object(self, key, first, headers | conditions, kind)
+                    return await complete(target, key, upload_id, done, options)
+            result = await put_object(target, key, first, headers | conditions, checksum)
     await report(progress, len(first))
     return result
 

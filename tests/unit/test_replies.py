@@ -3,8 +3,10 @@
 import asyncio
 import base64
 import hashlib
+import io
 import itertools
 import os
+import random
 
 import httpx
 import pytest
@@ -309,3 +311,54 @@ async def test_a_repeated_complete_that_overtakes_the_first_is_no_false_failure(
     still_open, gone = Answer(body="<ListPartsResult/>"), error(404, "NoSuchUpload")
     server.s3.extend([CLOSE, refusal, still_open, gone, stored(etag=etag)])
     assert (await server.bucket().complete_multipart_upload("k", "U", [Part(1, "0" * 32)])).etag == etag
+
+
+LARGE = random.Random(2).randbytes(6 << 20)
+
+
+def lose_the_parts(server, monkeypatch, times):
+    """As MinIO: a Complete is cut, and its repeat finds the upload open and the parts gone."""
+    monkeypatch.setattr("sts_sdk._s3.multipart._SETTLING_DELAYS", ())
+    completes = [CLOSE, error(400, "InvalidPart")] * times
+
+    def answer(request):
+        if "uploadId" in request.query and request.method == "POST" and completes:
+            return completes.pop(0)
+        return Answer(body="<ListPartsResult/>") if request.method == "GET" else server.like_a_store(request)
+
+    server.on_s3 = answer
+
+
+@pytest.mark.parametrize("kind", ["bytes", "BytesIO", "file"])
+async def test_parts_that_the_store_lost_are_sent_once_more(server, monkeypatch, tmp_path, kind):
+    lose_the_parts(server, monkeypatch, 1)
+    counts = []
+    with io.BytesIO() if kind == "BytesIO" else (tmp_path / "file").open("w+b") as file:
+        file.write(b"skip" + LARGE)
+        file.seek(4)
+        source = LARGE if kind == "bytes" else file
+        written = await server.bucket().put("k", source, part_size=5 << 20, concurrency=1, progress=counts.append)
+    assert b"".join(sent.body for sent in server.requests if sent.method == "PUT") == LARGE * 2
+    assert (written.etag, sum(counts)) == ("whole-2", len(LARGE))
+    assert [sent.method for sent in server.requests].count("DELETE") == 1
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "losses"),
+    [([LARGE], {}, 1), (LARGE, {"if_absent": True}, 1), (LARGE, {}, 2)],
+    ids=["stream", "conditional", "twice"],
+)
+async def test_lost_parts_that_cannot_be_made_good(server, monkeypatch, data, options, losses):
+    lose_the_parts(server, monkeypatch, losses)
+    with pytest.raises(OutcomeUnknown, match="lost its parts"):
+        await server.bucket().put("k", data, part_size=5 << 20, **options)
+    assert sum("uploads" in sent.query for sent in server.requests) == losses
+
+
+async def test_an_absurd_size_costs_a_download_no_memory(server, tmp_path):
+    part = stored(bytes(1 << 20), status=206, Content_Range=f"bytes 0-1048575/{10**18}")
+    server.s3.append(part)
+    server.on_s3 = error(403, "AccessDenied")
+    with pytest.raises(AccessDenied):
+        await server.bucket().download_file("k", tmp_path / "k", part_size=1 << 20)
+    assert list(tmp_path.iterdir()) == []
