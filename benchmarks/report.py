@@ -26,15 +26,14 @@ def conditions(servers):
     )
 
 
-def write_figures(text, page=DOCS / "performance.md"):
-    """Replace what is between the markers. A page without them gets them at its end."""
-    page.parent.mkdir(exist_ok=True)
-    before, _, rest = (page.read_text("utf-8") if page.exists() else "").partition(_START)
-    after = rest.split(_END, 1)[-1] or "\n"
+def write_figures(text):
+    """Replace what is between the markers."""
+    page = DOCS / "performance.md"
+    before, _, after = re.split(f"{_START}|{_END}", page.read_text("utf-8"))
     page.write_text(f"{before}{_START}\n\n{text}\n\n{_END}{after}", "utf-8")
 
 
-def draw(measured, picture=DOCS / "performance.png"):
+def draw(measured):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 1.1 * len(measured) + 0.8), layout="constrained")
@@ -49,4 +48,4 @@ def draw(measured, picture=DOCS / "performance.png"):
         panel.tick_params(length=0, labelsize=9, labelbottom=False)
         panel.spines[["top", "right", "bottom"]].set_visible(False)
         panel.margins(x=0.1)
-    figure.savefig(picture, dpi=130)
+    figure.savefig(DOCS / "performance.png", dpi=130)

@@ -28,7 +28,7 @@ class Error(Exception):
 
 
 class InvalidArgument(Error, ValueError):
-    """An argument or setting was refused before anything was sent."""
+    """An argument or setting was refused by the client itself."""
 
 
 class TransportError(Error):

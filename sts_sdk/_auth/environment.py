@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import InvalidArgument
 from ..models import Credentials
 from .identities import AssumeRole, Identity, WebIdentity
+from .roles import is_aws_role
 
 
 class Environment:
@@ -60,7 +61,7 @@ class Environment:
     def _aws_endpoint(self, region: str | None) -> str:
         # A token that is meant for another store must not go to AWS because a variable was forgotten.
         uses_token = not self["AWS_ACCESS_KEY_ID"]
-        if not region or (uses_token and not (self["AWS_ROLE_ARN"] or "").startswith("arn:aws")):
+        if not region or (uses_token and not is_aws_role(self["AWS_ROLE_ARN"] or "")):
             raise InvalidArgument(
                 "set AWS_ENDPOINT_URL to the store's address or, for AWS, AWS_REGION and AWS_ROLE_ARN"
             )

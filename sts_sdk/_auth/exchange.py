@@ -13,6 +13,7 @@ from ..models import Credentials
 from . import refusals, results
 from .identities import Identity, Parameters
 from .policy import needs_subject
+from .roles import is_aws_role
 
 _SECRET_FIELDS = ("WebIdentityToken", "Token", "WebIdentityAccessToken", "LDAPPassword")
 _FORM = "application/x-www-form-urlencoded"
@@ -24,8 +25,10 @@ class Exchange:
     __slots__ = ("_engine", "_identity", "_judge", "_parameters", "request")
 
     def __init__(self, engine: Engine, identity: Identity, parameters: Parameters):
-        if engine.aws and not engine.config.sts_endpoint and not identity._role_arn:
-            raise ExchangeMisconfigured("AWS's STS needs a role: pass role_arn")
+        if engine.aws and not engine.config.sts_endpoint and not is_aws_role(identity._role_arn or ""):
+            raise ExchangeMisconfigured(  # and so a token that is meant for another store never goes to AWS
+                "AWS's STS needs a role such as arn:aws:iam::123456789012:role/name: pass role_arn, or another endpoint"
+            )
         self._engine, self._identity, self._parameters = engine, identity, parameters
         self.request = request = Request(identity._action, "POST", service="sts", nodes=engine.sts_nodes)
         token = parameters.get("WebIdentityToken") or parameters.get("Token") or ""

@@ -1,9 +1,7 @@
 """`sts-sdk doctor`: says why an exchange fails."""
 
 import asyncio
-import base64
 import copy
-import hashlib
 import math
 import sys
 from typing import Any
@@ -12,6 +10,7 @@ import click
 
 from .._auth import tokens
 from .._auth.identities import WebIdentity
+from .._auth.roles import minio_role
 from .._core.replies import ignore
 from .._core.request import Request
 from .._http.failures import TlsRefused
@@ -142,7 +141,7 @@ class Examination:
             return
         # MinIO derives a role's ARN from its client id, so the token itself tells which role could work.
         regions = dict.fromkeys(["", self._engine.region])
-        roles = [_minio_role(region, audience) for audience in _audiences(claims)[:4] for region in regions]
+        roles = [minio_role(region, audience) for audience in _audiences(claims)[:4] for region in regions]
         for other in [candidate for candidate in [*roles, None] if candidate != role]:
             try:
                 await self._client.with_identity(WebIdentity(self._identity._token, role_arn=other)).credentials()
@@ -174,8 +173,3 @@ def _audiences(claims: dict[str, Any]) -> list[str]:
     audience = claims.get("aud")
     found = [*(audience if isinstance(audience, list) else [audience]), claims.get("azp")]
     return list(dict.fromkeys(name for name in found if isinstance(name, str) and name.isprintable()))
-
-
-def _minio_role(region: str, client_id: str) -> str:
-    digest = hashlib.sha1(client_id.encode(), usedforsecurity=False).digest()
-    return f"arn:minio:iam:{region}::role/{base64.urlsafe_b64encode(digest).decode().rstrip('=')}"

@@ -30,7 +30,7 @@ from .options import (
 from .paging import Listing, Marker, Page, is_truncated, key_decoder, key_marker
 from .payload import attach_body, byte_view
 from .target import Target
-from .writing import settle
+from .writing import require_object, settle
 
 MAX_PARTS = 10_000
 MIN_PART = 5 << 20
@@ -137,6 +137,7 @@ async def complete_multipart_upload(
         headers["x-amz-checksum-type"] = "FULL_OBJECT"
     request = self._request("CompleteMultipartUpload", "POST", key, _upload(upload_id), headers, body)
     request.timeout = self._engine.config.timeout + len(ordered) / 20  # MinIO is silent while it joins them
+    await require_object(self, request)
     try:
         return await self._send(request, partial(written_in_document, key, "CompleteMultipartUploadResult"))
     except Error as error:

@@ -39,7 +39,7 @@ def listen(
     suffix: str = "",
     events: Sequence[str] = ("s3:ObjectCreated:*", "s3:ObjectRemoved:*"),
 ) -> "Notifications":
-    """MinIO only: what happens to objects from now on. It reconnects by itself; what happens meanwhile is missed."""
+    """MinIO only: what happens to objects from now on. It reconnects as any call retries, and misses the gap."""
     utf8(suffix, "suffix")
     if not (names := [events] if isinstance(events, str) else list(events)):
         raise InvalidArgument("events is empty: name at least one, such as 's3:ObjectCreated:*'")

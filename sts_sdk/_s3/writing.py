@@ -24,9 +24,8 @@ from ..models import WriteResult
 from .headers import MAX_METADATA, META, WRITE_ID, bare_etag
 from .info import ObjectInfo
 from .listing import ListedObject, ObjectVersion
-from .options import Encryption, version_query
+from .options import version_query
 from .payload import attach_body
-from .reading import stat
 from .target import Target
 
 _BATCH = 1000
@@ -41,6 +40,7 @@ async def put_object(target: Target, key: str, body: Body, headers: dict[str, st
     await attach_body(request, body, checksum)
     if "if-match" not in headers and "if-none-match" not in headers:
         return await target._send(request, partial(written, key))
+    await require_object(target, request)
     write_id = os.urandom(12).hex()
     marked = headers | {WRITE_ID: write_id}
     if sum(len(name) + len(value) for name, value in marked.items() if name.startswith(META)) <= MAX_METADATA:
@@ -53,18 +53,24 @@ async def put_object(target: Target, key: str, body: Body, headers: dict[str, st
         return await settle(target, key, request, error, lambda info: info.headers.get(WRITE_ID) == write_id)
 
 
-async def require_object(target: Target, key: str, encryption: Encryption | None) -> None:
+async def require_object(target: Target, write: Request) -> None:
     """MinIO lets `If-Match` pass when there is no object, and so would bring a deleted one back."""
-    if target._engine.aws or target._engine.server not in (None, "MinIO"):
+    if "if-match" not in write.headers or target._engine.aws or target._engine.server not in (None, "MinIO"):
         return
     try:
-        await stat(target, key, encryption=encryption)
+        await target._send(_look_at(write), ignore)
     except NotFound as error:
         if error.code != "NoSuchBucket":
-            message = f"if_match does not hold: there is no {key!r} in {target.name}"
+            message = f"{write} was not sent: if_match cannot hold, since there is no such object"
             raise PreconditionFailed(message, status=412, code="PreconditionFailed") from None
     except ServiceError:
         return  # a writer may lack the right, or the old key, to look
+
+
+def _look_at(write: Request) -> Request:
+    """A HEAD of the object that `write` is about."""
+    customer_key = {name: value for name, value in write.headers.items() if "-customer-" in name}
+    return Request("HeadObject", "HEAD", write.bucket, write.path, headers=customer_key)
 
 
 def written(key: str, reply: Reply) -> WriteResult:
@@ -77,12 +83,8 @@ async def settle(
 ) -> WriteResult:
     """An attempt may have worked unseen, and so caused `error`. Find out from the object itself."""
     assert request.in_doubt_since is not None
-    headers = {name: value for name, value in request.headers.items() if "-customer-" in name}
     try:
-        info = await target._send(
-            target._request("HeadObject", "HEAD", key, headers=headers),
-            lambda reply: ObjectInfo(key, reply.raw_headers),
-        )
+        info = await target._send(_look_at(request), lambda reply: ObjectInfo(key, reply.raw_headers))
         if is_ours(info):
             return WriteResult(key, info.etag, info.version_id)
         # Another's object proves failure only if it cannot have replaced ours. The margin is the clock's.

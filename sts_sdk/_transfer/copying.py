@@ -20,7 +20,6 @@ from .._s3.options import (
     write_conditions,
 )
 from .._s3.target import Target
-from .._s3.writing import require_object
 from .._sigv4 import encode_query
 from .._threads import iterate
 from ..models import WriteResult
@@ -48,8 +47,6 @@ async def copy(
     self._path(key)
     headers = object_headers(self, options)
     conditions = write_conditions(options.get("if_absent", False), options.get("if_match"))
-    if "if-match" in conditions:
-        await require_object(self, key, options.get("encryption"))
     source = self if source_bucket is None else Target(self._engine, self._login, bucket_name(source_bucket))
     info = await reading.stat(source, source_key, version_id=source_version_id, encryption=source_encryption)
     version = encode_query({"versionId": source_version_id})

@@ -15,7 +15,7 @@ from .._s3 import multipart
 from .._s3.multipart import MAX_PART, MIN_PART, Part, PartsLost
 from .._s3.options import WriteOptions, checksum_kind, object_headers, refuse_unknown, write_conditions
 from .._s3.target import Target
-from .._s3.writing import put_object, require_object
+from .._s3.writing import put_object
 from .._threads import off_loop, outlast
 from ..config import Checksum
 from ..errors import Error
@@ -41,7 +41,7 @@ async def put(
     """Store bytes, a binary file (from its position on) or a sync or async iterable of bytes.
 
     More than `part_size` goes in parallel parts, and a failed or cancelled upload is aborted.
-    `progress` is called with each further count of bytes that the store has confirmed.
+    `progress` is called with each further count of bytes that the store has confirmed. It must not block.
     """
     headers: dict[str, str] = {}
     conditions: dict[str, str] = {}
@@ -50,8 +50,6 @@ async def put(
         headers = object_headers(self, options)
         conditions = write_conditions(options.get("if_absent", False), options.get("if_match"))
     kind = checksum_kind(checksum, options)
-    if "if-match" in conditions:
-        await require_object(self, key, options.get("encryption"))
     if isinstance(data, bytes) and len(data) <= MIN_PART and progress is None:
         return await put_object(self, key, data, headers | conditions, kind)
 

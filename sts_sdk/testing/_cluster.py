@@ -11,11 +11,10 @@ from pathlib import Path
 
 from sts_sdk.errors import Error, InvalidArgument
 
-from . import _minio, _seaweedfs
 from ._calls import Calls
 from ._issuer import Issuer
 from ._net import Listener, Port, relay
-from ._store import ROLE, Launch, Settings, Store
+from ._store import Launch, Settings, Store
 from ._tls import Authority
 from ._workspace import Workspace, kill
 
@@ -126,14 +125,9 @@ class Cluster:
     def _check_start(self) -> None:
         for node in self.nodes:
             node.calls.check_health(self._store.HEALTH_PATH)
-        if self._store is _minio:
-            self.nodes[0].calls.add_policy(ROLE, self._settings.role_policy)
+        self._store.provision(self.nodes[0].calls, self._settings)
         for node in self.nodes:
             self._check_work(node)
-        if self._store is _seaweedfs:
-            # After its first write, 4.18 holds further ones until it is 15 s old. Wait that out here,
-            # where it cannot use up a test's timeouts or short-lived tokens.
-            self.nodes[0].calls.check_writing()
 
     def _check_restart(self, node: Node) -> None:
         # Without a majority no node turns healthy, and a paused node stalls the others.

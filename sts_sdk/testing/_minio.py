@@ -1,10 +1,12 @@
 """How to run MinIO."""
 
 import base64
-import hashlib
 import secrets
 from pathlib import Path
 
+from sts_sdk._auth.roles import minio_role
+
+from ._calls import Calls
 from ._install import find_program
 from ._net import HOST
 from ._store import ROLE, Launch, Settings
@@ -23,10 +25,8 @@ def program(binary: str | None) -> Path:
 
 
 def role_arn(settings: Settings) -> str:
-    """MinIO derives the role's name from the client id."""
-    digest = hashlib.sha1(CLIENT_ID.encode(), usedforsecurity=False).digest()
-    name = base64.urlsafe_b64encode(digest).decode().rstrip("=")
-    return f"arn:minio:iam:{settings.site_region}::role/{name}"
+    """The role of the issuer's client."""
+    return minio_role(settings.site_region, CLIENT_ID)
 
 
 def custom_role_arn(settings: Settings) -> str:
@@ -34,8 +34,13 @@ def custom_role_arn(settings: Settings) -> str:
     return f"arn:minio:iam:{settings.site_region}::role/idmp-{_PLUGIN_ROLE_ID}"
 
 
+def provision(calls: Calls, settings: Settings) -> None:
+    """Add the role's policy."""
+    calls.add_policy(ROLE, settings.role_policy)
+
+
 def prepare(settings: Settings, folder: Path, ports: list[int], issuer_url: str) -> list[Launch]:
-    """One drive for each node. The role's policy is added once the server is up."""
+    """One drive for each node."""
     discovery = f"{issuer_url}/.well-known/openid-configuration"
     env = {
         "MINIO_ROOT_USER": settings.root.access_key,

@@ -6,6 +6,7 @@ import secrets
 from pathlib import Path
 from typing import Any
 
+from ._calls import Calls
 from ._install import find_program
 from ._net import HOST
 from ._store import ROLE, Launch, Settings
@@ -24,6 +25,11 @@ def program(binary: str | None) -> Path:
 def role_arn(settings: Settings) -> str:
     """The one role."""
     return f"arn:aws:iam::role/{ROLE}"
+
+
+def provision(calls: Calls, settings: Settings) -> None:
+    """After its first write, 4.18 holds further ones until it is 15 s old. The check that follows waits that out."""
+    calls.check_writing()
 
 
 def prepare(settings: Settings, folder: Path, ports: list[int], issuer_url: str) -> list[Launch]:

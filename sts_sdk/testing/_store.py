@@ -3,11 +3,14 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from sts_sdk._auth.policy import Policy, PolicyLike
 from sts_sdk.errors import InvalidArgument
 from sts_sdk.models import Credentials
+
+if TYPE_CHECKING:
+    from ._calls import Calls
 
 ALLOW_ALL = {
     "Version": "2012-10-17",
@@ -68,6 +71,9 @@ class Store(Protocol):
 
     def role_arn(self, settings: Settings) -> str:
         """The role that the issuer's tokens can assume."""
+
+    def provision(self, calls: "Calls", settings: Settings) -> None:
+        """What is left to do once the servers are healthy, before they are tried out."""
 
     def prepare(self, settings: Settings, folder: Path, ports: list[int], issuer_url: str) -> list[Launch]:
         """Write the store's files into `folder`, and say how to run each node."""

@@ -164,6 +164,15 @@ async def test_conditional_writes(bucket, witness):
 async def test_if_match_needs_an_object(bucket):
     with pytest.raises(PreconditionFailed):
         await bucket.put("k", b"x", if_match="0" * 32)
+    upload_id = await bucket.create_multipart_upload("k")
+    parts = [await bucket.upload_part("k", upload_id, 1, b"x")]
+    with pytest.raises(PreconditionFailed):
+        await bucket.complete_multipart_upload("k", upload_id, parts, if_match="0" * 32)
+    await bucket.abort_multipart_upload("k", upload_id)
+    await bucket.put("source", b"x")
+    with pytest.raises(PreconditionFailed):
+        await bucket.copy("source", "k", if_match="0" * 32)
+    assert not await bucket.exists("k")
     assert not await bucket.exists("k")
 
 

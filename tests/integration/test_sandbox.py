@@ -32,15 +32,6 @@ LIST_ONLY = {
 http = httpx.Client(trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
 
 
-@pytest.fixture(autouse=True)
-def no_outside_aws(monkeypatch):
-    for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
-    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
-
-
 @pytest.fixture(scope="module")
 def minio():
     with Sandbox() as sandbox:

@@ -24,10 +24,10 @@ def user_dn(name: str) -> str:
 
 
 @contextmanager
-def ldap_server(users: tuple[str, ...] = ("alice", "bob")) -> Iterator[Directory]:
+def ldap_server() -> Iterator[Directory]:
     slapd = programs.find("slapd", "slapd")
     admin_password = secrets.token_hex(12)
-    passwords = {name: secrets.token_hex(12) for name in users}
+    passwords = {name: secrets.token_hex(12) for name in ("alice", "bob")}
     with programs.daemon() as server:
         config, entries, data = (server.folder / name for name in ("slapd.conf", "entries.ldif", "data"))
         data.mkdir()
@@ -60,6 +60,6 @@ def ldap_server(users: tuple[str, ...] = ("alice", "bob")) -> Iterator[Directory
         yield Directory({f"MINIO_IDENTITY_LDAP_{name}": value for name, value in settings.items()}, passwords)
 
 
-def attach_policy(sandbox: Sandbox, user: str, policy: str = "readwrite") -> None:
-    """Give an LDAP user a named policy. MinIO refuses the exchange of a user who has none."""
-    sandbox._cluster.live_node().calls._admin().attach_policy_ldap([policy], user=user_dn(user))
+def attach_policy(sandbox: Sandbox, user: str) -> None:
+    """Give an LDAP user the policy readwrite. MinIO refuses the exchange of a user who has none."""
+    sandbox._cluster.live_node().calls._admin().attach_policy_ldap(["readwrite"], user=user_dn(user))

@@ -116,7 +116,7 @@ class Scripted:
         self.on_s3, self.on_sts = self.like_a_store, self.grant
         self.requests, self.exchanges = [], []
         self.lifetime, self.session_token, self.skew = 3600, "session-token", 0
-        self.connections = self.open = self.most_open = self.granted = 0
+        self.connections = self.open = self.granted = 0
         self._tasks = set()
         self._clients = []
 
@@ -172,7 +172,6 @@ class Scripted:
         self._tasks.add(asyncio.current_task())
         self.connections += 1
         self.open += 1
-        self.most_open = max(self.most_open, self.open)
         try:
             with contextlib.suppress(ConnectionError, h11.ProtocolError, asyncio.CancelledError):
                 while (request := await self._read(reader, writer)) and await self._answer(request, reader):

@@ -6,11 +6,11 @@ import boto3
 from botocore.config import Config
 
 
-def boto3_client(sandbox, credentials=None, endpoint=None):
+def boto3_client(sandbox, credentials=None):
     credentials = credentials or sandbox.root_credentials
     return boto3.Session().client(
         "s3",
-        endpoint_url=endpoint or sandbox.endpoint,
+        endpoint_url=sandbox.endpoint,
         region_name="us-east-1",
         aws_access_key_id=credentials.access_key,
         aws_secret_access_key=credentials.secret_key,

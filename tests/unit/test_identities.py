@@ -28,6 +28,7 @@ from sts_sdk import (
     WebIdentity,
 )
 from sts_sdk._auth import cache
+from sts_sdk._auth.exchange import Exchange
 from sts_sdk._auth.policy import fill_subject
 from tests.support.scripted import KEYS, sts_error, until
 
@@ -302,7 +303,7 @@ def test_from_env_names_what_is_missing(environ, names, missing):
     ],
 )
 def test_from_env_endpoints(environ, names, stores, sts):
-    environ(WEB_IDENTITY_TOKEN_FILE="t", ROLE_ARN="arn:aws:iam::1:role/r", **names)
+    environ(WEB_IDENTITY_TOKEN_FILE="t", ROLE_ARN="arn:aws:iam::123456789012:role/r", **names)
     engine = Client.from_env()._engine
     assert [[str(node.origin) for node in nodes] for nodes in (engine.nodes, engine.sts_nodes)] == [stores, sts]
 
@@ -314,3 +315,12 @@ async def test_from_env_static_keys_and_overrides(server, environ):
     [sent] = server.requests
     assert (sent.access_key, sent.headers["x-amz-security-token"]) == ("AK", "T")
     assert "/r-1/s3/" in sent.headers["authorization"]
+
+
+@pytest.mark.parametrize("role", [None, "arn:aws:iam::role/seaweedfs", "arn:minio:iam:::role/abc"])
+def test_no_request_to_aws_is_built_for_another_stores_role(role):
+    engine = Client("s3.eu-west-1.amazonaws.com")._engine
+    with pytest.raises(ExchangeMisconfigured, match="needs a role"):
+        Exchange(engine, WebIdentity("t", role_arn=role), {})
+    own = Exchange(engine, WebIdentity("t", role_arn="arn:aws:iam::123456789012:role/r"), {})
+    assert own.request.nodes[0].origin.host == "sts.eu-west-1.amazonaws.com"
