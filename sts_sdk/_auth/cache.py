@@ -1,14 +1,14 @@
 """The identity cache, and the exchanges that fill it."""
 
-import asyncio
 import contextlib
 import copy
 import time
 from collections import OrderedDict
+from functools import partial
 from typing import TypeVar
 
 from .._core.engine import Engine
-from .._core.local import Local
+from .._core.local import Flight, Local
 from .._core.request import Grant, Login
 from ..errors import ExchangeUnavailable, InvalidArgument, TokenRejected
 from ..models import Credentials
@@ -77,16 +77,23 @@ class IdentityCache:
         if isinstance(identity, AssumeRole) and isinstance(identity._source, Identity):
             self.forget(identity._source)
 
-    def refresh(self, session: Session) -> "asyncio.Task[Grant | Exception]":
+    def refresh(self, session: Session) -> Flight:
         """The session's one exchange, in a task of its own that no caller's cancellation reaches."""
         local = self.engine.local()
-        if (task := local.exchanges.get(session)) is None or task.done():  # done: cancelled before it began
-            task = local.loop.create_task(self._refresh(session, local))
-            if not task.done():  # an eager task may be
-                local.exchanges[session] = task
-        return task
+        if (flight := local.exchanges.get(session)) is None:
+            flight = local.exchanges[session] = Flight(local.loop.create_task(self._refresh(session)), [])
+            flight.task.add_done_callback(partial(self._land, local, session))
+        return flight
 
-    async def _refresh(self, session: Session, local: Local) -> Grant | Exception:
+    def _land(self, local: Local, session: Session, task: object) -> None:
+        for slot in ((session.identity._key, True), (session.identity._key, False)):
+            if self._pending.get(slot) is session:
+                self._pending.pop(slot, None)
+        for waiter in local.exchanges.pop(session).waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    async def _refresh(self, session: Session) -> Grant | Exception:
         """A failure is returned, not raised: it has been reported, and a background refresh has no waiter."""
         engine, identity, started = self.engine, session.identity, time.monotonic()
         try:
@@ -94,11 +101,6 @@ class IdentityCache:
         except Exception as error:
             self._failed(session, error)
             return error
-        finally:
-            local.exchanges.pop(session, None)
-            for slot in ((identity._key, True), (identity._key, False)):
-                if self._pending.get(slot) is session:
-                    self._pending.pop(slot, None)
         seconds = time.monotonic() - started
         engine.telemetry.emit("exchange", action=identity._action, expires_at=credentials.expires_at, seconds=seconds)
         if session.forgotten:

@@ -46,8 +46,9 @@ class CachedLogin:
             session = self._cache.find(self._identity, now)
         grant = session.grant
         if grant is None or now >= grant.expires:
-            task = self._cache.refresh(session)
-            await _ended(task)
+            task, waiters = self._cache.refresh(session)
+            waiters.append(landed := task.get_loop().create_future())
+            await landed
             if task.cancelled():
                 raise closed()
             if isinstance(outcome := task.result(), Exception):
@@ -65,9 +66,9 @@ class CachedLogin:
         if session.may_stretch(now):
             session.stretched_at = now
             self._cache.refresh(session)
-        task = self._cache.engine.local().exchanges.get(session)
-        if task is not None and (patience := session.stretched_at + _STRETCH_WAIT - now) > 0:
-            await asyncio.wait([task], timeout=min(patience, _STRETCH_WAIT))
+        flight = self._cache.engine.local().exchanges.get(session)
+        if flight is not None and (patience := session.stretched_at + _STRETCH_WAIT - now) > 0:
+            await asyncio.wait([flight.task], timeout=min(patience, _STRETCH_WAIT))
         elif now >= session.refresh_at:
             self._cache.refresh(session)
         return session.grant
@@ -104,10 +105,3 @@ class StaticLogin:
     def discard(self, grant: Grant) -> bool:
         """There are no others."""
         return False
-
-
-def _ended(task: "asyncio.Task[Grant | Exception]") -> "asyncio.Future[None]":
-    """Unlike the task itself, this can be cancelled without harm to the other waiters."""
-    ended = task.get_loop().create_future()
-    task.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
-    return ended

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Hashable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .._http.failures import closed
 from .._http.gate import Gate
@@ -18,6 +18,13 @@ _CLEANUP_SECONDS = 10
 _CALLBACK_THREADS = 32
 
 
+class Flight(NamedTuple):
+    """An exchange under way. Unlike its task, a waiter's future can be cancelled without harm to the others."""
+
+    task: asyncio.Task[Any]
+    waiters: list[asyncio.Future[None]]
+
+
 class Local:
     """One loop's pool, exchanges in flight and transfer memory."""
 
@@ -25,7 +32,7 @@ class Local:
         self.loop = asyncio.get_running_loop()
         self.pid = process.id
         self.pool = Pool(network)
-        self.exchanges: dict[Hashable, asyncio.Task[Any]] = {}
+        self.exchanges: dict[Hashable, Flight] = {}
         self.memory = Budget(network.config.transfer_memory)
         self.callbacks = Gate(_CALLBACK_THREADS)
         self._unfinished: set[asyncio.Task[Any]] = set()
@@ -60,7 +67,7 @@ class Local:
                     async with asyncio.timeout(_CLEANUP_SECONDS):
                         await asyncio.gather(*[cleanup() for cleanup in self.cleanups])
         finally:
-            tasks = list(self.exchanges.values())
+            tasks = [flight.task for flight in self.exchanges.values()]
             for task in tasks:
                 task.cancel()
             await self.pool.aclose()

@@ -97,7 +97,7 @@ class Connection(asyncio.BufferedProtocol):
         if self._reply is None or self._read_paused:
             return
         if not self._reply.status:
-            state = (self._unacknowledged(), self._unsent.sent if isinstance(self._unsent, FileSender) else 0)
+            state = (self._unacknowledged(), self._unsent.progress() if isinstance(self._unsent, FileSender) else 0)
             if state != self._upload_state:
                 self._upload_state, self.quiet, self.gate.stalled = state, 0, 0
         if self.quiet >= self._timeout:

@@ -10,6 +10,9 @@ from .._input import Origin
 from .._threads import process
 from ..config import _Config
 
+# Python 3.12.0 to 3.12.2 start no thread once the main one has ended, when an upload may still be running.
+_HAS_SENDFILE = sys.platform == "linux" and not (3, 12) <= sys.version_info < (3, 12, 3)
+
 
 class Network:
     """How to reach a server."""
@@ -27,7 +30,7 @@ class Network:
     def takes_files(self, origin: Origin) -> bool:
         """Whether a `FileSpan` can be sent to `origin`. TLS and httpx need the bytes in memory."""
         is_direct = not (self.config.http_client or self.proxy_for(origin))
-        return sys.platform == "linux" and origin.scheme == "http" and is_direct
+        return _HAS_SENDFILE and origin.scheme == "http" and is_direct
 
     async def tls_context(self) -> ssl.SSLContext:
         """The client's one context. Loading the system's CAs takes long enough to need a thread."""

@@ -3,15 +3,18 @@
 import asyncio
 import contextlib
 import os
+import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import Error, IntegrityError, TransportError
 
 _BLOCK = 1 << 20
-_SLICE = 4 << 20  # `sent` moves by this much
+_SLICE = 4 << 20
+_BYTES_ACKED = slice(120, 128)  # in Linux's struct tcp_info
 _LONGEST_WAIT = 24 * 3600  # for a loop that is gone: while it runs, the pool's timer judges silence
 
 
@@ -35,34 +38,42 @@ class FileSpan:
             position += count
             yield buffer[:count]
 
-
-def require_unchanged(descriptor: int, name: object, before: os.stat_result, fell_short: bool) -> None:
-    """Parts of a file that is being written would add up to something that it never held."""
-    now = os.fstat(descriptor)
-    if fell_short or (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
-        raise IntegrityError(f"{name!r} changed during the upload, which was given up. Try again, or upload a copy")
+    def require_unchanged(self, fell_short: bool = False) -> None:
+        """Parts of a file that is being written would add up to something that it never held."""
+        now = os.fstat(self.descriptor)
+        if fell_short or (now.st_size, now.st_mtime_ns) != (self.before.st_size, self.before.st_mtime_ns):
+            raise IntegrityError(
+                f"{self.name!r} changed during the upload, which was given up. Try again, or upload a copy"
+            )
 
 
 class FileSender:
     """Sends a request on a thread of its own, since `sendfile` may wait for the disk.
 
-    The last byte is held back until the file is known to be the one that was hashed, and so a store never gets
-    all of a changed one. `on_end` is called on the loop, with that byte or with an error.
+    `on_end` is called on the loop, with an error or with the last byte. That is left for the loop to send, so that
+    no successful reply can arrive before the thread is done.
     """
 
     def __init__(self, sock: socket.socket, head: bytes, span: FileSpan, on_end: Callable[[bytes | Error], None]):
-        self.sent = 0
-        self._head, self._span, self._on_end = head, span, on_end
+        self._head, self._on_end = head, on_end
+        self._sent = 0
         self._loop = asyncio.get_running_loop()
         self._closing = threading.Lock()
         self._stopped = False
         with contextlib.ExitStack() as opened:
             # Descriptors of its own: the others may be closed, and their numbers reused, while the thread runs.
             self._socket = opened.enter_context(sock.dup())
-            self._file = _Cursor(os.dup(span.descriptor))
-            opened.callback(os.close, self._file.fileno())
+            self._span = replace(span, descriptor=os.dup(span.descriptor))
+            opened.callback(os.close, self._span.descriptor)
             threading.Thread(target=self._run, name="sts_sdk: sendfile", daemon=True).start()
             opened.pop_all()
+
+    def progress(self) -> int:
+        """A count that grows while bytes move, however slowly the disk gives them."""
+        with self._closing, contextlib.suppress(OSError):
+            state = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_ACKED.stop)
+            return self._sent + int.from_bytes(state[_BYTES_ACKED], sys.byteorder)
+        return self._sent
 
     def stop(self) -> None:
         """End the sending. `on_end` will not be called, and a reply can still be read."""
@@ -71,6 +82,7 @@ class FileSender:
             self._socket.shutdown(socket.SHUT_WR)
 
     def _run(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # `stop` causes one, which some programs die of
         outcome: bytes | Error
         try:
             outcome = self._send()
@@ -83,21 +95,21 @@ class FileSender:
         finally:
             with self._closing:
                 self._socket.close()
-            os.close(self._file.fileno())
+            os.close(self._span.descriptor)
         with contextlib.suppress(RuntimeError):  # the loop has ended
             self._loop.call_soon_threadsafe(lambda: self._stopped or self._on_end(outcome))
 
     def _send(self) -> bytes:
-        span, last = self._span, self._span.size - 1
+        span, file, last = self._span, _Cursor(self._span.descriptor), self._span.size - 1
         self._socket.settimeout(_LONGEST_WAIT)
         self._socket.sendall(self._head)
-        while self.sent < last:
-            self._file.seek(start := span.start + self.sent)
-            if not (count := self._socket.sendfile(self._file, start, min(_SLICE, last - self.sent))):
+        while self._sent < last:
+            file.seek(start := span.start + self._sent)
+            if not (count := self._socket.sendfile(file, start, min(_SLICE, last - self._sent))):
                 break
-            self.sent += count
-        held_back = os.pread(self._file.fileno(), 1, span.start + last)
-        require_unchanged(self._file.fileno(), span.name, span.before, self.sent < last or not held_back)
+            self._sent += count
+        held_back = os.pread(span.descriptor, 1, span.start + last)
+        span.require_unchanged(fell_short=self._sent < last or not held_back)
         return held_back
 
 

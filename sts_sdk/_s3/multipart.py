@@ -15,7 +15,7 @@ from .._core.request import Request
 from .._http.reply import Body, Reply
 from .._input import filled, seconds, whole
 from ..config import Checksum, Duration
-from ..errors import Error, InvalidArgument, NotFound, OutcomeUnknown, ServiceError
+from ..errors import Error, InvalidArgument, NotFound, ServiceError
 from ..models import WriteResult
 from .headers import bare_etag
 from .options import (
@@ -36,10 +36,6 @@ MAX_PARTS = 10_000
 MIN_PART = 5 << 20
 MAX_PART = 5 << 30
 _SETTLING_DELAYS = (0.1, 0.4, 1.5)
-
-
-class PartsLost(OutcomeUnknown):
-    """MinIO can discard an upload's parts, and store nothing, when the connection of its Complete is cut."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,12 +146,8 @@ async def complete_multipart_upload(
             if is_open:
                 await asyncio.sleep(delay)
                 is_open = await _is_open(self, key, upload_id)
-        if is_open and isinstance(error, ServiceError):
-            if error.code != "InvalidPart":
-                raise
-            raise PartsLost(
-                f"{request} was cut, and the store has since lost its parts. Read the object, or upload it again"
-            ) from None
+        if is_open and isinstance(error, ServiceError) and error.code != "InvalidPart":
+            raise
         etag = None if is_open else _joined_etag(ordered)
         return await settle(self, key, request, error, lambda info: info.etag == etag)
 

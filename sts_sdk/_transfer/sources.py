@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from .._core.memory import Share
-from .._http.sendfile import FileSpan, require_unchanged
+from .._http.sendfile import FileSpan
 from .._s3.multipart import MAX_PART, MAX_PARTS
 from .._s3.payload import byte_view
 from .._threads import off_loop
@@ -38,39 +38,62 @@ def part_size_for(size: int, wanted: int) -> int:
     return max(wanted, -(-size // (MAX_PARTS * _MIB)) * _MIB)
 
 
-def parts_of(data: Any, part_size: int, memory: Share, as_spans: bool) -> Parts:
-    """The parts of `data`: at least one. The caller gives each back to `memory`. `as_spans` lets a file stay unread."""
-    # Exact types, here and below: a subclass or a wrapper such as GzipFile may yield other bytes than it holds.
-    if type(data) is io.BytesIO:
-        start, _ = data.tell(), data.seek(0, os.SEEK_END)
-        data = memoryview(data.getvalue())[start:]
-    if (view := byte_view(data)) is not None:
-        return _slices(view, part_size) if isinstance(view.obj, bytes) else _copies(view, part_size, memory)
-    if isinstance(data, str | os.PathLike):
-        raise InvalidArgument("data must be bytes: encode text first, or use upload_file() for a path")
-    if isinstance(data, io.TextIOBase):
-        raise InvalidArgument("the file is open in text mode: open it with 'rb'")
-    if _is_os_file(data):
-        return _file_parts(data, part_size, memory, as_spans)
-    # Iterating a file would give lines. A response body whose `read` takes no size is better iterated.
-    if (read := getattr(data, "read", None)) and (
-        not isinstance(data, AsyncIterable) or inspect.signature(read).parameters
-    ):
-        return stream_parts(_reads(data), part_size, memory)
-    if isinstance(data, Iterable | AsyncIterable) and not isinstance(data, Mapping):
-        return stream_parts(data, part_size, memory)
-    raise InvalidArgument(f"data must be bytes, a binary file or an iterable of bytes, not {type(data).__name__}")
+class OwnFile(io.FileIO):
+    """A file that we opened. Only such a one goes by its descriptor: a caller might close theirs, or hold a lock."""
 
 
-def rewinder(data: Any) -> Callable[[], object] | None:
-    """What makes `data` give its bytes from the present position once more. `None` if nothing can."""
-    if type(data) is io.BytesIO or (_is_os_file(data) and data.seekable()):
-        return partial(data.seek, data.tell())
-    return (lambda: None) if isinstance(data, Bytes) else None
+class Source:
+    """What `put` was given. Bytes and a regular file can be gone through again, and must then be the same."""
 
+    def __init__(self, data: Any, takes_files: bool):
+        # Exact types, here and below: a subclass or a wrapper such as GzipFile may yield other bytes than it holds.
+        if type(data) is io.BytesIO:
+            start, _ = data.tell(), data.seek(0, os.SEEK_END)
+            data = memoryview(data.getvalue())[start:]
+        self._data, self._takes_files = data, takes_files
+        self._file: FileSpan | None = None
+        self._is_in_spans = False
+        self.is_repeatable = False  # known once there is a first part
 
-def _is_os_file(data: Any) -> bool:
-    return type(data.raw if type(data) in (io.BufferedReader, io.BufferedRandom) else data) is io.FileIO
+    def parts(self, part_size: int, memory: Share) -> Parts:
+        """At least one part. The caller gives each back to `memory`."""
+        data = self._data
+        if (view := byte_view(data)) is not None:
+            self.is_repeatable = isinstance(view.obj, bytes)
+            return _slices(view, part_size) if self.is_repeatable else _copies(view, part_size, memory)
+        if isinstance(data, str | os.PathLike):
+            raise InvalidArgument("data must be bytes: encode text first, or use upload_file() for a path")
+        if isinstance(data, io.TextIOBase):
+            raise InvalidArgument("the file is open in text mode: open it with 'rb'")
+        if type(data.raw if type(data) in (io.BufferedReader, io.BufferedRandom) else data) in (io.FileIO, OwnFile):
+            return self._file_parts(data, part_size, memory)
+        # Iterating a file would give lines. A response body whose `read` takes no size is better iterated.
+        if (read := getattr(data, "read", None)) and (
+            not isinstance(data, AsyncIterable) or inspect.signature(read).parameters
+        ):
+            return stream_parts(_reads(data), part_size, memory)
+        if isinstance(data, Iterable | AsyncIterable) and not isinstance(data, Mapping):
+            return stream_parts(data, part_size, memory)
+        raise InvalidArgument(f"data must be bytes, a binary file or an iterable of bytes, not {type(data).__name__}")
+
+    async def confirm(self) -> None:
+        """For when the store has answered: until then, the kernel sends a span from the file's live pages."""
+        if self._file is not None and self._is_in_spans:
+            await off_loop(self._file.require_unchanged)
+
+    async def _file_parts(self, file: io.BufferedReader | io.FileIO, wanted: int, memory: Share) -> Parts:
+        self._file = whole = self._file or await off_loop(_rest_of, file)
+        self.is_repeatable = whole is not None
+        if whole is None:
+            source = stream_parts(_reads(file), wanted, memory)
+        # A single request could not be taken back if the file changed on its way.
+        elif self._takes_files and type(file) is OwnFile and whole.size > wanted:
+            source, self._is_in_spans = _spans(whole, wanted, memory), True
+        else:
+            source = _filled_parts(whole.size, partial(_read_part, file, whole), wanted, memory)
+        async with aclosing(source) as parts:
+            async for part in parts:
+                yield part
 
 
 async def _slices(view: memoryview, wanted: int) -> Parts:
@@ -93,27 +116,20 @@ async def _copies(view: memoryview, wanted: int, memory: Share) -> Parts:
                 yield part
 
 
-async def _file_parts(file: io.BufferedReader | io.FileIO, wanted: int, memory: Share, as_spans: bool) -> Parts:
-    def look() -> os.stat_result:
-        file.flush()  # the caller may just have written it
-        return os.fstat(file.fileno())
+def _rest_of(file: io.BufferedReader | io.FileIO) -> FileSpan | None:
+    """`None` for a pipe, or a file of /proc, which claims to be empty."""
+    file.flush()  # the caller may just have written it
+    state = os.fstat(file.fileno())
+    if not (stat.S_ISREG(state.st_mode) and state.st_size):
+        return None
+    return FileSpan(file.fileno(), file.name, state, file.tell(), max(0, state.st_size - file.tell()))
 
-    def fill(part: memoryview, offset: int) -> None:
-        while part and (count := file.readinto(part)):
-            part = part[count:]
-        require_unchanged(file.fileno(), file.name, before, fell_short=len(part) > 0)
 
-    before = await off_loop(look)
-    if not (stat.S_ISREG(before.st_mode) and before.st_size):  # a pipe, or a file of /proc, which claims to be empty
-        source = stream_parts(_reads(file), wanted, memory)
-    elif (total := max(0, before.st_size - file.tell())) > _MIB and as_spans:
-        source = _spans(FileSpan(file.fileno(), file.name, before, file.tell(), total), wanted, memory)
-        file.seek(before.st_size)
-    else:
-        source = _filled_parts(total, fill, wanted, memory)
-    async with aclosing(source) as parts:
-        async for part in parts:
-            yield part
+def _read_part(file: io.BufferedReader | io.FileIO, whole: FileSpan, part: memoryview, offset: int) -> None:
+    file.seek(whole.start + offset)
+    while part and (count := file.readinto(part)):
+        part = part[count:]
+    whole.require_unchanged(fell_short=len(part) > 0)
 
 
 async def _spans(whole: FileSpan, wanted: int, memory: Share) -> Parts:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import io
 import os
 from collections.abc import AsyncIterator
 from functools import partial
@@ -12,16 +11,16 @@ from .._core.memory import Share
 from .._http.reply import Body
 from .._input import whole
 from .._s3 import multipart
-from .._s3.multipart import MAX_PART, MIN_PART, Part, PartsLost
+from .._s3.multipart import MAX_PART, MIN_PART, Part
 from .._s3.options import WriteOptions, checksum_kind, object_headers, refuse_unknown, write_conditions
 from .._s3.target import Target
 from .._s3.writing import put_object
 from .._threads import off_loop, outlast
 from ..config import Checksum
-from ..errors import Error
+from ..errors import Error, OutcomeUnknown, ServiceError
 from ..models import WriteResult
 from .parallel import CONCURRENCY, Progress, check_progress, report, run_all
-from .sources import Data, parts_of, rewinder
+from .sources import Data, OwnFile, Source
 
 PART_SIZE = 8 << 20
 _ABORT_SECONDS = 10
@@ -57,23 +56,22 @@ async def put(
     check_progress(progress)
     whole(concurrency, "concurrency")
     whole(part_size, "part_size", MIN_PART, MAX_PART)
-    upload = partial(_put_parts, self, key, data, headers, conditions, kind, part_size, concurrency, options)
-    # A condition could trip over the first upload, should that appear after all.
-    rewind = None if conditions or self._engine.config.max_attempts == 1 else rewinder(data)
+    source = Source(data, self._engine.takes_files(self.name))
+    upload = partial(_put_parts, self, key, source, headers, conditions, kind, part_size, concurrency, options)
     try:
         return await upload(progress)
-    except PartsLost as error:
-        if rewind is None:
+    except OutcomeUnknown as error:
+        # MinIO can lose an upload whose Complete is cut. Like any plain PUT, this one may be sent again.
+        if conditions or not source.is_repeatable or self._engine.config.max_attempts == 1:
             raise
         self._engine.telemetry.retried("CompleteMultipartUpload", error, 0)
-    rewind()
     return await upload(None)  # every byte has been counted
 
 
 async def _put_parts(
     target: Target,
     key: str,
-    data: Data,
+    source: Source,
     headers: dict[str, str],
     conditions: dict[str, str],
     checksum: str,
@@ -82,7 +80,7 @@ async def _put_parts(
     options: WriteOptions,
     progress: Progress | None,
 ) -> WriteResult:
-    engine, encryption = target._engine, options.get("encryption")
+    encryption = options.get("encryption")
     done: list[Part] = []
 
     async def numbered() -> AsyncIterator[tuple[int, Body]]:
@@ -96,12 +94,20 @@ async def _put_parts(
         memory.give(body)
         await report(progress, len(body))
 
-    with Share(engine.local().memory) as memory:
-        async with contextlib.aclosing(parts_of(data, part_size, memory, engine.takes_files(target.name))) as parts:
+    async def send_all() -> None:
+        try:
+            await run_all(numbered(), send, concurrency)
+        except ServiceError:
+            await source.confirm()  # a changed file is the better explanation of a digest that does not match
+            raise
+        await source.confirm()
+
+    with Share(target._engine.local().memory) as memory:
+        async with contextlib.aclosing(source.parts(part_size, memory)) as parts:
             first, is_last = await anext(parts)
             if not is_last:
                 async with open_upload(target, key, headers, checksum) as upload_id:
-                    await run_all(numbered(), send, concurrency)
+                    await send_all()
                     return await complete(target, key, upload_id, done, options)
             result = await put_object(target, key, first, headers | conditions, checksum)
     await report(progress, len(first))
@@ -122,7 +128,7 @@ async def upload_file(
     """Store a file. Its content type is guessed from its name, unless given."""
     self._path(key)
     with contextlib.ExitStack() as files:
-        file = await off_loop(lambda: files.enter_context(io.FileIO(os.fspath(path))))
+        file = await off_loop(lambda: files.enter_context(OwnFile(os.fspath(path))))
         if options.get("content_type") is None:
             options["content_type"] = await off_loop(_guess_type, path, options.get("content_encoding"))
         return await put(

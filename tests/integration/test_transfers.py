@@ -244,21 +244,18 @@ async def test_a_file_that_changes(bucket, witness, tmp_path, change):
 
 
 async def test_a_file_that_changes_once_it_is_hashed_is_never_stored(client, bucket, witness, tmp_path, monkeypatch):
-    def change_and_send(*arguments):
-        overwrite(source)
-        return send(*arguments)
+    def change_and_send(request, *rest):
+        if request.operation == "UploadPart":
+            overwrite(source)
+        return send(request, *rest)
 
-    (source := tmp_path / "source").write_bytes(DATA[:PART])
+    (source := tmp_path / "source").write_bytes(DATA)
     os.utime(source, (0, 0))
     send = client._engine.send
     monkeypatch.setattr(client._engine, "send", change_and_send)
-    if client._engine.takes_files(bucket.name):
-        with pytest.raises(IntegrityError, match="changed during the upload"):
-            await bucket.upload_file("k", source)
-        assert witness.keys() == []
-    else:
-        await bucket.upload_file("k", source)
-        assert witness.read("k") == DATA[:PART]
+    with pytest.raises(IntegrityError, match="changed during the upload"):
+        await bucket.upload_file("k", source, part_size=PART, concurrency=1)
+    assert (witness.keys(), witness.uploads()) == ([], [])
 
 
 async def test_a_failed_download_spares_the_existing_file(bucket, witness, tmp_path):

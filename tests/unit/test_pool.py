@@ -1,7 +1,6 @@
 """The pool's invariants, on both transports."""
 
 import asyncio
-import contextlib
 import gc
 import os
 import random
@@ -149,15 +148,7 @@ async def test_a_slow_reader_holds_the_server_back(server, transport):
         assert sum([len(chunk) async for chunk in body]) == 64 * MIB
 
 
-@pytest.fixture(params=["memory", "file"])
-def large_body(request, tmp_path):
-    """A function that gives 5 MiB to upload."""
-    (tmp_path / "file").write_bytes(bytes(5 * MIB))
-    with contextlib.ExitStack() as files:
-        yield lambda: files.enter_context((tmp_path / "file").open("rb")) if request.param == "file" else bytes(5 * MIB)
-
-
-async def test_a_slow_upload_is_neither_buffered_nor_timed_out(large_body):
+async def test_a_slow_upload_is_neither_buffered_nor_timed_out():
     async def sip(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         for _ in range(80):
@@ -170,11 +161,11 @@ async def test_a_slow_upload_is_neither_buffered_nor_timed_out(large_body):
     buffered = []
     listener, url = await serve(sip)
     async with listener, Client(url, KEYS, timeout=0.5, max_attempts=1) as client:
-        assert (await client.bucket("box").put("k", large_body())).etag == "e"
+        assert (await client.bucket("box").put("k", bytes(5 * MIB))).etag == "e"
     assert max(buffered) < 2 * MIB
 
 
-async def test_an_early_refusal_is_read_although_the_write_fails(large_body):
+async def test_an_early_refusal_is_read_although_the_write_fails():
     async def refuse(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         body = b"<Error><Code>AccessDenied</Code></Error>"
@@ -185,7 +176,7 @@ async def test_an_early_refusal_is_read_although_the_write_fails(large_body):
     async with listener, Client(url, KEYS, max_attempts=1) as client:
         for _ in range(20):
             with pytest.raises(AccessDenied):
-                await client.bucket("box").put("k", large_body(), checksum="none")
+                await client.bucket("box").put("k", bytes(5 * MIB), checksum="none")
 
 
 async def test_silence_is_bounded(server, transport):

@@ -240,3 +240,15 @@ async def test_echoed_secrets_reach_no_error_or_log(server, caplog):
         shown += "".join(traceback.format_exception(caught.value)) + repr(vars(caught.value))
     assert "retry" in caplog.text
     assert "hush-" not in shown + caplog.text
+
+
+async def test_an_exchange_that_is_cancelled_before_it_begins_leaves_nothing(server):
+    client, before = server.client(WebIdentity("t")), asyncio.all_tasks()
+    caller = asyncio.create_task(client.credentials())
+    await asyncio.sleep(0)
+    assert client.stats().exchanges_in_flight == 1
+    for task in asyncio.all_tasks() - before:
+        task.cancel()
+    await asyncio.wait([caller])
+    await settled(client)
+    assert (server.exchanges, client._cache._pending) == ([], {})

@@ -337,7 +337,7 @@ async def test_parts_that_the_store_lost_are_sent_once_more(server, monkeypatch,
         file.write(b"skip" + LARGE)
         file.seek(4)
         source = LARGE if kind == "bytes" else file
-        written = await server.bucket().put("k", source, part_size=5 << 20, concurrency=1, progress=counts.append)
+        written = await server.bucket().put("k", source, part_size=PART, concurrency=1, progress=counts.append)
     assert b"".join(sent.body for sent in server.requests if sent.method == "PUT") == LARGE * 2
     assert (written.etag, sum(counts)) == ("whole-2", len(LARGE))
     assert [sent.method for sent in server.requests].count("DELETE") == 1
@@ -350,9 +350,24 @@ async def test_parts_that_the_store_lost_are_sent_once_more(server, monkeypatch,
 )
 async def test_lost_parts_that_cannot_be_made_good(server, monkeypatch, data, options, losses):
     lose_the_parts(server, monkeypatch, losses)
-    with pytest.raises(OutcomeUnknown, match="lost its parts"):
-        await server.bucket().put("k", data, part_size=5 << 20, **options)
+    with pytest.raises(OutcomeUnknown, match="may or may not"):
+        await server.bucket().put("k", data, part_size=PART, **options)
     assert sum("uploads" in sent.query for sent in server.requests) == losses
+
+
+@pytest.mark.parametrize("as_path", [True, False])
+async def test_a_file_that_changed_is_not_sent_once_more(server, monkeypatch, tmp_path, as_path):
+    def lose_and_truncate(request):
+        if "max-parts" in request.query:
+            os.truncate(path, 0)
+        return lose(request)
+
+    (path := tmp_path / "file").write_bytes(LARGE)
+    lose_the_parts(server, monkeypatch, 1)
+    lose, server.on_s3, bucket = server.on_s3, lose_and_truncate, server.bucket()
+    with path.open("rb") as file, pytest.raises(IntegrityError, match="changed during"):
+        await (bucket.upload_file("k", path, part_size=PART) if as_path else bucket.put("k", file, part_size=PART))
+    assert sum(sent.method == "PUT" for sent in server.requests) == 2
 
 
 async def test_an_absurd_size_costs_a_download_no_memory(server, tmp_path):
