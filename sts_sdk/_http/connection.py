@@ -12,6 +12,7 @@ from .._input import Origin
 from ..errors import Error, ProtocolError, TransportError
 from .failures import Stale, silence
 from .gate import Gate
+from .outbox import Outbox
 from .reply import HIGH_WATER, Body, Reply
 from .sendfile import FileSender, FileSpan
 
@@ -26,18 +27,19 @@ class Connection(asyncio.BufferedProtocol):
     gate: Gate  # whose slot the current lease holds
     _transport: asyncio.Transport
 
-    def __init__(self, origin: Origin, inbox: memoryview, on_release: Callable[["Connection"], None]):
+    def __init__(self, origin: Origin, inbox: memoryview, outbox: Outbox, on_release: Callable[["Connection"], None]):
         self.origin = origin
         self.reusable = True
         self.quiet = 0.0  # seconds without progress, counted by the pool's timer
         self._loop = asyncio.get_running_loop()
         self._inbox = inbox  # shared by the pool: each read is parsed before the next begins
+        self._outbox = outbox
         self._on_release = on_release
         self._fields: dict[bytes, bytes] = {}
         self.on_header = self._fields.__setitem__  # no Python frame for each header
         self._parser = HttpResponseParser(self)
         self._reply: Reply | None = None
-        self._unsent: memoryview | FileSender | None = None
+        self._unsent: bytes | memoryview | FileSender | None = None
         self._timeout = 0.0
         self._overhead = 0  # bytes since the last piece of body
         self._parsed = 0  # bytes of body so far
@@ -60,12 +62,15 @@ class Connection(asyncio.BufferedProtocol):
             self.connection_lost(None)
         elif isinstance(body, FileSpan):
             self._send_file(head, body)
-        elif len(body) <= _ONE_WRITE:
-            self._transport.write(head + body)
-        else:
+        elif len(body) > _ONE_WRITE:
             self._transport.write(head)
             self._unsent = memoryview(body)
             self._write_some()
+        elif self.gate.capacity - self.gate.free > 1:  # other requests are about, and may leave in this turn too
+            self._unsent = head + body
+            self._outbox.post(self._write_whole)
+        else:
+            self._transport.write(head + body)
         return reply
 
     def resume(self) -> None:
@@ -105,6 +110,11 @@ class Connection(asyncio.BufferedProtocol):
         self.quiet += elapsed
 
     # Writing
+
+    def _write_whole(self) -> None:
+        if isinstance(request := self._unsent, bytes) and not self._transport.is_closing():
+            self._unsent = None
+            self._transport.write(request)
 
     def _send_file(self, head: bytes, span: FileSpan) -> None:
         try:

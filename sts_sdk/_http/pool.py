@@ -9,6 +9,7 @@ from .connection import Connection
 from .failures import closed, connect_failure
 from .gate import Gate
 from .network import Network
+from .outbox import Outbox
 from .reply import Link
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class Pool:
         self.exchanges = Gate(config.max_exchanges)
         self._loop = asyncio.get_running_loop()
         self._inbox = memoryview(bytearray(_INBOX_SIZE))
+        self._outbox = Outbox()
         self._open: set[Connection] = set()
         self._idle: dict[Origin, dict[Connection, None]] = {}  # newest last
         self._connecting: set[asyncio.Timeout] = set()
@@ -89,7 +91,7 @@ class Pool:
             async with deadline:
                 self._connecting.add(deadline)
                 _, link = await self._loop.create_connection(
-                    lambda: Connection(origin, self._inbox, self._take_back),
+                    lambda: Connection(origin, self._inbox, self._outbox, self._take_back),
                     origin.host,
                     origin.port,
                     ssl=context,

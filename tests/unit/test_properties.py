@@ -16,6 +16,7 @@ from sts_sdk import Error, WebIdentity, _xml
 from sts_sdk._auth import results
 from sts_sdk._http.connection import Connection
 from sts_sdk._http.gate import Gate
+from sts_sdk._http.outbox import Outbox
 from sts_sdk._input import parse_origin
 from sts_sdk._s3 import listing
 from sts_sdk._s3.headers import metadata_headers, metadata_text
@@ -114,10 +115,28 @@ def pieces(data, cuts):
 
 
 def connection():
-    link = Connection(parse_origin("http://h", ""), memoryview(bytearray(1 << 16)), lambda link: None)
+    link = Connection(parse_origin("http://h", ""), memoryview(bytearray(1 << 16)), Outbox(), lambda link: None)
     link.connection_made(mock.Mock(is_closing=lambda: False, get_write_buffer_size=lambda: 0))
     link.gate = Gate(1)
     return link
+
+
+@pytest.mark.parametrize("meanwhile", [None, "cancelled", b"200", b"408"])
+async def test_a_request_that_waits_for_the_turns_end_leaves_only_if_nothing_happened(meanwhile):
+    link = connection()
+    link.gate = Gate(2)
+    link.gate.take(2)
+    reply = link.send("PUT", "/", {"a": "b"}, b"body", 1)
+    if meanwhile == "cancelled":
+        reply.close()
+    elif meanwhile:
+        stray = b"HTTP/1.1 %s X\r\nContent-Length: 0\r\n\r\n" % meanwhile
+        link.get_buffer(-1)[: len(stray)] = stray
+        link.buffer_updated(len(stray))
+    await asyncio.sleep(0)
+    written = [] if meanwhile else [mock.call(b"PUT / HTTP/1.1\r\na: b\r\n\r\nbody")]
+    assert (link._transport.write.call_args_list, link.reusable) == (written, meanwhile is None)
+    assert reply.complete == (meanwhile == b"408")
 
 
 def feed(exchanges):
