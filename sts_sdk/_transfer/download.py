@@ -21,7 +21,7 @@ from .parallel import Progress, check_progress, report, run_all
 
 RANGE_SIZE = 32 << 20
 _BUFFER_SIZE = 4 << 20
-_WRITE_SIZE = 64 << 10  # larger writes make the kernel look for larger pages, which can double their cost
+_WRITE_SIZE = 32 << 10  # for more, Linux looks for larger pages than it keeps at hand, which can double the cost
 
 
 async def download_file(
@@ -93,9 +93,10 @@ def _pinned(options: ReadOptions, info: ObjectInfo) -> ReadOptions:
 
 
 def _write(path: str, offset: int, data: memoryview) -> None:
-    with open(path, "r+b") as file:
+    with open(path, "r+b", buffering=0) as file:
         file.seek(offset)
-        file.writelines(data[start : start + _WRITE_SIZE] for start in range(0, len(data), _WRITE_SIZE))
+        while data:
+            data = data[file.write(data[:_WRITE_SIZE]) :]
 
 
 @contextlib.asynccontextmanager
