@@ -32,6 +32,7 @@ _UNKNOWN_CREDENTIALS = {
     "TokenRefreshRequired",
 }
 _TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
+_RETRIED_CODES = TRANSIENT_CODES | {"InternalError"}  # which can also come inside a 200
 
 
 class RetryBudget:
@@ -107,8 +108,7 @@ class Retry:
         moved = hint is not None and hint != region and status in (301, 307, 400)
         error = refusal.to_error(str(request), secrets_of(request, grant), self._advice(request, refusal, moved))
         verdict = request.judge(refusal) if request.judge else None
-        # An InternalError can also come inside a 200.
-        if verdict is None and (status in _TRANSIENT_STATUSES or refusal.code in (*TRANSIENT_CODES, "InternalError")):
+        if verdict is None and (status in _TRANSIENT_STATUSES or refusal.code in _RETRIED_CODES):
             verdict = Verdict.AGAIN if request.repeatable or status in (429, 503) else Verdict.FINAL
         if verdict is Verdict.AGAIN:
             self.tried.append(node)
