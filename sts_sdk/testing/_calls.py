@@ -3,8 +3,9 @@
 import io
 import secrets
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
@@ -67,15 +68,18 @@ class Calls:
                 if error.code != "AccessDenied" or self._settings.role_policy == ALLOW_ALL:
                     raise
 
-    def check_writing(self) -> None:
-        """Store an object and remove it again: a store can answer well before it can write."""
+    def check_writing(self, drives: Iterable[Path] = ()) -> None:
+        """Store an object, see it reach `drives`, and remove it: a store can answer well before it can write."""
         s3 = self._s3(self._settings.root)
         with _explained("A trial write"):
             if not s3.bucket_exists(bucket_name=_PROBE):
                 s3.make_bucket(bucket_name=_PROBE)
             s3.put_object(bucket_name=_PROBE, object_name=_PROBE, data=io.BytesIO(b"x"), length=1)
+            missed = [drive.name for drive in drives if not (drive / _PROBE / _PROBE).exists()]
             s3.remove_object(bucket_name=_PROBE, object_name=_PROBE)
             s3.remove_bucket(bucket_name=_PROBE)
+        if missed:
+            raise Error(f"A trial write through {self.url} did not reach {', '.join(missed)}")
 
     def add_policy(self, name: str, document: dict[str, Any]) -> None:
         """Create or replace a named policy."""

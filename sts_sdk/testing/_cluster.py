@@ -68,7 +68,7 @@ class Cluster:
         stack.callback(self.sts.close)
 
     def start(self) -> None:
-        """Run every node, and return once each can exchange a token and store an object."""
+        """Run every node, and return once each can exchange a token and write to all drives."""
         for node in self.nodes:
             self._spawn(node)
         self._wait(self.nodes, self._check_start)
@@ -126,8 +126,7 @@ class Cluster:
         for node in self.nodes:
             node.calls.check_health(self._store.HEALTH_PATH)
         self._store.provision(self.nodes[0].calls, self._settings)
-        for node in self.nodes:
-            self._check_work(node)
+        self._check_work(self.nodes)
 
     def _check_restart(self, node: Node) -> None:
         # Without a majority no node turns healthy, and a paused node stalls the others.
@@ -136,14 +135,18 @@ class Cluster:
             node.calls.check_health(self._store.LIVE_PATH)
         else:
             node.calls.check_health(self._store.HEALTH_PATH)
-            self._check_work(node)
+            self._check_work([node])
 
-    def _check_work(self, node: Node) -> None:
+    def _check_work(self, new_nodes: list[Node]) -> None:
         # Health turns green before OpenID is set up; only an exchange proves that it is.
         if self.issuer._listener.running:
-            token = self.issuer.token("sandbox-probe")
-            node.calls.check_exchange(self._store.role_arn(self._settings), token)
-        node.calls.check_writing()
+            for node in new_nodes:
+                node.calls.check_exchange(self._store.role_arn(self._settings), self.issuer.token("sandbox-probe"))
+        # It is green with three drives of four, too. A node can take 15 s to find the last one, and until it has,
+        # it cannot write once any other is lost.
+        live = [node for node in self.nodes if node.live]
+        for node in live:
+            node.calls.check_writing(each.launch.drive for each in live if each.launch.drive)
 
     def _wait(self, nodes: list[Node], check: Callable[[], None]) -> None:
         deadline = time.monotonic() + _START_TIMEOUT

@@ -60,17 +60,19 @@ def prepare(settings: Settings, folder: Path, ports: list[int], issuer_url: str)
     }
     if settings.tls:
         env["MINIO_IDENTITY_TLS_ENABLE"] = "on"
-    drives = [str(folder / f"drive{index}") for index in range(settings.nodes)]
+    drives = [folder / f"drive{index}" for index in range(settings.nodes)]
+    volumes = [str(drive) for drive in drives]
     if settings.nodes > 1:
         env["MINIO_CI_CD"] = "on"  # Allows drives on the root file system.
         scheme = "https" if settings.tls else "http"
-        drives = [f"{scheme}://{HOST}:{port}{drive}" for port, drive in zip(ports, drives, strict=True)]
+        volumes = [f"{scheme}://{HOST}:{port}{drive}" for port, drive in zip(ports, drives, strict=True)]
     return [
         Launch(
             port,
-            ["server", "--address", f"{HOST}:{port}", "--certs-dir", str(folder / "certs"), *drives],
+            ["server", "--address", f"{HOST}:{port}", "--certs-dir", str(folder / "certs"), *volumes],
             # In a container, MinIO cannot tell by itself which loopback drive is its own.
             {**env, "_MINIO_SERVER_LOCAL": f"{HOST}:{port}"},
+            drive=drive,
         )
-        for port in ports
+        for port, drive in zip(ports, drives, strict=True)
     ]

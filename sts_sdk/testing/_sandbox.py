@@ -87,7 +87,7 @@ class Sandbox:
         await asyncio.to_thread(self.close)
 
     def start(self) -> Self:
-        """Start, unless it runs already, and return once a token can be exchanged and used on every node."""
+        """Start, unless it runs already. Returns once every node exchanges tokens and writes to all drives."""
         with self._lock:
             if self._closed.is_set():
                 raise Error("This sandbox is closed and cannot start again. Make a new Sandbox.")
@@ -278,7 +278,7 @@ class Sandbox:
         self._cluster.set_paused(index, False)
 
     def restart_node(self, index: int) -> None:
-        """Run a node afresh with its port and data, and return when it is healthy.
+        """Run a node afresh with its port and data, and return when the cluster has taken it back.
 
         While another node is paused or no majority is up, it returns as soon as the node answers.
         """

@@ -51,12 +51,16 @@ class Settings:
 
 @dataclass(frozen=True)
 class Launch:
-    """How to run one node. S3 and STS answer on `port`. `strays` are files it makes outside its folder."""
+    """How to run one node. S3 and STS answer on `port`. `strays` are files it makes outside its folder.
+
+    In `drive`, if there is one, the node keeps its share of each object under the bucket's name and the key.
+    """
 
     port: int
     arguments: list[str]
     env: dict[str, str] = field(repr=False)
     strays: tuple[Path, ...] = ()
+    drive: Path | None = None
 
 
 class Store(Protocol):

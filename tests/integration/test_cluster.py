@@ -1,4 +1,4 @@
-"""A real four-node MinIO under steady load."""
+"""A real four-node MinIO that loses nodes."""
 
 import asyncio
 import itertools
@@ -68,3 +68,17 @@ async def test_a_node_is_killed_and_comes_back():
         assert len(load.acknowledged) > 100
         witness = Witness(boto3_client(sandbox), "load")
         assert {key: witness.read(key) for key in witness.keys()} == load.acknowledged
+
+
+def test_a_ready_cluster_can_lose_a_node_at_once():
+    with Sandbox(nodes=4) as sandbox:
+        witness = Witness(boto3_client(sandbox), "rolling")
+        witness.create_bucket()
+        for lost in (1, 2):  # the first follows the start, the second a restart
+            sandbox.kill_node(lost)
+            for index in {0, 1, 2, 3} - {lost}:
+                options = {"endpoint": sandbox.endpoints[index], "identity": sandbox.root_credentials}
+                with sandbox.blocking_client(**options, max_attempts=1) as client:
+                    client.bucket("rolling").put(f"{lost}/{index}", b"x")
+            sandbox.restart_node(lost)
+        assert witness.keys() == ["1/0", "1/2", "1/3", "2/0", "2/1", "2/3"]

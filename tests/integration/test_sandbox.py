@@ -24,6 +24,7 @@ from sts_sdk.errors import Error, InvalidArgument
 from sts_sdk.testing import Issuer, Sandbox, _grants, _install
 from tests.support.ldap import attach_policy, ldap_server
 from tests.support.tinyproxy import tinyproxy
+from tests.support.witness import boto3_client
 
 LIST_ONLY = {
     "Version": "2012-10-17",
@@ -225,6 +226,14 @@ def test_node_faults(minio):
     assert client.list_objects_v2(Bucket="survivor")["KeyCount"] == 0
     with pytest.raises(InvalidArgument, match="no node 1"):
         minio.kill_node(1)
+
+
+def test_a_write_that_misses_a_drive_does_not_count_as_ready(tmp_path):
+    with Sandbox() as sandbox:
+        node = sandbox._cluster.nodes[0]
+        with pytest.raises(Error, match=r"did not reach absent$"):
+            node.calls.check_writing([node.launch.drive, tmp_path / "absent"])
+        assert boto3_client(sandbox).list_buckets()["Buckets"] == []
 
 
 def grant(issuer, kind, **form):
