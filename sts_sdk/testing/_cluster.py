@@ -49,6 +49,7 @@ class Cluster:
         self, stack: ExitStack, store: Store, program: Path, settings: Settings, closed: threading.Event
     ) -> None:
         self._store, self._program, self._settings, self._closed = store, program, settings, closed
+        self._probing = threading.Lock()  # Trial writes share one key, and restarts may run side by side.
         self._workspace = stack.enter_context(closing(Workspace()))
         self.folder = self._workspace.folder
         self.authority = Authority(self.folder / "certs") if settings.tls else None
@@ -144,9 +145,10 @@ class Cluster:
                 node.calls.check_exchange(self._store.role_arn(self._settings), self.issuer.token("sandbox-probe"))
         # It is green with three drives of four, too. A node can take 15 s to find the last one, and until it has,
         # it cannot write once any other is lost.
-        live = [node for node in self.nodes if node.live]
-        for node in live:
-            node.calls.check_writing(each.launch.drive for each in live if each.launch.drive)
+        with self._probing:
+            live = [node for node in self.nodes if node.live]
+            for node in live:
+                node.calls.check_writing(each.launch.drive for each in live if each.launch.drive)
 
     def _wait(self, nodes: list[Node], check: Callable[[], None]) -> None:
         deadline = time.monotonic() + _START_TIMEOUT

@@ -72,7 +72,7 @@ def prepare(settings: Settings, folder: Path, ports: list[int], issuer_url: str)
             ["server", "--address", f"{HOST}:{port}", "--certs-dir", str(folder / "certs"), *volumes],
             # In a container, MinIO cannot tell by itself which loopback drive is its own.
             {**env, "_MINIO_SERVER_LOCAL": f"{HOST}:{port}"},
-            drive=drive,
+            drive=drive if settings.nodes > 1 else None,
         )
         for port, drive in zip(ports, drives, strict=True)
     ]

@@ -53,7 +53,7 @@ class Settings:
 class Launch:
     """How to run one node. S3 and STS answer on `port`. `strays` are files it makes outside its folder.
 
-    In `drive`, if there is one, the node keeps its share of each object under the bucket's name and the key.
+    In `drive`, a node of a cluster keeps its share of each object under the bucket's name and the key.
     """
 
     port: int

@@ -230,10 +230,16 @@ def test_node_faults(minio):
 
 def test_a_write_that_misses_a_drive_does_not_count_as_ready(tmp_path):
     with Sandbox() as sandbox:
-        node = sandbox._cluster.nodes[0]
+        calls = sandbox._cluster.nodes[0].calls
         with pytest.raises(Error, match=r"did not reach absent$"):
-            node.calls.check_writing([node.launch.drive, tmp_path / "absent"])
+            calls.check_writing([sandbox._cluster.folder / "drive0", tmp_path / "absent"])
         assert boto3_client(sandbox).list_buckets()["Buckets"] == []
+
+
+def test_a_single_node_may_keep_its_data_elsewhere(tmp_path):
+    with Sandbox(server_env={"MINIO_VOLUMES": str(tmp_path)}) as sandbox:
+        boto3_client(sandbox).create_bucket(Bucket="kept")
+    assert (tmp_path / "kept").is_dir()
 
 
 def grant(issuer, kind, **form):
@@ -339,7 +345,7 @@ def test_nothing_outlives_the_process(name, temp):
         holder.send_signal(signal.Signals[name.split()[0]])
         holder.wait(20)
         assert eventually(lambda: not list(temp.iterdir()))
-        assert endpoint is None or not listens(endpoint)
+        assert endpoint is None or eventually(lambda: not listens(endpoint))  # a kill takes a moment
 
 
 def test_a_failed_start_quotes_the_server_and_a_lost_port_is_retried(tmp_path, temp):
