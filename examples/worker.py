@@ -15,14 +15,14 @@ async def work():
         for job in range(10):
             await results.put(f"job-{job}", b"done")
             print(f"job {job} was signed with {(await client.credentials()).access_key}")
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(1)
 
 
 async def rotate(sandbox, token_file):
-    """Plays the kubelet, with tokens that last four seconds."""
+    """Plays the kubelet, with tokens that last eight seconds."""
     while True:
         await asyncio.sleep(0.5)
-        (fresh := token_file.with_suffix(".new")).write_text(sandbox.token("worker", ttl=4))
+        (fresh := token_file.with_suffix(".new")).write_text(sandbox.token("worker", ttl=8))
         fresh.replace(token_file)
 
 
@@ -30,7 +30,7 @@ async def main():
     async with Sandbox() as sandbox:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]
-        os.environ.update(sandbox.environ("worker", ttl=4))
+        os.environ.update(sandbox.environ("worker", ttl=8))
         kubelet = asyncio.create_task(rotate(sandbox, Path(os.environ["AWS_WEB_IDENTITY_TOKEN_FILE"])))
         await work()
         kubelet.cancel()

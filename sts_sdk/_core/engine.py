@@ -181,8 +181,7 @@ class Engine:
     def _recovered(self, node: Node, retry: Retry | None) -> None:
         if retry is not None:
             retry.succeeded(node)
-        if node.failures and time.monotonic() >= node.aside_until:
-            node.failures = 0
+        if node.take_back():
             self.telemetry.emit("node_up", endpoint=str(node.origin))
 
     def nodes_for(self, request: Request) -> Sequence[Node]:

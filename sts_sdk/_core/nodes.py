@@ -29,6 +29,13 @@ class Node:
         self.failures += 1
         return True
 
+    def take_back(self) -> bool:
+        """Count a success. True if it ends the node's trouble: a late one, during its time aside, does not."""
+        if not self.failures or time.monotonic() < self.aside_until:
+            return False
+        self.failures = 0
+        return True
+
     def is_out(self, now: float) -> bool:
         """A node that failed takes one trial request at a time, once its time aside is over."""
         return self.failures > 0 and (now < self.aside_until or self.busy > 0)

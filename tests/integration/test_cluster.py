@@ -7,6 +7,7 @@ import pytest
 
 from sts_sdk import WebIdentity
 from sts_sdk.testing import Sandbox
+from tests.support.scripted import until
 from tests.support.witness import Witness, boto3_client
 
 
@@ -44,28 +45,28 @@ class Load:
             await asyncio.sleep(0.1)
 
 
-@pytest.mark.timeout(280)  # if the node dies holding a lock, MinIO stalls that one write for two minutes
+@pytest.mark.timeout(330)  # if the node dies holding a lock, MinIO stalls that one write for two minutes
 async def test_a_node_is_killed_and_comes_back():
     events = []
+
+    def used():
+        return {event.details["endpoint"] for event in events if event.kind == "request"}
+
     async with (
         Sandbox(nodes=4) as sandbox,
         sandbox.client(sts_endpoint=None, on_event=events.append) as store,
     ):
         await store.create_bucket("load")
         async with Load(sandbox, store) as load:
-            await asyncio.sleep(2)
-            assert {event.details["endpoint"] for event in events if event.kind == "request"} == set(sandbox.endpoints)
+            await until(lambda: used() == set(sandbox.endpoints) and len(load.acknowledged) > 40, 60)
             await asyncio.to_thread(sandbox.kill_node, 1)
             await asyncio.sleep(4)
-            assert store.stats().nodes_down == (sandbox.endpoints[1],)
-            await asyncio.to_thread(sandbox.restart_node, 1)
-            await asyncio.sleep(18)  # past the time in which it refuses newer credentials
-            async with asyncio.timeout(40):
-                while store.stats().nodes_down:
-                    await asyncio.sleep(0.2)
+            await until(lambda: store.stats().nodes_down == (sandbox.endpoints[1],), 150)
+            # The sleep outlasts the time in which the node refuses newer credentials.
+            await asyncio.gather(asyncio.to_thread(sandbox.restart_node, 1), asyncio.sleep(22))
+            await until(lambda: not store.stats().nodes_down and len(load.acknowledged) > 100, 150)
         assert load.failures == []
         assert store.stats().exchanges == load.users + 1
-        assert len(load.acknowledged) > 100
         witness = Witness(boto3_client(sandbox), "load")
         assert {key: witness.read(key) for key in witness.keys()} == load.acknowledged
 

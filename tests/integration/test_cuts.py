@@ -5,7 +5,7 @@ import random
 import httpx
 import pytest
 
-from sts_sdk import IntegrityError, OutcomeUnknown, PreconditionFailed
+from sts_sdk import IntegrityError, OutcomeUnknown, PreconditionFailed, WebIdentity
 from tests.support.cutting import Cut, CuttingProxy
 
 PART = 5 << 20
@@ -21,10 +21,13 @@ async def proxy(sandbox):
 
 
 @pytest.fixture
-async def shaky(sandbox, setup, proxy, bucket):
+async def shaky(request, sandbox, setup, proxy, bucket):
     async with httpx.AsyncClient(verify=False) as http:
         options = {"http_client": http} if "httpx" in setup else {}
-        async with sandbox.client(endpoint=proxy.url, sts_endpoint=None, timeout=1, **options) as client:
+        if request.node.callspec.params.get("how") == "silence":
+            options["timeout"] = 4
+        identity = WebIdentity(sandbox.token("tester"), role_arn=sandbox.role_arn)
+        async with sandbox.client(endpoint=proxy.url, identity=identity, sts_endpoint=None, **options) as client:
             yield client
 
 

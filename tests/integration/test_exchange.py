@@ -17,6 +17,7 @@ from sts_sdk import (
     WebIdentity,
 )
 from sts_sdk.testing import Sandbox
+from tests.support.expiry import expiring_once
 from tests.support.witness import boto3_client
 
 READ_ALL = {"Statement": [{"Effect": "Allow", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::*"}]}
@@ -94,14 +95,14 @@ async def test_a_token_with_no_end_is_rejected_not_retried(minio):
         assert client.stats().retries == 0
 
 
-async def test_work_goes_on_across_real_expiries(sandbox, client, bucket):
-    user = client.with_identity(WebIdentity(lambda: sandbox.token("a", ttl=3), role_arn=sandbox.role_arn))
+async def test_work_goes_on_across_a_real_expiry(sandbox, client, bucket):
+    user = client.with_identity(expiring_once(sandbox))
     first = await user.credentials()
     while seconds_left(first) > -0.5:
         await asyncio.gather(*[user.bucket(bucket.name).put(f"k{number}", b"x") for number in range(5)])
         await asyncio.sleep(0.05)
     assert (await user.credentials()).access_key != first.access_key
-    assert client.stats().exchanges <= 6
+    assert client.stats().exchanges == 3  # one was for the fixture's bucket
     with pytest.raises(AccessDenied):
         await client.with_identity(first).bucket(bucket.name).stat("k0")
 

@@ -7,25 +7,25 @@ import httpx
 import pytest
 from minio import Minio
 
-from sts_sdk import InvalidArgument, WebIdentity
+from sts_sdk import InvalidArgument
 from sts_sdk.interop import boto3_session, httpx_auth, minio_provider
+from tests.support.expiry import expiring_once, seconds_until_past
+from tests.support.witness import boto3_client
 
 
 @pytest.fixture
 def brief(minio, name):
-    identity = WebIdentity(lambda: minio.token("a", ttl=4), role_arn=minio.role_arn)
-    with minio.blocking_client(identity=identity) as client:
-        client.create_bucket(name)
+    boto3_client(minio).create_bucket(Bucket=name)
+    with minio.blocking_client(identity=expiring_once(minio)) as client:
         yield client
 
 
 def across_an_expiry(client, round_trip):
-    first, count = client.credentials(), 0
-    while time.time() < first.expires_at.timestamp() + 0.5:
-        count += 1
-        assert round_trip(data := b"%d" % count) == data
-    assert client.credentials() != first
-    assert client.stats().exchanges <= 4 < count
+    first = client.credentials()
+    assert round_trip(b"before") == b"before"
+    time.sleep(seconds_until_past(first))
+    assert round_trip(b"after") == b"after"
+    assert client.stats().exchanges == 2
 
 
 def test_boto3(brief, name):

@@ -57,11 +57,11 @@ async def test_a_download_link(sandbox, client, bucket, witness, phone):
 @pytest.mark.parametrize("ends_first", ["link", "credentials"])
 async def test_expires_at_is_the_real_end(sandbox, client, bucket, witness, phone, ends_first):
     witness.write("users/al/k")
-    ttl, expires = (3600, 3) if ends_first == "link" else (3, 3600)
+    ttl, expires = (3600, 8) if ends_first == "link" else (8, 3600)
     link = await as_user(sandbox, client, bucket.name, ttl=ttl).presign_get("users/al/k", expires=expires)
     assert (await phone.get(link.url)).status_code == 200
     left = (link.expires_at - datetime.now(UTC)).total_seconds()
-    assert 0 < left <= 3
+    assert 0 < left <= 8
     await asyncio.sleep(left + 0.2)
     assert (await phone.get(link.url)).status_code == 403
 

@@ -11,8 +11,9 @@ from functools import partial
 
 import pytest
 
-from sts_sdk import BatchError, IntegrityError, InvalidArgument, NotFound, PreconditionFailed, WebIdentity
+from sts_sdk import BatchError, IntegrityError, InvalidArgument, NotFound, PreconditionFailed
 from sts_sdk._transfer import copying
+from tests.support.expiry import expiring_once, seconds_until_past
 
 MIB = 1 << 20
 PART = 5 * MIB
@@ -278,10 +279,10 @@ async def test_a_failed_download_spares_the_existing_file(bucket, witness, tmp_p
 async def test_credentials_may_expire_in_mid_transfer(sandbox, client, bucket, witness):
     async def slowly():
         yield DATA[:PART]
-        await asyncio.sleep(2.1)
+        await asyncio.sleep(seconds_until_past(first))
         yield DATA[PART:]
 
-    user = client.with_identity(WebIdentity(lambda: sandbox.token("a", ttl=2), role_arn=sandbox.role_arn))
+    user = client.with_identity(expiring_once(sandbox))
     first = await user.credentials()
     await user.bucket(bucket.name).put("k", slowly(), part_size=PART)
     assert (witness.read("k") == DATA, await user.credentials() != first) == (True, True)

@@ -1,10 +1,13 @@
 """Choosing among the nodes of a cluster, with faults on demand."""
 
 import asyncio
+import itertools
+from types import SimpleNamespace
 
 import pytest
 
 from sts_sdk import TransportError, WebIdentity
+from sts_sdk._core import nodes
 from tests.support.scripted import CLOSE, HANG, Answer, error, sts_error, until
 
 
@@ -28,17 +31,19 @@ async def test_the_least_busy_node_gets_the_request(server, other):
 @pytest.mark.parametrize(
     "fault", [CLOSE, HANG, error(503, "XMinioServerNotInitialized", Retry_After=60)], ids=["dead", "paused", "booting"]
 )
-async def test_a_failing_node_is_set_aside_and_tried_again_later(server, other, fault, caplog):
+async def test_a_failing_node_is_set_aside_and_tried_again_later(server, other, fault, caplog, monkeypatch):
     server.on_s3, events = fault, []
     client = server.client(
         endpoint=[server.url, other.url], timeout=0.2, on_event=lambda event: events.append(event.kind)
     )
+    now, ticks = 0.0, itertools.count(1)  # the nodes' clock moves only when we say so
+    monkeypatch.setattr(nodes, "time", SimpleNamespace(monotonic=lambda: now + next(ticks) / 1e6))
     for _ in range(20):
         await client.bucket("box").put("k", b"x")
     assert (len(server.requests), client.stats().nodes_down) == (1, (server.url,))
     assert f"node_down: endpoint={server.url}" in caplog.text
     server.on_s3 = server.like_a_store
-    await asyncio.sleep(1.05)
+    now += 1.05
     for _ in range(20):
         await client.bucket("box").put("k", b"x")
     assert (len(server.requests), client.stats().nodes_down, events.count("node_up")) == (11, (), 1)

@@ -23,7 +23,8 @@ async def transport(request):
     if request.param == "own":
         yield {}
     else:
-        async with httpx.AsyncClient(verify=False, limits=httpx.Limits(max_connections=10)) as http:
+        limits = httpx.Limits(max_connections=10, keepalive_expiry=None)  # or a stall would cost a connection
+        async with httpx.AsyncClient(verify=False, limits=limits) as http:
             yield {"http_client": http}
 
 
@@ -142,8 +143,8 @@ async def test_a_slow_reader_holds_the_server_back(server, transport):
         return Raw(then="go on")
 
     sent, server.on_s3 = [], flood
-    async with server.bucket(timeout=0.3, **transport).stream("k") as body:
-        await asyncio.sleep(0.8)  # longer than the timeout, but the silence is ours
+    async with server.bucket(timeout=2, **transport).stream("k") as body:
+        await asyncio.sleep(3)  # longer than the timeout, but the silence is ours
         assert sum(sent) < 32 * MIB
         assert sum([len(chunk) async for chunk in body]) == 64 * MIB
 

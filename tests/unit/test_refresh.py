@@ -115,11 +115,13 @@ async def test_the_same_expiry_again_is_not_chased(server, travel):
 
 
 @pytest.mark.parametrize("trouble", [HANG, CLOSE, Answer(body="<garbage"), sts_error(503, "Down")], ids=str)
-async def test_valid_credentials_outlast_a_troubled_sts(server, travel, trouble):
+async def test_valid_credentials_outlast_a_troubled_sts(server, monkeypatch, trouble):
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now)  # standing still, or the back-off could run out meanwhile
     client = server.client(WebIdentity("t"), timeout=0.4)
     await client.credentials()
     server.on_sts = trouble
-    travel(3100)
+    now += 3100
     for _ in range(20):
         await client.bucket("box").get("k")
     assert trouble is not HANG or client.stats().exchanges_in_flight == 1  # the GETs did not wait for it
@@ -127,7 +129,7 @@ async def test_valid_credentials_outlast_a_troubled_sts(server, travel, trouble)
     await client.bucket("box").get("k")
     assert client.stats().exchanges <= 2, "it backs off"
     server.on_sts = server.grant
-    travel(31)
+    now += 31
     await client.credentials()
     await settled(client)
     assert (await client.credentials()).access_key == "KEY2"
