@@ -1,6 +1,7 @@
 """The command line, run as a person runs it."""
 
 import asyncio
+import contextlib
 import json
 import os
 import pty
@@ -158,12 +159,14 @@ def test_a_terminal_gets_a_progress_bar(minio, box, tmp_path):
     (tmp_path / "k").write_bytes(DATA)
     screen, terminal = pty.openpty()
     environment = os.environ | minio.environ("a") | {"TERM": "xterm", "COLUMNS": "100"}
-    subprocess.run(
-        [COMMAND, "cp", tmp_path / "k", f"s3://{box.bucket}/"], env=environment, stderr=terminal, check=True, timeout=60
-    )
-    assert b"9.0/9.0 MiB" in os.read(screen, 1 << 16)
+    command, shown = [COMMAND, "cp", tmp_path / "k", f"s3://{box.bucket}/"], b""
+    with subprocess.Popen(command, env=environment, stderr=terminal) as process:
+        os.close(terminal)
+        with contextlib.suppress(OSError):  # how Linux reports the end of a terminal
+            while frames := os.read(screen, 4096):
+                shown += frames
     os.close(screen)
-    os.close(terminal)
+    assert (process.returncode, b"9.0/9.0 MiB" in shown) == (0, True)
 
 
 @pytest.mark.parametrize(
