@@ -21,7 +21,7 @@ from .parallel import Progress, check_progress, report, run_all
 
 RANGE_SIZE = 32 << 20
 _BUFFER_SIZE = 4 << 20
-_WRITE_SIZE = 32 << 10  # for more, Linux looks for larger pages than it keeps at hand, which can double the cost
+_WRITE_SIZE = 256 << 10  # Linux sizes a file's pages by the write: small ones are many, and huge ones slow to find
 
 
 async def download_file(
