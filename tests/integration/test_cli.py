@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -155,18 +156,23 @@ def test_sigterm_aborts_an_upload(minio, box):
     assert (box.uploads(), box.keys()) == ([], [])
 
 
+def read_to_the_end(screen):
+    shown = b""
+    with open(screen, "rb", buffering=0) as file, contextlib.suppress(OSError):  # how Linux reports a terminal's end
+        while frames := file.read(4096):
+            shown += frames
+    return shown
+
+
 def test_a_terminal_gets_a_progress_bar(minio, box, tmp_path):
     (tmp_path / "k").write_bytes(DATA)
     screen, terminal = pty.openpty()
     environment = os.environ | minio.environ("a") | {"TERM": "xterm", "COLUMNS": "100"}
-    command, shown = [COMMAND, "cp", tmp_path / "k", f"s3://{box.bucket}/"], b""
-    with subprocess.Popen(command, env=environment, stderr=terminal) as process:
-        os.close(terminal)
-        with contextlib.suppress(OSError):  # how Linux reports the end of a terminal
-            while frames := os.read(screen, 4096):
-                shown += frames
-    os.close(screen)
-    assert (process.returncode, b"9.0/9.0 MiB" in shown) == (0, True)
+    command = [COMMAND, "cp", tmp_path / "k", f"s3://{box.bucket}/"]
+    with ThreadPoolExecutor() as reader, open(terminal, "wb") as stderr:
+        shown = reader.submit(read_to_the_end, screen)
+        subprocess.run(command, env=environment, stderr=stderr, check=True, timeout=60)
+    assert b"9.0/9.0 MiB" in shown.result()
 
 
 @pytest.mark.parametrize(
