@@ -1,7 +1,7 @@
 import asyncio
 import socket
 import ssl
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import jwt
 import pytest
@@ -17,14 +17,10 @@ from sts_sdk import (
     WebIdentity,
 )
 from sts_sdk.testing import Sandbox
-from tests.support.expiry import expiring_once
+from tests.support.expiry import expiring_once, seconds_left, seconds_until_past
 from tests.support.witness import boto3_client
 
 READ_ALL = {"Statement": [{"Effect": "Allow", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::*"}]}
-
-
-def seconds_left(credentials):
-    return (credentials.expires_at - datetime.now(UTC)).total_seconds()
 
 
 async def test_role_mode_gives_credentials_that_boto3_can_use(sandbox, client, bucket):
@@ -98,7 +94,7 @@ async def test_a_token_with_no_end_is_rejected_not_retried(minio):
 async def test_work_goes_on_across_a_real_expiry(sandbox, client, bucket):
     user = client.with_identity(expiring_once(sandbox))
     first = await user.credentials()
-    while seconds_left(first) > -0.5:
+    while seconds_until_past(first) > 0:
         await asyncio.gather(*[user.bucket(bucket.name).put(f"k{number}", b"x") for number in range(5)])
         await asyncio.sleep(0.05)
     assert (await user.credentials()).access_key != first.access_key

@@ -3,13 +3,14 @@
 import asyncio
 import json
 import random
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
 
 from sts_sdk import IntegrityError, InvalidArgument, NotFound, Policy, PreconditionFailed, UploadTicket, WebIdentity
+from tests.support.expiry import seconds_left
 
 PART = 5 << 20
 VIDEO = random.Random(1).randbytes(2 * PART + 999)
@@ -60,7 +61,7 @@ async def test_expires_at_is_the_real_end(sandbox, client, bucket, witness, phon
     ttl, expires = (3600, 8) if ends_first == "link" else (8, 3600)
     link = await as_user(sandbox, client, bucket.name, ttl=ttl).presign_get("users/al/k", expires=expires)
     assert (await phone.get(link.url)).status_code == 200
-    left = (link.expires_at - datetime.now(UTC)).total_seconds()
+    left = seconds_left(link)
     assert 0 < left <= 8
     await asyncio.sleep(left + 0.2)
     assert (await phone.get(link.url)).status_code == 403

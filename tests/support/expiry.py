@@ -1,4 +1,4 @@
-"""One real expiry, with room for a machine that stalls."""
+"""The time that credentials and links have left, and one real expiry with room for a machine that stalls."""
 
 import itertools
 import time
@@ -12,5 +12,9 @@ def expiring_once(sandbox):
     return WebIdentity(lambda: sandbox.token("a", ttl=next(lifetimes)), role_arn=sandbox.role_arn)
 
 
+def seconds_left(expiring):
+    return expiring.expires_at.timestamp() - time.time()
+
+
 def seconds_until_past(credentials):
-    return max(0, credentials.expires_at.timestamp() + 0.5 - time.time())
+    return max(0, seconds_left(credentials) + 0.5)

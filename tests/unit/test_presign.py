@@ -11,13 +11,10 @@ from sts_sdk import Client, Credentials, InvalidArgument, UploadTicket, WebIdent
 from sts_sdk._s3.ticket import MAX_SIZE, seal
 from sts_sdk._transfer.sources import part_size_for
 from sts_sdk._transfer.streams import growing_part_size
+from tests.support.expiry import seconds_left
 from tests.support.scripted import HANG
 
 MIB = 1 << 20
-
-
-def seconds_left(link):
-    return link.expires_at.timestamp() - time.time()
 
 
 async def test_a_session_token_with_signs():
