@@ -23,10 +23,10 @@ os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, 
 
 
 def pytest_itemcollected(item):
-    """Mark as slow the tests on SeaweedFS and Ceph, and the repeats of MinIO tests over httpx and through nginx."""
+    """Mark as slow the tests on stores other than MinIO, and the repeats of its tests over httpx and through nginx."""
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     used = {*item.fixturenames, parameters.get("setup"), parameters.get("store")}
-    if used & {"seaweedfs", "ceph", "minio+httpx", *PROXIED}:
+    if used & {"seaweedfs", "ceph", "rclone", "minio+httpx", *PROXIED}:
         item.add_marker(pytest.mark.slow)
 
 

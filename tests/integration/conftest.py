@@ -1,6 +1,7 @@
 """Real servers. A test that takes `client` or `bucket` runs on each store, and on MinIO over both transports.
 
 In a module marked `proxied`, it also runs through nginx before MinIO, plain and with its cache on.
+rclone is used only where a test asks: `@pytest.mark.parametrize("setup", ["rclone"], indirect=True)`.
 """
 
 import uuid
@@ -13,6 +14,7 @@ from sts_sdk.testing import Sandbox, _ceph
 from sts_sdk.testing._valkey import Valkey
 from tests.support import cli, programs
 from tests.support.nginx import CACHING, Proxied, nginx
+from tests.support.rclone import serve
 from tests.support.witness import Witness, boto3_client
 
 
@@ -42,6 +44,12 @@ def ceph():
         programs.give_up(str(error))
     with Sandbox("ceph", server_env={"CEPH_ARGS": "--rgw-sts-min-session-duration=1"}) as sandbox:
         yield sandbox
+
+
+@pytest.fixture(scope="session")
+def rclone():
+    with serve() as store:
+        yield store
 
 
 @pytest.fixture(scope="session")
