@@ -12,7 +12,7 @@ _SEPARATORS = "/\\"
 
 def needs_guard(target: Target, key: str) -> bool:
     """Whether `key` is a folder marker, on a store that may take it for an object. `key` must be valid."""
-    return key[-1] in _SEPARATORS and (target._dialect.marker_shares_path_with_object or not target._has_dialect)
+    return key[-1] in _SEPARATORS and (target._dialect.writes.marker_shares_path_with_object or not target._has_dialect)
 
 
 async def guard_marker(target: Target, key: str) -> None:

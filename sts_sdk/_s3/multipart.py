@@ -87,13 +87,17 @@ async def create_multipart_upload(
 
 def lost_tags(target: Target, write: Write) -> str | None:
     """The tags of an upload, encoded, if this store drops them."""
-    return write.headers.get("x-amz-tagging") if "CreateMultipartUpload" in target._dialect.ignores_tags_on else None
+    return (
+        write.headers.get("x-amz-tagging")
+        if "CreateMultipartUpload" in target._dialect.writes.ignores_tags_on
+        else None
+    )
 
 
 async def create(target: Target, write: Write, attempts: Attempts | None = None) -> str:
     """Begin an upload, and return its id."""
     headers = write.headers
-    if write.checksum == "crc32" and target._dialect.has_full_object_crc:
+    if write.checksum == "crc32" and target._dialect.writes.has_full_object_crc:
         headers = headers | {"x-amz-checksum-algorithm": "CRC32", "x-amz-checksum-type": "FULL_OBJECT"}
     request = target._request("CreateMultipartUpload", "POST", write.key, {"uploads": ""}, headers)
     await guard_marker(target, write.key)
@@ -137,7 +141,7 @@ async def send_part(target: Target, write: Write, upload_id: str, number: int, b
     """Upload a part from memory or from a file."""
     request = part_request(target, "UploadPart", write.key, upload_id, number, write.customer_key)
     crc32, checksum = None, write.checksum
-    if checksum == "crc32" and not target._dialect.has_full_object_crc:
+    if checksum == "crc32" and not target._dialect.writes.has_full_object_crc:
         checksum = "md5"
     if checksum == "crc32":  # Complete must repeat it
         request = await with_body(request, body, "crc32")

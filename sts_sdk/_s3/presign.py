@@ -130,7 +130,7 @@ async def presign_put(
         headers["content-type"] = header_value(content_type, "content_type")
     path, lifetime = self._path(key), link_lifetime(expires)
     signer = await signer_for_link(self, lifetime)
-    if if_absent and "PutObject" in self._dialect.ignores_conditions_on:
+    if if_absent and "PutObject" in self._dialect.writes.ignores_conditions_on:
         raise InvalidArgument("this store ignores if_absent in a link: give each upload a key of its own")
     await guard_marker_link(self, key)
     return link(self, signer, "PUT", path, "", headers, lifetime)

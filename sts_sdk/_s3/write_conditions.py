@@ -12,11 +12,11 @@ _NO_OBJECT = "if_match cannot hold, since there is no such object"
 async def guard_conditions(target: Target, write: Request) -> Request:
     """Look at the object first where the store would not. Returns `write` as this store wants it."""
     wanted = write.headers.get("if-match")
-    is_ignored = write.operation in target._dialect.ignores_conditions_on
-    may_recreate = wanted and not target._dialect.enforces_if_match_on_missing_key
+    is_ignored = write.operation in target._dialect.writes.ignores_conditions_on
+    may_recreate = wanted and not target._dialect.writes.enforces_if_match_on_missing_key
     if may_recreate or (is_ignored and (wanted or "if-none-match" in write.headers)):
         await _check(target, write, wanted)
-    if wanted and target._dialect.needs_unquoted_if_match:
+    if wanted and target._dialect.writes.needs_unquoted_if_match:
         return write._replace(headers={**write.headers, "if-match": bare_etag(wanted)})
     return write
 
@@ -29,14 +29,14 @@ async def _check(target: Target, write: Request, wanted: str | None) -> None:
             raise _failed(write, _NO_OBJECT) from None
     except ServiceError as error:
         # A writer may lack read permission, or the old customer key. That is safe only if the store checks too.
-        if write.operation in target._dialect.ignores_conditions_on:
+        if write.operation in target._dialect.writes.ignores_conditions_on:
             if isinstance(error, AccessDenied):
                 error.args = (
                     f"{error}. This store ignores if_absent and if_match here, so the client must read first",
                 )
             raise
     else:
-        if write.operation not in target._dialect.ignores_conditions_on:
+        if write.operation not in target._dialect.writes.ignores_conditions_on:
             return
         if wanted is None:
             raise _failed(write, "if_absent does not hold, since the object exists")

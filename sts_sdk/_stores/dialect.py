@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from .._input import Origin
 from ..errors import ExchangeError
+from .writes import UNKNOWN, WriteRules
 
 
 class CloudEndpoint(NamedTuple):
@@ -66,20 +67,11 @@ class Dialect:
     keeps_lifecycle_limits: bool = False  # on size and on the number of versions; a store may drop them in silence
 
     # Objects
-    enforces_if_match_on_missing_key: bool = False
-    ignores_conditions_on: frozenset[str] = frozenset()  # operations
-    ignores_tags_on: frozenset[str] = frozenset()  # operations
-    needs_unquoted_if_match: bool = False  # in a write
-    marker_shares_path_with_object: bool = False  # a write or delete of `a/` then reaches the object `a`
+    writes: WriteRules = UNKNOWN
     read_headers: Mapping[str, str] = field(default_factory=dict)  # sent unsigned with each GET and HEAD
     crc32c_header: str | None = None  # holds `crc32c=<base64>`, in a list
-    command_metadata: tuple[str, ...] = ()  # metadata names that make a PUT write other keys
 
     # Multipart uploads
-    needs_equal_parts: bool = False  # all but the last
-    has_full_object_crc: bool = True
-    takes_source_condition_on_part: bool = True  # in UploadPartCopy
-    needs_every_part_named: bool = False  # in Complete, so no part can be left out of the object
     lists_missing_upload_as_empty: bool = False  # ListParts never answers NoSuchUpload
     lists_uploads_by_prefix: bool = True  # if false: an exact key, or none to list every bucket's uploads
     url_encodes_upload_keys: bool | None = None  # `None`: as the reply says

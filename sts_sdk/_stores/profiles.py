@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Callable
 
-from . import aws, sts_rules
+from . import aws, sts_rules, writes
 from .dialect import CloudEndpoint, Dialect
 
 
@@ -35,6 +35,7 @@ GENERIC = Dialect(name="generic", sts_rules=sts_rules.ANY_STORE)
 _PROFILES = (
     Dialect(
         name="minio",
+        writes=writes.MINIO,
         fingerprints=(
             {b"server": "MinIO.*"},
             {b"x-minio-error-code": ".+"},
@@ -43,7 +44,6 @@ _PROFILES = (
         refuses_to_delete_full_bucket=True,
         unknown_settings=frozenset(),
         keeps_lifecycle_limits=True,
-        command_metadata=("snowball-auto-extract",),
         lists_uploads_by_prefix=False,
         link_too_long_code="XMinioInvalidResourceName",
         head_error_headers=(b"x-minio-error-code", b"x-minio-error-desc"),
@@ -58,9 +58,8 @@ _PROFILES = (
     ),
     Dialect(
         name="seaweedfs",
+        writes=writes.SEAWEEDFS,
         fingerprints=({b"server": "SeaweedFS.*"}, {b"x-amz-request-id": "[0-9A-F]{24}", b"x-amz-id-2": ""}),
-        enforces_if_match_on_missing_key=True,
-        marker_shares_path_with_object=True,
         lists_missing_upload_as_empty=True,
         url_encodes_upload_keys=False,
         lets_copy_cross_policy=True,
@@ -72,15 +71,12 @@ _PROFILES = (
     ),
     Dialect(
         name="ceph",
+        writes=writes.CEPH,
         fingerprints=({b"x-amz-request-id": "tx0[0-9a-f]{20}-.+"}, {b"x-rgw-object-type": ".+"}),
         refuses_to_delete_full_bucket=True,
         lacks=frozenset([_LISTEN]),
         creates_own_bucket_again=True,
         unknown_settings=frozenset(["encryption"]),
-        ignores_conditions_on=frozenset(["CompleteMultipartUpload", "CopyObject"]),
-        ignores_tags_on=frozenset(["CreateMultipartUpload", "CopyObject"]),
-        needs_unquoted_if_match=True,
-        needs_every_part_named=True,
         url_encodes_upload_keys=True,
         copy_condition_headers=("x-amz-copy-source-if-match", "x-amz-copy-if-match"),
         drops_forms_under_session_policy=True,
@@ -90,6 +86,7 @@ _PROFILES = (
     ),
     Dialect(
         name="aws",
+        writes=writes.AWS,
         read_host=aws.read_host,
         lacks=frozenset([_LISTEN]),
         has_region_per_bucket=True,
@@ -99,7 +96,6 @@ _PROFILES = (
         buckets_per_page=1000,
         unknown_settings=frozenset(),
         keeps_lifecycle_limits=True,
-        enforces_if_match_on_missing_key=True,
         link_token_that_always_fits=None,
         sts_rules=sts_rules.AWS,
         role_pattern=aws.ROLE_PATTERN,
@@ -107,24 +103,20 @@ _PROFILES = (
     ),
     Dialect(
         name="r2",
+        writes=writes.R2,
         read_host=_host(r".+\.r2\.cloudflarestorage\.com", "auto"),
         lacks=_NOT_ON_R2_OR_GCS | _bucket_settings("Versioning") | {"PostObject"},
         refuses_to_delete_full_bucket=True,
-        ignores_conditions_on=frozenset(["CopyObject"]),
-        needs_equal_parts=True,
-        has_full_object_crc=False,
-        takes_source_condition_on_part=False,
         has_sts=False,
     ),
     Dialect(
         name="gcs",
+        writes=writes.GCS,
         read_host=_host(r"storage(\.[a-z0-9-]+\.rep|-[a-z0-9]+\.p)?\.googleapis\.com"),
         fingerprints=({b"x-guploader-uploadid": ".+"},),
         # It has the three settings, but in XML of its own.
         lacks=_NOT_ON_R2_OR_GCS | _bucket_settings("Cors", "Lifecycle", "Encryption") | {"UploadPartCopy"},
         refuses_to_delete_full_bucket=True,
-        ignores_conditions_on=frozenset(["PutObject", "CompleteMultipartUpload", "CopyObject"]),
-        has_full_object_crc=False,
         has_sts=False,
         # Or it inflates objects that are stored with gzip. Elsewhere this header would invite proxies to compress.
         read_headers={"accept-encoding": "gzip"},
@@ -135,7 +127,7 @@ _PROFILES = (
 
 DIALECT_NAMES = tuple(profile.name for profile in _PROFILES)
 # Refused on every store, because a link can be signed before any reply has shown which store this is.
-COMMAND_METADATA = frozenset(name for profile in _PROFILES for name in profile.command_metadata)
+COMMAND_METADATA = frozenset(name for profile in _PROFILES for name in profile.writes.command_metadata)
 # For a strict link that is signed that early.
 COPY_CONDITION_HEADERS = tuple(sorted({name for profile in _PROFILES for name in profile.copy_condition_headers}))
 

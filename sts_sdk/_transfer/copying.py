@@ -75,19 +75,19 @@ async def copy(
 
     dialect, tags = self._dialect, options.get("tags")
     # Stores ignore a condition on a plain copy, but most honour one on Complete.
-    is_checked_in_parts = write.conditions and "CompleteMultipartUpload" not in dialect.ignores_conditions_on
+    is_checked_in_parts = write.conditions and "CompleteMultipartUpload" not in dialect.writes.ignores_conditions_on
     if (info.size > MAX_SINGLE_COPY or is_checked_in_parts) and "UploadPartCopy" not in dialect.lacks:
         if tags is None and info.headers.get("x-amz-tagging-count", "0") != "0":
             tags = await tagging.get_tags(source, source_key, version_id=source_version_id)
             headers |= object_headers(self, {"tags": tags})
         write = write._replace(headers=_inherited(info, options) | headers)
         async with open_upload(self, write) as upload_id:
-            is_pinned = dialect.takes_source_condition_on_part
+            is_pinned = dialect.writes.takes_source_condition_on_part
             parts = await _copy_parts(self, write, upload_id, info.size, pinned if is_pinned else origin)
             if not is_pinned:
                 await reading.stat(source, source_key, if_match=info.etag, encryption=source_encryption)
             return await multipart.complete(self, write, upload_id, parts)
-    drops_tags = "CopyObject" in dialect.ignores_tags_on
+    drops_tags = "CopyObject" in dialect.writes.ignores_tags_on
     if any(options.get(name) is not None for name in ("metadata", *CONTENT_OPTIONS)):
         headers = pinned | _inherited(info, options) | headers | {"x-amz-metadata-directive": "REPLACE"}
         if drops_tags and tags is None and info.headers.get("x-amz-tagging-count", "0") != "0":

@@ -78,7 +78,7 @@ async def begin_upload(
         await multipart.upload_part(self, key, upload_id, number, bytes(lengths[number]), checksum="md5")
 
     async with open_upload(self, write) as upload_id:
-        if not self._dialect.needs_every_part_named:
+        if not self._dialect.writes.needs_every_part_named:
             await run_all(self, iterate(list(lengths)), write_size_part, len(lengths))
             return UploadTicket(self.name, key, upload_id, size, part_size, _write_id=write_id)
         async with open_upload(self, write._replace(headers={})) as record_id:

@@ -78,7 +78,7 @@ async def put(
     check_progress(progress)
     async with self._until_closed():
         await self._sign_in()
-        source = Source(data, part_size, limit, may_grow=not self._dialect.needs_equal_parts)
+        source = Source(data, part_size, limit, may_grow=not self._dialect.writes.needs_equal_parts)
         return await _put_with_retry(self, write, source, concurrency, progress)
 
 
