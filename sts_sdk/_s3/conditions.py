@@ -7,7 +7,7 @@ from .._core.request import Request
 from .._http.reply import Reply
 from ..errors import NotModified, PreconditionFailed
 from .headers import bare_etag, lists_etag
-from .ranges import Bounds, check_range
+from .ranges import Bounds, byte_range, check_range
 
 
 def check_read(request: Request, bounds: Bounds | None, reply: Reply) -> Reply:
@@ -26,6 +26,8 @@ def check_read(request: Request, bounds: Bounds | None, reply: Reply) -> Reply:
         is_unchanged = _is_later(modified, headers.get("if-modified-since")) is False
     if is_unchanged:
         raise NotModified(f"{request} found the object unchanged", status=304, code="NotModified")
+    if bounds is None and "range" in headers and reply.header(b"content-range"):
+        bounds = byte_range(headers["range"])
     return reply if bounds is None else check_range(bounds, reply)
 
 

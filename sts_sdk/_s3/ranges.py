@@ -47,6 +47,8 @@ def check_range(bounds: Bounds, reply: Reply) -> Reply:
     """Check that the reply holds the requested range, alone or within the whole object."""
     if bounds[0] < 0 and reply.header(b"content-length") == "0":
         reply.status = 200  # MinIO answers 206 to a suffix range of an empty object
+    elif reply.status == 200 and reply.header(b"content-range"):
+        reply.status = 206  # some stores send a range under the status of a whole object
     if reply.status == 206:
         start, stop, size = content_range(reply)
     else:

@@ -186,8 +186,8 @@ class Reader:
             if ObjectInfo(self.info.key, reply.raw_headers).etag != self.info.etag:
                 raise changed
             # Giving up the connection was our choice, so it must also work where `Range` is ignored.
-            is_from_start = self._was_reclaimed and reply.status == 200 and "range" not in self._request.headers
-            if not is_from_start:
+            is_whole = reply.status == 200 and not reply.header(b"content-range")
+            if not (is_whole and self._was_reclaimed and "range" not in self._request.headers):
                 check_range(bounds, reply)
             self._skip = 0 if reply.status == 206 else bounds[0]
             self._has_surplus = reply.status != 206 and "range" in self._request.headers
