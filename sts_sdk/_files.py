@@ -24,6 +24,7 @@ from .errors import InvalidArgument
 T = TypeVar("T")
 
 Translator = Callable[[], AbstractContextManager[None]]  # may turn our errors into another library's
+Compress = Callable[[Any], IO[bytes]]  # wraps a file, as `GzipFile` does
 
 _READ_BUFFER, _WRITE_BUFFER = 64 << 10, 1 << 20
 
@@ -35,6 +36,7 @@ def open_object(
     text_options: dict[str, Any],
     options: Any,
     translate: Translator = contextlib.nullcontext,
+    compress: Compress | None = None,
 ) -> IO[Any]:
     """A file for reading or writing `key`."""
     if not isinstance(mode, str) or not re.fullmatch("[rwx][bt]?|[bt][rwx]", mode):
@@ -45,7 +47,8 @@ def open_object(
     if "r" in mode:
         reader = _Reader(_RawReader(target, key, options, translate), _READ_BUFFER)
         return reader if "b" in mode else io.TextIOWrapper(reader, **text_options)
-    writer = _Writer(_RawWriter(target, key, options | ({"if_absent": True} if "x" in mode else {}), translate))
+    options = options | ({"if_absent": True} if "x" in mode else {})
+    writer = _Writer(_RawWriter(target, key, options, translate, compress))
     return writer if "b" in mode else _TextWriter(writer, **text_options)
 
 
@@ -163,12 +166,35 @@ def _is_with_failing() -> bool:
     return any(dis.opname[frame.f_code.co_code[frame.f_lasti]] == "WITH_EXCEPT_START" for frame, _ in frames)
 
 
+class _Compressed(io.RawIOBase):
+    """A compressor's output. Were the compressor around our file instead, closing it would leave ours open."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any, /) -> int:
+        self._pending += data
+        return len(data)
+
+    def take(self) -> bytes:
+        taken, self._pending = self._pending, bytearray()
+        return bytes(taken)
+
+    def close(self) -> None:
+        """Stay open: a compressor that is collected still writes its last bytes."""
+
+
 class _RawWriter(_Raw):
     """It has no `name`: pandas 2 would write to the local file of that name, and `tarfile` would leave that one out."""
 
     mode = "wb"
 
-    def __init__(self, target: Target, key: str, options: WriteOptions, translate: Translator):
+    def __init__(
+        self, target: Target, key: str, options: WriteOptions, translate: Translator, compress: Compress | None
+    ):
         async def start() -> _Upload:
             self._on_close((upload := _Upload(target, key, options)).task.cancel)
             return upload
@@ -178,6 +204,8 @@ class _RawWriter(_Raw):
         self._was_with_failing = _is_with_failing()
         target._path(key)
         plan_write(target, key, options, "sha256")
+        self._compressed = _Compressed()
+        self._compressor = compress(self._compressed) if compress else None
         self._upload = self._wait(start)
 
     def writable(self) -> bool:
@@ -207,8 +235,19 @@ class _RawWriter(_Raw):
             self.abandon()
 
     def _send(self, chunk: bytes | None) -> None:
+        """`None` ends the data, and stores the object."""
         try:
-            self._wait(partial(self._upload.send, chunk))
+            output = chunk
+            if self._compressor is not None:
+                if chunk:
+                    self._compressor.write(chunk)
+                else:
+                    self._compressor.close()
+                output = self._compressed.take()
+            if output:
+                self._wait(partial(self._upload.send, output))
+            if chunk is None:
+                self._wait(partial(self._upload.send, None))
         except BaseException as error:  # a chunk may be missing now, so no later close may store the rest
             self.failure = error if chunk and isinstance(error, Exception) else None
             self.discard()

@@ -12,6 +12,8 @@ from typing import IO, Any
 
 from fsspec.asyn import AsyncFileSystem, sync
 from fsspec.callbacks import DEFAULT_CALLBACK
+from fsspec.compression import compr
+from fsspec.core import get_compression
 from fsspec.utils import tokenize
 
 from .. import blocking
@@ -169,14 +171,33 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
 
     # Reading and writing
 
-    def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **given: Any) -> IO[bytes]:
+    def open(
+        self,
+        path: str,
+        mode: str = "rb",
+        block_size: Any = None,
+        cache_options: Any = None,
+        compression: Any = None,
+        **given: Any,
+    ) -> Any:
+        """fsspec's own leaves a compressed file open, for the garbage collector to store."""
+        if "r" in mode:
+            return super().open(path, mode, block_size, cache_options, compression, **given)
+        return self._open(path, mode, **{"autocommit": not self._intrans, **given}, compression=compression)
+
+    def _open(
+        self, path: str, mode: str = "rb", autocommit: bool = True, compression: Any = None, **given: Any
+    ) -> IO[bytes]:
         if not autocommit and "r" not in mode:
             raise NotImplementedError("sts:// has no transactions: each file is stored when it is closed")
         if "x" in mode and self.exists(path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
         known = (ReadOptions if "r" in mode else WriteOptions).__annotations__  # the rest tune fsspec's own caches
         options = {name: value for name, value in given.items() if name in known}
-        return open_object(*self._split(path), mode, {}, options, partial(_as_os_errors, path))
+        text = {name: given.get(name) for name in ("encoding", "errors", "newline")}
+        codec = get_compression(self._strip_protocol(path), compression)
+        compress = partial(compr[codec], mode="w") if codec else None
+        return open_object(*self._split(path), mode, text, options, partial(_as_os_errors, path), compress)
 
     async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
         bucket, key = self._split(path)
