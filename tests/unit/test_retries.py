@@ -4,6 +4,7 @@ import asyncio
 import socket
 import time
 from datetime import UTC, datetime
+from email.utils import formatdate
 
 import pytest
 
@@ -174,6 +175,15 @@ async def test_a_slow_reply_does_not_move_the_clock(server, travel):
     client = server.client()
     await client.bucket("box").get("k")
     assert client._s3.runtime.clock.offset == 0
+
+
+@pytest.mark.parametrize("age", ["3600", "0"])  # a cache that has just revalidated its copy may say 0
+async def test_the_old_date_of_a_cached_reply_does_not_move_the_clock(server, age):
+    server.s3.append(stored(Date=formatdate(time.time() - 3600, usegmt=True), Age=age))
+    bucket = server.bucket()
+    await bucket.get("k")
+    await bucket.get("k")
+    assert signed_at(server.requests[1]) == pytest.approx(time.time(), abs=600)
 
 
 async def test_a_bucket_at_another_endpoint_is_named(server):

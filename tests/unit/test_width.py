@@ -1,9 +1,12 @@
 """How wide transfers go: the arithmetic on model networks, and whole transfers on a scripted store."""
 
 import asyncio
+import os
+from types import SimpleNamespace
 
 import pytest
 
+from sts_sdk._transfer import limiter
 from sts_sdk._transfer.width import START, Width
 from tests.support.memory_store import MemoryStore
 from tests.support.scripted import error
@@ -64,6 +67,34 @@ def test_timeouts_halve_it_but_never_to_nothing():
         width.overloaded(0, width.value, timed_out=True)
         seen.append(width.value)
     assert seen == [4, 2, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("cores", "busy_cores", "widest"),
+    [(2, 0.05, 80), (2, 1, START + 1), (16, 1, 80)],
+    ids=["idle", "short of CPU", "cores to spare"],
+)
+async def test_it_widens_only_while_the_process_has_cpu_to_spare(monkeypatch, cores, busy_cores, widest):
+    now = 0.0
+    monkeypatch.setattr(limiter, "time", SimpleNamespace(monotonic=lambda: now, process_time=lambda: now * busy_cores))
+    monkeypatch.setattr(os, "cpu_count", lambda: cores)
+    shared, seen = limiter.Limiter(80, timeout=30), []
+    answered = SimpleNamespace(status=200, complete=True, header={}.get, moved=lambda: None)
+
+    async def start_request():
+        await shared.take(slot := limiter.Slot(shared))
+        slot.begin()
+        slot.watch(answered, sent=0)
+        return slot
+
+    for _ in range(40):  # Each request takes 0.1 s at any width, so the network always rewards a wider transfer.
+        slots = [await start_request() for _ in range(shared.width)]
+        now += 0.1
+        shared._tick()
+        for slot in slots:
+            slot.end()
+        seen.append(shared.width)
+    assert max(seen) == widest
 
 
 class DistantStore(MemoryStore):
