@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import time
@@ -8,7 +9,8 @@ from hypothesis import settings
 from sts_sdk._core import retry
 from tests.support.scripted import Scripted
 
-PROXIED = ("minio_nginx", "minio_cache")
+OTHER_STORES = ("seaweedfs", "ceph", "rclone")
+REPEATS = ("minio+httpx", "minio_nginx", "minio_cache")
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("quick")
@@ -22,24 +24,50 @@ for name in [name for name in os.environ if name.startswith("AWS_") or name.lowe
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 
 
+def parameter(item, name):
+    return item.callspec.params.get(name) if hasattr(item, "callspec") else None
+
+
 def pytest_itemcollected(item):
-    """Mark as slow the tests on stores other than MinIO, and the repeats of its tests over httpx and through nginx."""
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    used = {*item.fixturenames, parameters.get("setup"), parameters.get("store")}
-    if used & {"seaweedfs", "ceph", "rclone", "minio+httpx", *PROXIED}:
+    """Keep the tests that share a server on one worker, so that it starts once, and mark the slow kinds of test."""
+    scopes = {name: found[-1].scope for name, found in item._fixtureinfo.name2fixturedefs.items()}
+    shared = [*(name for name in scopes if scopes[name] == "session"), parameter(item, "setup")]
+    if not (waits := item.get_closest_marker("waits")):  # with that mark, `store` names a sandbox of the test's own
+        shared.append(parameter(item, "store"))
+    if server := next((name for name in (*OTHER_STORES, "minio_tls", "sts_sandbox") if name in shared), None):
+        item.add_marker(pytest.mark.xdist_group(server))
+    elif "module" in scopes.values():
+        item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    if waits or any(name in shared for name in (*OTHER_STORES, *REPEATS)):
         item.add_marker(pytest.mark.slow)
 
 
-def pytest_collection_modifyitems(items):
-    """Repeat through nginx only the tests marked `proxied`, and not those that are slow in themselves."""
+def is_needless_repeat(item):
+    """Whether it runs a test over httpx or through nginx that has not asked for that."""
+    setup = parameter(item, "setup")
+    if setup not in REPEATS or any("setup" in mark.args[0] for mark in item.iter_markers("parametrize")):
+        return False
+    if setup == "minio+httpx":
+        return not (item.get_closest_marker("proxied") or item.get_closest_marker("over_httpx"))
+    is_slow_in_itself = any(mark.name == "slow" for mark in getattr(item.function, "pytestmark", []))
+    return is_slow_in_itself or not item.get_closest_marker("proxied")
 
-    def is_wanted(item):
-        if not hasattr(item, "callspec") or item.callspec.params.get("setup") not in PROXIED:
-            return True
-        own_marks = [mark.name for mark in getattr(item.function, "pytestmark", [])]
-        return item.get_closest_marker("proxied") and "slow" not in own_marks
 
-    items[:] = filter(is_wanted, items)
+def rough_seconds(item):
+    """How long a worker is kept by this test, or by the group that comes with it."""
+    if group := item.get_closest_marker("xdist_group"):
+        return 35 if group.args[0] in OTHER_STORES else 15
+    return sum(mark.args[0] for mark in item.iter_markers("waits"))
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if not is_needless_repeat(item)]
+    if hasattr(config, "workerinput"):  # The longest go first, so that no core idles at the end.
+        items.sort(key=rough_seconds, reverse=True)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise every full collection walks all the modules and tests again.
 
 
 def pytest_runtest_setup(item):

@@ -1,9 +1,11 @@
-"""Real servers. A test that takes `client` or `bucket` runs on each store, and on MinIO over both transports.
+"""Real servers. A test that takes `client` or `bucket` runs on each store.
 
-In a module marked `proxied`, it also runs through nginx before MinIO, plain and with its cache on.
+Marked `over_httpx`, it also runs on MinIO over httpx. Marked `proxied`, it does that and also runs through nginx
+before MinIO, plain and with its cache on.
 rclone is used only where a test asks: `@pytest.mark.parametrize("setup", ["rclone"], indirect=True)`.
 """
 
+import functools
 import uuid
 
 import httpx
@@ -37,11 +39,15 @@ def seaweedfs():
 
 
 @pytest.fixture(scope="session")
-def ceph():
+def ceph_program():
     try:
-        _ceph.program(None)
+        return _ceph.program(None)
     except Error as error:
         programs.give_up(str(error))
+
+
+@pytest.fixture(scope="session")
+def ceph(ceph_program):
     with Sandbox("ceph", server_env={"CEPH_ARGS": "--rgw-sts-min-session-duration=1"}) as sandbox:
         yield sandbox
 
@@ -108,21 +114,20 @@ async def bucket(sandbox, client, name, witness):
 
 
 @pytest.fixture(scope="session")
-def boto3_clients():
-    return {}
+def root_s3():
+    """Gives a sandbox's boto3 client. Each is made once, because that takes longer than most tests."""
+    return functools.cache(boto3_client)
 
 
 @pytest.fixture
-def witness(sandbox, name, boto3_clients):
-    if sandbox not in boto3_clients:
-        boto3_clients[sandbox] = boto3_client(sandbox)
-    return Witness(boto3_clients[sandbox], name)
+def witness(sandbox, name, root_s3):
+    return Witness(root_s3(sandbox), name)
 
 
 @pytest.fixture
-def box(minio, name):
+def box(minio, name, root_s3):
     """A new bucket on MinIO, as its witness."""
-    witness = Witness(boto3_client(minio), name)
+    witness = Witness(root_s3(minio), name)
     witness.create_bucket()
     return witness
 

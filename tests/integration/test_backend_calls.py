@@ -124,6 +124,7 @@ async def test_a_complete_can_be_repeated_only_while_the_object_is_this_uploads(
 
 @pytest.mark.parametrize("setup", ["minio", "seaweedfs", "ceph"])
 @pytest.mark.parametrize("condition", [{}, {"if_absent": True}], ids=str)
+@pytest.mark.over_httpx
 async def test_a_complete_whose_reply_is_lost_knows_its_own_object(sandbox, bucket, witness, condition):
     data = bytes(6 << 20)
     with faults_before(sandbox.endpoint) as (url, faults):

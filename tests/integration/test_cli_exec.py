@@ -33,7 +33,7 @@ sys.exit(7)
 """
 
 
-@pytest.mark.slow
+@pytest.mark.waits(14)
 def test_a_job_outlives_its_credentials_whatever_else_is_configured(minio, box, tmp_path):
     keys = "aws_access_key_id = wrong\naws_secret_access_key = wrong\n"
     (tmp_path / ".aws").mkdir()

@@ -48,6 +48,7 @@ class Load:
 
 
 @pytest.mark.timeout(330)  # if the node dies holding a lock, MinIO stalls that one write for two minutes
+@pytest.mark.waits(40)
 async def test_a_node_is_killed_and_comes_back():
     events = []
 
@@ -73,6 +74,7 @@ async def test_a_node_is_killed_and_comes_back():
         assert {key: witness.read(key) for key in witness.keys()} == load.acknowledged
 
 
+@pytest.mark.waits(20)
 def test_a_ready_cluster_can_lose_a_node_at_once():
     with Sandbox(nodes=4) as sandbox:
         witness = Witness(boto3_client(sandbox), "rolling")

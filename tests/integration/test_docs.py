@@ -39,7 +39,13 @@ def new_issuer():
 
 
 @pytest.mark.usefixtures("scratch")
-@pytest.mark.parametrize("snippet", SNIPPETS)
+@pytest.mark.parametrize(
+    "snippet",
+    [
+        pytest.param(title, marks=[pytest.mark.xdist_group("ceph")] if "ceph_endpoint" in code else [])
+        for title, code in SNIPPETS.items()
+    ],
+)
 @pytest.mark.slow
 async def test_python_snippets(request, minio, name, snippet):
     code = SNIPPETS[snippet]

@@ -26,6 +26,7 @@ from tests.support.witness import boto3_client
 READ_ALL = {"Statement": [{"Effect": "Allow", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::*"}]}
 
 
+@pytest.mark.over_httpx
 async def test_role_mode_gives_credentials_that_boto3_can_use(sandbox, client, bucket):
     credentials = await client.with_identity(
         WebIdentity(sandbox.token("alice") + "\n", role_arn=sandbox.role_arn, duration=timedelta(minutes=20))
@@ -54,6 +55,7 @@ async def test_duration_outlives_the_token(sandbox, client):
     assert seconds_left(await client.with_identity(identity).credentials()) > 800
 
 
+@pytest.mark.over_httpx
 async def test_every_bad_token_is_rejected_with_or_without_a_policy(sandbox, client):
     good = sandbox.token("a")
     claims, header = jwt.decode(good, options={"verify_signature": False}), jwt.get_unverified_header(good)
@@ -80,6 +82,7 @@ async def test_every_bad_token_is_rejected_with_or_without_a_policy(sandbox, cli
 
 
 @pytest.mark.differs("ceph", "A wrong role is `TokenRejected`, like a bad token", raises=TokenRejected)
+@pytest.mark.over_httpx
 async def test_a_wrong_role_is_reported_as_misconfiguration(sandbox, client):
     for role in (sandbox.role_arn + "x", "arn:aws:iam::123456789012:role/other", None):
         with pytest.raises(ExchangeMisconfigured):
@@ -130,7 +133,7 @@ async def test_a_token_with_no_expiry_is_rejected_not_retried(minio):
         assert client.stats().retries == 0
 
 
-@pytest.mark.slow
+@pytest.mark.waits(10)
 async def test_work_goes_on_across_a_real_expiry(sandbox, client, bucket, witness):
     """One user keeps calling. The other is in mid-transfer, and sends nothing until her credentials have expired."""
 
@@ -217,6 +220,7 @@ async def test_a_wrong_region_is_corrected_from_the_stores_hint(name):
 
 
 @pytest.mark.parametrize("skew", [1200, -1200])
+@pytest.mark.over_httpx
 async def test_a_clock_20_minutes_off(sandbox, bucket, travel, skew):
     await bucket.put("k", b"x")
     identity = WebIdentity(sandbox.token("a", ttl=900), role_arn=sandbox.role_arn)

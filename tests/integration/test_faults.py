@@ -191,6 +191,7 @@ class TestOtherSandboxes:
             yield sandbox
 
     @pytest.mark.parametrize("options", [{"store": name} for name in ("minio", "seaweedfs", "ceph")], ids=str)
+    @pytest.mark.waits(20)
     def test_expiry_looks_like_the_stores_own(self, sts_sandbox, sts_blocking_bucket, sts_blocking_client, sts_faults):
         def as_boto3(credentials):
             return Witness(boto3_client(sts_sandbox, credentials), sts_blocking_bucket.name)

@@ -28,7 +28,7 @@ def across_an_expiry(client, round_trip):
     assert client.stats().exchanges == 2
 
 
-@pytest.mark.slow
+@pytest.mark.waits(10)
 def test_boto3(brief, name):
     session = boto3_session(brief)
     s3 = session.client("s3")
@@ -42,7 +42,7 @@ def test_boto3(brief, name):
     assert httpx.get(url, verify=False).content == session.resource("s3").Object(name, "k").get()["Body"].read()
 
 
-@pytest.mark.slow
+@pytest.mark.waits(10)
 def test_minio_py(minio, brief, name, tmp_path):
     theirs = Minio(minio.endpoint.removeprefix("http://"), credentials=minio_provider(brief), secure=False)
 
@@ -54,7 +54,7 @@ def test_minio_py(minio, brief, name, tmp_path):
     across_an_expiry(brief, round_trip)
 
 
-@pytest.mark.slow
+@pytest.mark.waits(10)
 def test_httpx(minio, brief, name):
     with httpx.Client(base_url=f"{minio.endpoint}/{name}", auth=httpx_auth(brief), verify=False) as http:
 

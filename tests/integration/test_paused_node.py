@@ -10,6 +10,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.timeout(280)
+@pytest.mark.waits(60)
 async def test_a_paused_node_costs_a_bounded_wait():
     async with Sandbox(nodes=4) as sandbox, sandbox.client(sts_endpoint=None) as store:
         bucket = await store.create_bucket("load")

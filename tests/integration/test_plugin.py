@@ -7,12 +7,10 @@ from sts_sdk.testing import _minio
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module", autouse=True)
-def server_binary():
+@pytest.fixture(autouse=True)
+def server_binary(monkeypatch):
     """pytester moves HOME, and with it the cache that holds the server."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("STS_SDK_MINIO", str(_minio.program(None)))
-        yield
+    monkeypatch.setenv("STS_SDK_MINIO", str(_minio.program(None)))
 
 
 @pytest.mark.parametrize("arguments", [[], ["-n", "2"]], ids=["plain", "xdist"])

@@ -149,7 +149,7 @@ def listening_addresses(pid):
     return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
 
 
-@pytest.mark.usefixtures("ceph")
+@pytest.mark.usefixtures("ceph_program")
 def test_ceph_stays_on_loopback_survives_a_restart_and_leaves_nothing(temp):
     with Sandbox("ceph") as sandbox:
         client = s3_from(sandbox, exchange(sandbox, sandbox.token("a")))
@@ -163,7 +163,7 @@ def test_ceph_stays_on_loopback_survives_a_restart_and_leaves_nothing(temp):
     assert not list(temp.iterdir())
 
 
-@pytest.mark.usefixtures("ceph")
+@pytest.mark.usefixtures("ceph_program")
 def test_ceph_enforces_the_role_policy_and_names_a_bad_one():
     with Sandbox("ceph", role_policy=LIST_ONLY) as sandbox, pytest.raises(ClientError, match="AccessDenied"):
         round_trip(s3_from(sandbox, exchange(sandbox, sandbox.token("a"))))
