@@ -1,8 +1,10 @@
+import functools
 import gc
 import os
 import signal
 import time
 
+import botocore.session
 import pytest
 from hypothesis import settings
 
@@ -22,6 +24,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
     del os.environ[name]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+
+# Each boto3 session would parse S3's model again, which takes longer than most tests.
+botocore.session.create_loader = functools.cache(botocore.session.create_loader)
 
 
 def parameter(item, name):

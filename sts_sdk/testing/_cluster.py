@@ -222,9 +222,9 @@ class Cluster:
                 node.client.check_writing(each.launch.drive for each in live if each.launch.drive)
 
     def _wait(self, nodes: list[Node], check: Callable[[], None]) -> None:
-        deadline = time.monotonic() + _START_TIMEOUT
-        name = self._program.name
-        while not self._closed.wait(0.01 if len(self.nodes) == 1 else 0.03):
+        began, name = time.monotonic(), self._program.name
+        # Ever more rarely, because the checks take CPU from the servers that they wait for.
+        while not self._closed.wait(min(0.01 + (time.monotonic() - began) / 20, 0.5)):
             for program, process in (*self._companions, *((self._program, node.process) for node in nodes)):
                 if process and (code := process.poll()) is not None:
                     raise self._exited(program, code)
@@ -233,7 +233,7 @@ class Cluster:
             except InvalidArgument as error:
                 raise InvalidArgument(f"The store refused role_policy. {error}") from None
             except Error as error:
-                if time.monotonic() > deadline:
+                if time.monotonic() > began + _START_TIMEOUT:
                     what = f"{name} was not ready after {_START_TIMEOUT} s. {error}"
                     raise Error(self._failure(what)) from None
             else:

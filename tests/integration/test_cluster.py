@@ -33,7 +33,7 @@ class Load:
         for turn in itertools.count():
             if self._stop:
                 return
-            if turn % 20 == 0:
+            if turn % 10 == 0:
                 self.users += 1
                 identity = WebIdentity(self.sandbox.token(f"user{self.users}"), role_arn=self.sandbox.role_arn)
                 bucket = self.store.with_identity(identity).bucket("load")
@@ -44,7 +44,7 @@ class Load:
                 assert (await bucket.get(key)).data == data
             except Exception as error:
                 self.failures.append(error)
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.2)
 
 
 @pytest.mark.timeout(330)  # if the node dies holding a lock, MinIO stalls that one write for two minutes

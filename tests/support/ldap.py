@@ -25,7 +25,7 @@ def user_dn(name: str) -> str:
 
 @contextmanager
 def ldap_server() -> Iterator[Directory]:
-    slapd = programs.find("slapd", "slapd")
+    slapd = programs.find("slapd")
     admin_password = secrets.token_hex(12)
     passwords = {name: secrets.token_hex(12) for name in ("alice", "bob")}
     with programs.daemon() as server:

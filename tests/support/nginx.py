@@ -25,7 +25,7 @@ CACHING = buffering("proxy_cache store;")
 @contextmanager
 def nginx(upstream, server_block=PLAIN, http_block=""):
     """Yields the proxy's URL. `UPSTREAM` in `server_block` stands for `upstream`, and a cache `store` is declared."""
-    program = programs.find("nginx", "nginx")
+    program = programs.find("nginx")
     with programs.daemon() as server:
         temporary = " ".join(f"{kind}_temp_path temp;" for kind in ("client_body", "proxy", "fastcgi", "scgi", "uwsgi"))
         (server.folder / "nginx.conf").write_text(

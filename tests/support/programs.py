@@ -15,6 +15,9 @@ from sts_sdk.testing import _debian
 from sts_sdk.testing._net import Port, wait_until_listening
 from sts_sdk.testing._workspace import Workspace
 
+# They are fetched together, because reading apt's lists takes longer than the download.
+PACKAGES = {"nginx": "nginx", "slapd": "slapd", "tinyproxy": "tinyproxy-bin"}
+
 
 @dataclass(frozen=True)
 class Program:
@@ -23,14 +26,14 @@ class Program:
     env: dict[str, str]  # Variables that it needs to find its libraries.
 
 
-def find(name: str, package: str) -> Program:
+def find(name: str) -> Program:
     """Find a program or fetch its package. If neither works, skip the test; under CI, fail it."""
     if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
         return Program(Path(found), Path("/"), {})
     try:
-        root = _debian.unpack(package)
+        root = _debian.unpack(*PACKAGES.values())
     except Error as error:
-        give_up(f"{name} is not on PATH, and Debian's {package} could not be fetched: {error}")
+        give_up(f"{name} is not on PATH, and Debian's {PACKAGES[name]} could not be fetched: {error}")
     return Program(next(root.glob(f"usr/*bin/{name}")), root, _debian.library_env(root))
 
 

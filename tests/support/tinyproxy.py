@@ -21,7 +21,7 @@ class Proxy:
 
 @contextmanager
 def tinyproxy() -> Iterator[Proxy]:
-    program = programs.find("tinyproxy", "tinyproxy-bin")
+    program = programs.find("tinyproxy")
     with programs.daemon() as server:
         config = server.folder / "tinyproxy.conf"
         config.write_text(
