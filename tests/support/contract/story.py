@@ -38,13 +38,13 @@ class Story:
         """Raises `Fault` at the first call that breaks the contract."""
         await self.create_bucket(admin)
         weights = WEIGHTS | dict.fromkeys(LOCK_CALLS, 5 if self.model.has_lock else 0.3)
-        for self.name in ["put", "put", *self.random.choices([*weights], [*weights.values()], k=length - 2)]:
-            self.touched, self.version_ids, outcome = None, [], "done"
+        for name in ["put", "put", *self.random.choices([*weights], [*weights.values()], k=length - 2)]:
+            self.name, self.touched, self.version_ids, outcome = name, None, [], "done"
             try:
-                await getattr(self, self.name)()
+                await getattr(self, name)()
             except Raised as raised:
                 outcome = str(raised)
-            self.outcomes[self.name, outcome] += 1
+            self.outcomes[name, outcome] += 1
             if self.touched is not None:
                 await asyncio.to_thread(self.audit.check, self.touched, self.version_ids)
         self.name = "at the end"
