@@ -228,6 +228,7 @@ class Bucket:
     list = _returns(Listing, _B.list)
     delete = _waits(_B.delete)
     delete_many = _waits(_B.delete_many)
+    delete_folder = _waits(_B.delete_folder)
     copy = _waits(_B.copy)
 
     upload_file = _waits(_B.upload_file)

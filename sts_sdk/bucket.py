@@ -18,7 +18,7 @@ from ._s3 import (
     writing,
 )
 from ._s3.target import Target
-from ._transfer import copying, deleting, download, folders, resumable, sync, upload
+from ._transfer import copying, delete_folder, deleting, download, folders, resumable, sync, upload
 
 __all__ = ["Bucket"]
 
@@ -84,6 +84,7 @@ class Bucket(Target):
     list = listing.list_objects
     delete = writing.delete
     delete_many = deleting.delete_many
+    delete_folder = delete_folder.delete_folder
     copy = copying.copy
 
     upload_file = upload.upload_file

@@ -20,7 +20,8 @@ def main() -> None:
 
             from .commands import cli
         try:
-            sys.exit(cli(prog_name="sts-sdk", standalone_mode=False))
+            # On Windows click would expand `--exclude "*.env"` to the files of the working folder.
+            sys.exit(cli(prog_name="sts-sdk", standalone_mode=False, windows_expand_args=False))
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             sys.exit(2)

@@ -14,8 +14,10 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColu
 
 from .. import blocking
 from .._bridge import run
-from .._transfer.folders import for_each
+from .._transfer.folders import copy_one, for_each
+from .._transfer.local_tree import place
 from .._transfer.progress import Progress as Callback
+from .._transfer.stored_folders import FolderCheck
 from ..bucket import Bucket
 from .remote import Remote, explaining, nothing_at, object_only, parse
 from .settings import store_options
@@ -52,6 +54,10 @@ def places(source: str, target: str, recursive: bool) -> tuple[Remote | str, Rem
         raise click.UsageError("SOURCE or TARGET must be of the form s3://bucket/key")
     if origin and recursive:
         origin = origin._replace(key=origin.folder)
+    if origin and destination and origin.is_folder and origin.bucket == destination.bucket:
+        outer, inner = sorted([origin.key, destination.folder])
+        if inner.startswith(outer):
+            raise click.UsageError("one folder lies within the other, so the copy could overwrite its own source")
     return origin or source, destination or target
 
 
@@ -69,8 +75,9 @@ def transfer(client: blocking.Client, source: Remote | str, target: Remote | str
 
 def local_path(origin: Remote, target: str) -> Path:
     """Where one object is saved."""
-    into_folder = os.path.isdir(target) or target.endswith(("/", os.sep))
-    return Path(target, Path(origin.key).name) if into_folder else Path(target)
+    if os.path.isdir(target) or target.endswith(("/", os.sep)):
+        return Path(place(os.path.realpath(target), "", origin.key.rpartition("/")[2]))
+    return Path(target)
 
 
 def copied_key(origin: Remote, to: Remote) -> str:
@@ -122,16 +129,16 @@ def _copy(client: blocking.Client, origin: Remote, to: Remote, content_type: str
     source, target = client.bucket(origin.bucket), client.bucket(to.bucket)
     if not origin.is_folder:
         target.copy(origin.key, copied_key(origin, to), source_bucket=origin.bucket, content_type=content_type)
-    elif origin.bucket == to.bucket and (to.folder.startswith(origin.key) or origin.key.startswith(to.folder)):
-        raise click.UsageError("one folder lies within the other, so the copy could overwrite its own source")
     elif not run(partial(_copy_folder, source._async, origin.key, target._async, to.folder, content_type)):
         raise nothing_at(source, origin)
 
 
 async def _copy_folder(source: Bucket, prefix: str, target: Bucket, folder: str, content_type: str | None) -> int:
     async def copy(key: str) -> None:
-        await target.copy(key, folder + key[len(prefix) :], source_bucket=source.name, content_type=content_type)
+        await folders.check(new_key := folder + key[len(prefix) :])
+        await copy_one(source, key, target, new_key, {"content_type": content_type})
 
+    folders = FolderCheck(target)
     # A bucket's root has no key, so it cannot take the folder's empty marker.
     keys = (item.key async for item in source.list(prefix) if folder or item.size or item.key != prefix)
     return await for_each(target, keys, copy, None, "copied")

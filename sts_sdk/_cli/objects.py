@@ -116,7 +116,7 @@ def rm(settings: dict[str, Any], url: str, recursive: bool) -> None:
     with blocking.Client(**settings) as client:
         bucket = client.bucket(remote.bucket)
         if recursive:
-            if not (count := bucket.delete_many(bucket.list(remote.folder))):
+            if not (count := bucket.delete_folder(remote.folder)):
                 raise nothing_at(bucket, remote._replace(key=remote.folder))
             return click.echo(f"{count:,} deleted", err=True)
         is_missing = False

@@ -1,4 +1,4 @@
-"""Tells whether a file holds the same bytes as an object, without reading the object."""
+"""Tells whether a file holds the same bytes as an object: by its ETag, or else by reading both."""
 
 from hashlib import md5
 
@@ -6,14 +6,12 @@ from .._s3 import reading
 from .._s3.options import Encryption
 from .._s3.target import Target
 from .._threads import off_loop
-from ..errors import AccessDenied, NotFound
+from ..errors import ServiceError
 from .sources import part_size_for
 from .upload import PART_SIZE
 
-# Metadata that a sync stores, since the ETag of an encrypted object is no MD5: the format's version, and a fingerprint.
-STAMP_NAME, _STAMP_VERSION = "sts-sync", "1"
-
 _BLOCK = 256 << 10
+_COMPARED_AT_ONCE = 1 << 20
 
 
 def md5_of(path: str, start: int, size: int) -> bytes:
@@ -37,17 +35,29 @@ async def fingerprint(path: str, size: int, is_in_parts: bool) -> str:
     return f"{md5(b''.join(parts), usedforsecurity=False).hexdigest()}-{len(parts)}"
 
 
-async def stamp(path: str, size: int) -> dict[str, str]:
-    """The metadata to store with the file."""
-    return {STAMP_NAME: f"{_STAMP_VERSION}:{await fingerprint(path, size, size > PART_SIZE)}"}
-
-
 async def is_same(target: Target, key: str, etag: str, path: str, size: int, encryption: Encryption | None) -> bool:
-    """Whether the file matches the object's ETag, or else its stamp. False if neither shows that."""
+    """Whether the file is shown to hold the bytes of the object with this ETag. Metadata could outlive the bytes."""
     if (found := await fingerprint(path, size, "-" in etag)) == etag:
         return True
     try:
-        info = await reading.stat(target, key, encryption=encryption)
-    except (NotFound, AccessDenied):
+        async with reading.stream(target, key, encryption=encryption) as body:
+            is_encrypted = any(name.startswith("x-amz-server-side-encryption") for name in body.info.headers)
+            is_cut_alike = "-" in etag and etag.partition("-")[2] == found.partition("-")[2]
+            if (is_cut_alike and not is_encrypted) or body.info.size != size or etag not in ("", body.info.etag):
+                return False
+            start = 0
+            while block := await body.read(_COMPARED_AT_ONCE):
+                if not await off_loop(_holds, path, start, block):
+                    return False
+                start += len(block)
+            return True
+    except ServiceError as error:
+        if error.status not in (400, 403, 404):  # 400 is the answer for an object with another customer key
+            raise
         return False
-    return info.metadata.get(STAMP_NAME) == f"{_STAMP_VERSION}:{found}"
+
+
+def _holds(path: str, start: int, block: bytes) -> bool:
+    with open(path, "rb") as file:
+        file.seek(start)
+        return file.read(len(block)) == block

@@ -14,12 +14,15 @@ from .._s3.target import Target
 from .._threads import iterate, off_loop
 from ..config import Checksum
 from ..errors import IntegrityError, InvalidArgument, ServiceError
+from ..models import WriteResult
 from . import local_tree
+from .copying import copy
 from .download import Download
 from .parallel import check_concurrency, run_all
 from .progress import Progress, check_progress
-from .saving import PartialFile
-from .upload import upload_file
+from .saving import PartialFile, SavedFiles, is_partial
+from .stored_folders import FolderCheck, remove_empty_folders
+from .upload import put, upload_file
 
 # With an explicit `concurrency`, which counts files.
 _PARTS_PER_FILE, RANGES_PER_FILE = 8, 4
@@ -62,42 +65,69 @@ async def upload_folder(
         How many files were stored.
 
     Raises:
-        BatchError: If some files failed. The rest are stored.
-        OSError: If a folder cannot be read, which ends the upload.
+        BatchError: If some files or folders failed, as when an object has a folder's name. The rest are stored.
+        OSError: If `path` itself cannot be read.
     """
     prefix = as_folder(self, prefix)
     plan_write(self, prefix, options, checksum)
     check_progress(progress)
 
+    root, folders, unreadable, stored = os.fspath(path), FolderCheck(self), dict[str, OSError](), 0
+
     async def keys() -> AsyncIterator[str]:
-        async for name, entry, reason in entries:
-            if reason is None:
+        async for name, found in entries:
+            if isinstance(found, str):
+                self._telemetry.emit("skipped", path=os.path.join(root, name), reason=found)
+            elif not is_partial(name):
+                if isinstance(found, OSError):
+                    unreadable[prefix + name] = found
                 yield prefix + name
-            else:
-                self._telemetry.emit("skipped", path=entry.path, reason=reason)
 
     async def send(key: str) -> None:
-        await upload_one(self, prefix, path, key, checksum, progress, concurrency, options)
+        nonlocal stored
+        if key in unreadable:
+            raise unreadable.pop(key)
+        local_tree.require_utf8(file := os.path.join(root, key[len(prefix) :]), key)
+        await folders.check(key)
+        if await upload_one(self, key, file, checksum, progress, concurrency, options):
+            stored += 1
 
-    found = ((name, entry, local_tree.why_skipped(entry)) for name, entry in local_tree.walk(os.fspath(path)))
-    async with aclosing(iterate(found, 256)) as entries:
-        return await for_each(self, keys(), send, concurrency, "uploaded")
+    async with aclosing(iterate(local_tree.walk(root), 256)) as entries:
+        await for_each(self, keys(), send, concurrency, "uploaded")
+    return stored
 
 
 async def upload_one(
     target: Target,
-    prefix: str,
-    folder: str | os.PathLike[str],
     key: str,
+    file: str,
     checksum: Checksum,
     progress: Progress | None,
     concurrency: int | None,
     options: WriteOptions,
-) -> None:
-    """Store one file of a folder."""
-    file, parts = os.path.join(folder, key[len(prefix) :]), concurrency and _PARTS_PER_FILE
+) -> WriteResult | None:
+    """Store one file of a folder. `None` if it has been deleted since the folder was read."""
     local_tree.require_utf8(file, key)
-    await upload_file(target, key, file, checksum=checksum, progress=progress, concurrency=parts, **options)
+    parts = concurrency and _PARTS_PER_FILE
+    upload = partial(upload_file, target, key, file, checksum=checksum, concurrency=parts, **options)
+    try:
+        return await upload(progress=progress)
+    except ServiceError as error:
+        if error.status != 500 or not await remove_empty_folders(target, f"{key}/"):
+            raise
+        return await upload()
+    except FileNotFoundError as error:
+        if error.filename != file:
+            raise
+        target._telemetry.emit("skipped", path=file, reason=local_tree.VANISHED)
+        return None
+
+
+async def copy_one(source: Target, key: str, target: Target, new_key: str, options: WriteOptions) -> WriteResult:
+    """Copy one object of a folder, or its marker."""
+    if key.endswith("/") and target._dialect.writes.marker_shares_path_with_object:  # a real folder, which has no bytes
+        return await put(target, new_key, b"")
+    return await copy(target, key, new_key, source_bucket=source.name, **options)
 
 
 async def download_folder(
@@ -126,19 +156,21 @@ async def download_folder(
         How many objects were saved. Empty folder markers are left out.
 
     Raises:
-        BatchError: If some objects failed. The rest are saved.
+        BatchError: If some objects failed, as when two keys are one name to this disk. The rest are saved.
     """
     prefix = as_folder(self, prefix)
     customer_key_headers(self, encryption)
     check_progress(progress)
-    root = await off_loop(local_tree.destination, path)
+    root, saved = await off_loop(local_tree.destination, path), SavedFiles()
     # An empty object whose key ends in a slash only marks a folder.
     keys = (item.key async for item in list_objects(self, prefix) if item.size or not item.key.endswith("/"))
 
     async def save(key: str) -> None:
         ranges = concurrency and RANGES_PER_FILE
         download = Download(self, key, {"encryption": encryption}, verify, progress, concurrency=ranges)
-        await download.save(PartialFile(partial(local_tree.place, root, prefix, key)))
+        await download.save(
+            PartialFile(partial(local_tree.place, root, prefix, key), None, partial(saved.replace, key))
+        )
 
     return await for_each(self, keys, save, concurrency, "downloaded")
 

@@ -6,7 +6,7 @@ import fnmatch
 import glob
 import os
 import re
-import struct
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -14,43 +14,32 @@ from .._input import nonempty
 from .._s3.listing import ListedObject, list_objects
 from .._s3.target import Target
 from .._threads import iterate, off_loop
+from ..errors import InvalidArgument
 from . import local_tree
 from .fingerprints import md5_of
 from .local_tree import folders_of
-from .saving import TEMPORARY_PREFIX, TEMPORARY_SUFFIX
+from .saving import is_partial
+from .sync_record import SyncRecord
 
-_ALWAYS_HASHED = 64 << 10  # reading such a file costs little more than asking for its time
-# An object this much newer than a file's last change was surely read after it, whatever the clocks and retries.
-_SURELY_NEWER_SECONDS = 300
-_STATE = struct.Struct("qdd")  # packed, since there is one for each file
-
-
-class FileState(NamedTuple):
-    """A file's size and times. Unlike `modified_at`, no program can set `changed_at` back."""
-
-    size: int
-    modified_at: float
-    changed_at: float
-
-    @classmethod
-    def of(cls, found: os.stat_result) -> "FileState":
-        """From a `stat`."""
-        return cls(found.st_size, found.st_mtime, max(found.st_mtime, found.st_ctime))
+_HASHED_AT_ONCE = 64 << 10  # reading such a file costs less than a job of its own
+_MOST_GAPS = 6  # each `**/` doubles the work of matching
 
 
 class Candidate(NamedTuple):
-    """What may need copying. With an `etag`, only its bytes can tell."""
+    """What may need copying."""
 
-    size: int
+    state: bytes | None  # the file's, if there is one
     modified_at: float | None = None  # the object's time, for a download
-    etag: str | None = None
+    etag: str | None = None  # if the sizes are equal, so that only the bytes can tell
 
 
 def exclusion(patterns: str | Iterable[str]) -> Callable[[str], object]:
     """Tests a name against globs. One matches a whole folder too and, if it has no slash, at any depth."""
     globs = []
     for given in [patterns] if isinstance(patterns, str) else patterns:
-        pattern = nonempty(given, "a pattern in exclude").rstrip("/")
+        pattern = nonempty(given, "a pattern in exclude").rstrip("\r\n").replace(os.sep, "/").rstrip("/")
+        if (pattern := re.sub(r"(?<![^/])(?:\*\*/)+", "**/", pattern)).count("**/") > _MOST_GAPS:
+            raise InvalidArgument(f"{given!r:.200} in exclude has over {_MOST_GAPS} of '**/'. Use '*' for some")
         starts = ("",) if "/" in pattern else ("", "*/")
         pattern = pattern.removeprefix("./").removeprefix("/")
         forms = {glob.escape(pattern), *_with_optional_folders(pattern)}  # `[id].tsx` is also a real name
@@ -70,10 +59,14 @@ class Plan:
     def __init__(self, target: Target, prefix: str, root: str, is_upload: bool, exclude: str | Iterable[str]):
         self._target, self._prefix, self._root, self._is_upload = target, prefix, root, is_upload
         self._is_excluded = exclusion(exclude)
-        self._files: dict[str, bytes] = {}  # those that no object has been matched with yet
-        self._links: set[str] = set()
+        self._passed_over: dict[str, str] = {}  # links, and what vanished or could not be read
+        self._tick = self._settled_at = 0.0
+        self.record = SyncRecord(target._config.endpoints, target.name, prefix, root)
+        self.files: dict[str, bytes | None] = {}  # each one's state, until an object is matched with it
+        self.unreadable: dict[str, OSError] = {}
         self.to_copy: dict[str, Candidate] = {}
         self.extra: list[str] = []  # at the destination alone
+        self.spared: list[str] = []  # excluded objects in a folder that is a file here
         self.unchanged = 0
         self.has_objects = False
 
@@ -83,64 +76,94 @@ class Plan:
         coming = asyncio.ensure_future(anext(pages, None))
         try:
             async with contextlib.aclosing(iterate(self._scan(), 1000)) as skipped:
-                async for path, reason in skipped:
-                    if reason and self._is_upload:
-                        self._target._telemetry.emit("skipped", path=path, reason=reason)
+                async for event in skipped:
+                    if event and self._is_upload:
+                        self._target._telemetry.emit("skipped", path=event[0], reason=event[1])
             while page := await coming:
-                coming, self.has_objects = asyncio.ensure_future(anext(pages, None)), True
-                await off_loop(self._compare_page, page, self._target._clock_offset)
+                coming = asyncio.ensure_future(anext(pages, None))
+                await off_loop(self._compare_page, page)
         finally:
             if not coming.cancel() and not coming.cancelled():
                 coming.exception()  # another error is on its way to the caller
-        if not self._is_upload:
-            self.extra = list(self._files)
-        while self._is_upload and self._files:
-            name, state = self._files.popitem()
-            self.to_copy[name] = Candidate(_STATE.unpack(state)[0])
+        await off_loop(self._add_unmatched_files)
 
-    def is_as_found(self, name: str, found: os.stat_result) -> bool:
-        """Whether an extra file is still the one that was compared."""
-        return self._files[name] == _STATE.pack(*FileState.of(found))
+    def seconds_unsettled(self) -> float:
+        """How long to wait before a file is read. Until then it could change, and keep the state that was noted."""
+        return max(self._settled_at - time.monotonic(), 0)
 
-    def is_behind_link(self, name: str) -> bool:
-        """Whether the local path is, or goes through, something that a sync does not follow."""
-        return bool(self._links) and not self._links.isdisjoint([name, *folders_of(name)])
+    def passed_over(self, name: str) -> str | None:
+        """Why the scan did not look at the local path, or into a folder above it."""
+        reasons = map(self._passed_over.get, [name, *folders_of(name)] if self._passed_over else ())
+        return next(filter(None, reasons), None)
 
-    def _scan(self) -> Iterator[tuple[str, str | None]]:
+    def is_extra_object(self, item: ListedObject) -> bool:
+        """Whether `delete` removes it. A folder's marker stays, unless a file has taken the folder's place."""
+        name = item.key[len(self._prefix) :]
+        if name in self.files or self._is_excluded(name) or self.passed_over(name):
+            return False
+        return not _is_marker(item) or any(folder in self.files for folder in folders_of(name))
+
+    def _scan(self) -> Iterator[tuple[str, str] | None]:
+        """Gives each skipped path with the reason, and `None` for the others, so that it can be cancelled."""
         if not self._is_upload and not os.path.lexists(self._root):
             return
-        for name, entry in local_tree.walk(self._root, self._is_excluded):
-            is_partial = entry.name.startswith(TEMPORARY_PREFIX) and entry.name.endswith(TEMPORARY_SUFFIX)
-            if reason := local_tree.why_skipped(entry):
-                self._links.add(name)
-            elif not (is_partial and self._is_upload):
-                self._files[name] = _STATE.pack(*FileState.of(entry.stat(follow_symlinks=False)))
-            yield entry.path, reason
+        for name, found in local_tree.walk(self._root, self._is_excluded):
+            if not isinstance(found, os.stat_result):
+                self._passed_over[name] = str(found)
+                if isinstance(found, OSError):
+                    self.unreadable[name] = found
+            elif not (self._is_upload and is_partial(name)):
+                self.files[name] = local_tree.state_of(found)
+                self._tick = max(self._tick, local_tree.tick_of(found))
+            yield (os.path.join(self._root, name), found) if isinstance(found, str) else None
+        self._settled_at = time.monotonic() + self._tick
+        self.record.load(len(self.files))
 
-    def _compare_page(self, page: list[ListedObject], clock_offset: float) -> None:
+    def _compare_page(self, page: list[ListedObject]) -> None:
         for item in page:
             name = item.key[len(self._prefix) :]
-            if (not item.size and item.key.endswith("/")) or self._is_excluded(name):
+            if (state := self.files.get(name)) is None:
+                self._add_unmatched_object(name, item)
                 continue
-            stored_at = item.last_modified.timestamp() if item.last_modified else 0
-            if (packed := self._files.pop(name, None)) is None:
-                if not self._is_upload:
-                    self.to_copy[name] = Candidate(item.size, stored_at)
-                elif not self.is_behind_link(name):
-                    self.extra.append(name)
-            elif (file := FileState(*_STATE.unpack(packed))).size != item.size:
-                self.to_copy[name] = Candidate(file.size if self._is_upload else item.size, stored_at)
-            elif self._is_surely_same(name, file, item.etag, stored_at, clock_offset):
+            self.files[name], self.has_objects = None, True
+            if local_tree.size_in(state) != item.size:
+                self.to_copy[name] = Candidate(state, _time_of(item))
+            elif self.record.confirms(name, item.etag, state) or self._is_small_and_same(name, item, state):
                 self.unchanged += 1
             else:
-                self.to_copy[name] = Candidate(item.size, stored_at, item.etag)
+                self.to_copy[name] = Candidate(state, _time_of(item), item.etag)
 
-    def _is_surely_same(self, name: str, file: FileState, etag: str, stored_at: float, clock_offset: float) -> bool:
-        if not self._is_upload and abs(file.modified_at - stored_at) < 1e-4:
-            return True
-        if file.size > _ALWAYS_HASHED:
-            return self._is_upload and file.changed_at + clock_offset + _SURELY_NEWER_SECONDS < stored_at
-        try:
-            return md5_of(os.path.join(self._root, name), 0, file.size).hex() == etag
-        except OSError:  # copying it will report that
+    def _add_unmatched_object(self, name: str, item: ListedObject) -> None:
+        if not self._is_upload:
+            if not (_is_marker(item) or self._is_excluded(name) or name in self.files):
+                self.to_copy[name], self.has_objects = Candidate(None, _time_of(item)), True
+        elif self.is_extra_object(item):
+            self.extra.append(name)
+        elif any(folder in self.files for folder in folders_of(name)):
+            self.spared.append(name)
+
+    def _add_unmatched_files(self) -> None:
+        if self._is_upload:
+            self.to_copy.update((name, Candidate(state)) for name, state in self.files.items() if state)
+        else:
+            self.extra = [name for name, state in self.files.items() if state]
+
+    def _is_small_and_same(self, name: str, item: ListedObject, state: bytes) -> bool:
+        if item.size > _HASHED_AT_ONCE:
             return False
+        if wait := self.seconds_unsettled():
+            time.sleep(wait)
+        path = os.path.join(self._root, name)
+        with contextlib.suppress(OSError):  # copying it will report that
+            if md5_of(path, 0, item.size).hex() == item.etag and local_tree.state_at(path) == state:
+                self.record.add(name, item.etag, state)
+                return True
+        return False
+
+
+def _is_marker(item: ListedObject) -> bool:
+    return not item.size and item.key.endswith("/")
+
+
+def _time_of(item: ListedObject) -> float | None:
+    return item.last_modified.timestamp() if item.last_modified else None

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from sts_sdk import Bucket
-from sts_sdk._cli import moving, output
+from sts_sdk._cli import output
+from sts_sdk._transfer import move
 
 pytestmark = pytest.mark.usefixtures("signed_in")
 
@@ -109,12 +110,12 @@ def test_mv_never_loses_the_only_copy(sts_sdk, box, url):
 
 
 def test_mv_keeps_what_changed_after_its_copy(sts_sdk, box, url, monkeypatch):
-    def transfer_and_edit(*arguments, transfer=moving.transfer):
-        transfer(*arguments)
+    async def copy_and_edit(*arguments, for_each=move.for_each):
+        await for_each(*arguments)
         write({"up/edited": "newer"})
         box.write("d/edited", os.urandom(4))
 
-    monkeypatch.setattr(moving, "transfer", transfer_and_edit)
+    monkeypatch.setattr(move, "for_each", copy_and_edit)
     write({"up/edited": "old", "up/same": "x"})
     assert "failed 'up/edited'" in sts_sdk("mv", "up", f"{url}/d", code=1).err
     assert "failed 'd/edited'" in sts_sdk("mv", f"{url}/d/", f"{url}/e/", code=1).err

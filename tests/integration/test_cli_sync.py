@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.folders import records  # noqa: F401
+
 pytestmark = pytest.mark.usefixtures("signed_in")
 
 

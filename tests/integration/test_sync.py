@@ -2,34 +2,19 @@
 
 import asyncio
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
 from sts_sdk import BatchError, Encryption, InvalidArgument, NotFound, SyncResult
-from sts_sdk._transfer import sync, sync_plan
+from sts_sdk._transfer import fingerprints, sync_plan
+from tests.support.folders import contents, edit_unseen, make, records  # noqa: F401
 from tests.support.witness import Witness, boto3_client
 
 on_minio = pytest.mark.parametrize("setup", ["minio"], indirect=True)
 # By bytes `a-b` comes before `a/b`, and by folder after it.
 FILES = {"a/b": b"1", "a-b": b"22", "a/c/d é+.txt": b"", "large": bytes(100_000)}
-
-
-def make(folder, files):
-    for name, data in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data)
-    return folder
-
-
-def contents(folder):
-    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
-
-
-def edit_unseen(file):
-    """The same size, and the same time."""
-    before = file.stat()
-    file.write_bytes(b"\xff" * before.st_size)
-    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 async def test_only_changes_are_copied_either_way(bucket, witness, tmp_path):
@@ -62,17 +47,32 @@ async def test_objects_whose_etag_is_no_md5_are_not_sent_again(sandbox, bucket, 
     assert (await bucket.sync_up("plain", tmp_path)).copied == []
     kms = Encryption.kms(sandbox.kms_key_id)
     assert [len((await bucket.sync_up("kms", tmp_path, encryption=kms)).copied) for _ in range(2)] == [2, 0]
-    assert (await bucket.stat("kms/small")).metadata == {"sts-sync": "1:c4ca4238a0b923820dcc509a6f75849b"}
+    shutil.rmtree(os.environ["STS_SDK_SYNC_CACHE"])
+    assert (await bucket.sync_up("kms", tmp_path, encryption=kms)).copied == []
     edit_unseen(tmp_path / "parts")
     assert (await bucket.sync_up("kms", tmp_path, encryption=kms)).copied == ["parts"]
 
 
 @on_minio
-async def test_a_large_file_that_is_older_than_its_object_is_not_read(bucket, tmp_path, monkeypatch):
-    await bucket.sync_up("", make(tmp_path, {"large": FILES["large"]}))
-    monkeypatch.setattr(sync_plan, "_SURELY_NEWER_SECONDS", -5)
-    monkeypatch.setattr(sync.fingerprints, "md5_of", lambda *_: pytest.fail("it was read"))
-    assert (await bucket.sync_up("", tmp_path)).unchanged == 1
+async def test_a_second_sync_reads_no_file_and_a_damaged_record_costs_only_time(bucket, tmp_path, monkeypatch):
+    async def both():
+        return [await bucket.sync_up("", here), await bucket.sync_down("", there)]
+
+    here, there = make(tmp_path / "here", FILES), tmp_path / "there"
+    await bucket.sync_up("", here)
+    await asyncio.sleep(0.02)  # a download within the tick of its object's time is not recorded
+    await bucket.sync_down("", there)
+    for damage in (None, lambda data: b"", lambda data: data[:20], lambda data: data[:16] + data[:15:-1]):
+        for record in Path(os.environ["STS_SDK_SYNC_CACHE"]).iterdir() if damage else ():
+            record.write_bytes(damage(record.read_bytes()))
+        if damage:
+            assert await both() == [SyncResult([], [], 4)] * 2
+        with monkeypatch.context() as patch:
+            for module in (fingerprints, sync_plan):
+                patch.setattr(module, "md5_of", lambda *_: pytest.fail("it was read"))
+            assert await both() == [SyncResult([], [], 4)] * 2
+    monkeypatch.setenv("STS_SDK_SYNC_CACHE", str(here / "large/not-a-folder"))
+    assert await both() == [SyncResult([], [], 4)] * 2
 
 
 @on_minio
@@ -117,10 +117,11 @@ async def test_nothing_is_deleted_unless_the_source_was_read_whole(bucket, witne
         await bucket.sync_up("site", tmp_path / "typo", delete=True)
     with pytest.raises(NotFound, match="no file was deleted"):
         await bucket.sync_down("typo", tmp_path, delete=True)
-    with monkeypatch.context() as patch, pytest.raises(FileNotFoundError):
+    with monkeypatch.context() as patch, pytest.raises(BatchError, match="1 of 2 keys"):
         scandir = os.scandir
-        patch.setattr(os, "scandir", lambda path: scandir(path.replace("/sub", "/vanished")))
+        patch.setattr(os, "scandir", lambda path: scandir(path.replace("/sub", "/good")))
         await bucket.sync_up("site", tmp_path, delete=True)
+    assert witness.keys() == ["site/good", "site/old"]
     (tmp_path / os.fsdecode(b"caf\xe9")).touch()
     for upload in (bucket.upload_folder, lambda *given: bucket.sync_up(*given, delete=True)):
         with pytest.raises(BatchError, match=r"caf.xe9' is not UTF-8"):

@@ -1,0 +1,72 @@
+"""`delete_folder`: deletes what a listing shows, until it shows nothing."""
+
+from collections.abc import AsyncIterable, Awaitable, Callable
+
+from .._s3.listing import list_objects, list_versions
+from .._s3.multipart import abort_multipart_upload
+from .._s3.target import Target
+from .._s3.unfinished import MultipartUpload, list_multipart_uploads
+from ..errors import BatchError
+from .deleting import delete_many
+from .folders import as_folder
+from .parallel import run_all
+from .stored_folders import remove_empty_folders
+
+_MOST_PASSES = 50
+
+
+async def delete_folder(self: Target, prefix: str, *, versions: bool = False, dry_run: bool = False) -> int:
+    """Delete everything in a folder, and list it again until it is empty. It is not atomic. It is safe to retry.
+
+    Args:
+        prefix: The folder. `photos` means `photos/`, and spares `photos2/` and the object `photos`. `""` is the whole
+            bucket.
+        versions: Delete permanently: every version, delete marker and unfinished upload too.
+        dry_run: Only count.
+
+    Returns:
+        How many objects were deleted or, with `versions`, how many versions, delete markers and uploads.
+
+    Raises:
+        BatchError: If some could not be deleted, such as locked versions, or if new objects keep arriving.
+    """
+    prefix, aborted = as_folder(self, prefix), 0
+
+    async def abort(upload: MultipartUpload) -> None:
+        nonlocal aborted
+        await abort_multipart_upload(self, upload.key, upload.upload_id)
+        aborted += 1
+
+    async def delete_listed() -> int:
+        count = await delete_many(self, aiter(list_versions(self, prefix))) if versions else 0
+        return count or await delete_many(self, aiter(list_objects(self, prefix)))
+
+    if dry_run and versions:
+        return await _count(list_versions(self, prefix)) + await _count(list_multipart_uploads(self, prefix))
+    if dry_run:
+        return await _count(list_objects(self, prefix))
+    if versions:
+        self._require("ListObjectVersions")
+        await run_all(self, aiter(list_multipart_uploads(self, prefix)), abort)  # first, or one could still complete
+    deleted = await until_none_left(delete_listed, f"{self.name}/{prefix}")
+    await remove_empty_folders(self, prefix)
+    return aborted + deleted
+
+
+async def until_none_left(delete_listed: Callable[[], Awaitable[int]], place: str) -> int:
+    """Repeat a pass until it deletes nothing: on some stores the object `x` hides `x/y` from listings."""
+    total = 0
+    for _ in range(_MOST_PASSES):
+        if not (count := await delete_listed()):
+            return total
+        total += count
+    raise BatchError(
+        f"{place} still has objects after {_MOST_PASSES} passes of deleting. Stop what writes there, and try again"
+    )
+
+
+async def _count(entries: AsyncIterable[object]) -> int:
+    count = 0
+    async for _ in entries:
+        count += 1
+    return count
