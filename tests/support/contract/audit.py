@@ -1,6 +1,7 @@
 """Holds a bucket, as boto3 sees it, against the model."""
 
 import contextlib
+import re
 from email.header import decode_header, make_header
 
 from botocore.exceptions import ClientError
@@ -10,6 +11,7 @@ from sts_sdk import Encryption, Retention
 from tests.support.contract.inputs import HEADERS
 from tests.support.contract.model import Fault, brief, same
 
+NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 ENCRYPTION = {Encryption.s3(): "AES256", Encryption.kms(): "aws:kms"}
 
 
@@ -44,8 +46,13 @@ class Audit:
         with contextlib.suppress(ClientError):  # rclone fails to list an empty set
             same("unfinished uploads", self.witness.uploads(), [])
 
+    def _key(self, entry):
+        """Some stores list U+FFFD for what XML cannot hold. The SDK's own listings get no such help."""
+        spellings = {NOT_IN_XML.sub("\ufffd", key): key for key in self.model.history}
+        return spellings.get(entry["Key"], entry["Key"])
+
     def _check_keys(self):
-        stored = sorted(entry["Key"] for entry in self.witness.list_objects_v2().get("Contents", []))
+        stored = sorted(self._key(entry) for entry in self.witness.list_objects_v2().get("Contents", []))
         listed = [key for key in stored if not (self.may_hide(key) and self.model.find(key))]
         same("stored keys", listed, [key for key in self.model.keys() if not self.may_hide(key)])
 
@@ -53,7 +60,7 @@ class Audit:
         page, found = self.witness.list_object_versions(Prefix=prefix), {}
         for group in ("Versions", "DeleteMarkers"):
             for entry in page.get(group, []):
-                found.setdefault(entry["Key"], []).append((entry["VersionId"], group == "DeleteMarkers"))
+                found.setdefault(self._key(entry), []).append((entry["VersionId"], group == "DeleteMarkers"))
         return found
 
     def _check_versions(self):

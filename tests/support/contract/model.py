@@ -100,11 +100,11 @@ class Model:
             self.history[key] = left
 
     def delete(self, key, version_id=None):
-        if version_id or not self.versioning:
+        marker = Version(id=None, is_optional=not self.find(key))
+        if version_id or self.versioning != "Enabled":
             self.remove(key, version_id or "null")
-        else:
-            marker_id = None if self.versioning == "Enabled" else "null"
-            self.add(key, Version(id=marker_id, is_optional=not self.find(key)))
+        if self.versioning and not version_id:
+            self.add(key, marker)
 
     def listing(self, prefix, delimiter, start_after):
         """The keys and folders, as `(name, is_folder)`, each with the keys that it stands for."""
