@@ -1,7 +1,10 @@
+import atexit
 import functools
 import gc
 import os
+import shutil
 import signal
+import tempfile
 import time
 
 import botocore.session
@@ -24,6 +27,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
     del os.environ[name]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+
+# Nor do they leave records of syncs in the developer's cache.
+os.environ["STS_SDK_SYNC_CACHE"] = tempfile.mkdtemp(prefix="sync-records-")
+atexit.register(shutil.rmtree, os.environ["STS_SDK_SYNC_CACHE"], ignore_errors=True)
 
 # Each boto3 session would parse S3's model again, which takes longer than most tests.
 botocore.session.create_loader = functools.cache(botocore.session.create_loader)
