@@ -1,16 +1,18 @@
 """The file objects of `blocking.Bucket.open`. The `io` module does the buffering, lines and text."""
 
 import asyncio
+import atexit
 import contextlib
-import dis
 import io
 import os
 import re
 import sys
-import traceback
+import warnings
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager
 from functools import partial
+from types import TracebackType
 from typing import IO, Any, Self, TypeVar
 
 from . import _bridge
@@ -19,7 +21,7 @@ from ._s3.target import Target
 from ._threads import process
 from ._transfer.read_ahead import ReadAhead
 from ._transfer.upload import put
-from .errors import InvalidArgument
+from .errors import IntegrityError, InvalidArgument
 
 T = TypeVar("T")
 
@@ -45,7 +47,7 @@ def open_object(
         raise InvalidArgument("encoding, errors and newline are for text: leave the b out of the mode")
     text_options = text_options | {"encoding": text_options.get("encoding") or "utf-8"}
     if "r" in mode:
-        reader = _Reader(_RawReader(target, key, options, translate), _READ_BUFFER)
+        reader = _Reader(target, key, options, translate)
         return reader if "b" in mode else io.TextIOWrapper(reader, **text_options)
     options = options | ({"if_absent": True} if "x" in mode else {})
     writer = _Writer(_RawWriter(target, key, options, translate, compress))
@@ -129,9 +131,18 @@ class _RawReader(_Raw):
 class _Reader(io.BufferedReader):
     raw: _RawReader
 
-    def __init__(self, raw: _RawReader, buffer_size: int):
-        super().__init__(raw, buffer_size)
+    def __init__(self, target: Target, key: str, options: Any, translate: Translator):
+        super().__init__(raw := _RawReader(target, key, options, translate), _READ_BUFFER)
         self.info, self.size = raw.source.info, raw.source.size
+        self._arguments = target, key, options, translate
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return _Reader, self._arguments, (self.info.etag, 0 if self.closed else self.tell())
+
+    def __setstate__(self, state: tuple[str, int]) -> None:
+        if self.info.etag != state[0]:
+            raise IntegrityError(f"{self.name!r} has changed since the pickled file was opened: open it again")
+        self.seek(state[1])
 
 
 class _Upload:
@@ -160,10 +171,13 @@ class _Upload:
         await asyncio.wait([self.task])
 
 
-def _is_with_failing() -> bool:
-    """Whether this thread is inside the `__exit__` of a `with` block that an exception has ended."""
-    frames = traceback.walk_stack(sys._getframe()) if sys.exception() else ()
-    return any(dis.opname[frame.f_code.co_code[frame.f_lasti]] == "WITH_EXCEPT_START" for frame, _ in frames)
+def _exceptions_in_flight() -> dict[int, tuple[BaseException, TracebackType | None]]:
+    """The exception that this thread is handling, and those that it interrupted, by id."""
+    found: dict[int, tuple[BaseException, TracebackType | None]] = {}
+    error = sys.exception()
+    while error is not None and id(error) not in found:
+        found[id(error)], error = (error, error.__traceback__), error.__context__
+    return found
 
 
 class _Compressed(io.RawIOBase):
@@ -191,6 +205,8 @@ class _RawWriter(_Raw):
     """It has no `name`: pandas 2 would write to the local file of that name, and `tarfile` would leave that one out."""
 
     mode = "wb"
+    _is_owed_a_warning = False
+    _compressor: IO[bytes] | None = None
 
     def __init__(
         self, target: Target, key: str, options: WriteOptions, translate: Translator, compress: Compress | None
@@ -201,12 +217,15 @@ class _RawWriter(_Raw):
 
         super().__init__(translate)
         self.failure: Exception | None = None
-        self._was_with_failing = _is_with_failing()
+        self._not_stored = f"nothing was stored as {key!r} in {target.name!r}, and any old object stays"
+        self._older = _exceptions_in_flight()
         target._path(key)
         plan_write(target, key, options, "sha256")
         self._compressed = _Compressed()
         self._compressor = compress(self._compressed) if compress else None
         self._upload = self._wait(start)
+        self._is_owed_a_warning = True
+        _writers.add(self)
 
     def writable(self) -> bool:
         return True
@@ -220,11 +239,45 @@ class _RawWriter(_Raw):
         return len(piece)
 
     def close(self) -> None:
-        # pandas, `fsspec.open` and `TextIOWrapper` call a plain `close` from their own `with`, however it ends.
-        if _is_with_failing() and not self._was_with_failing:
-            self.discard()
-        elif not self.closed:
+        self.raise_newer_exception()
+        if not self.closed:
             self._send(None)
+            self.abandon()
+
+    def raise_newer_exception(self) -> None:
+        """Wrappers and `finally` call a plain `close` however the writing ended, so only the exception shows how."""
+        if (error := sys.exception()) is None or (self.closed and self.failure is None):
+            return
+        # An old exception that is raised again has a new traceback.
+        if self._older.get(id(error)) != (error, error.__traceback__):
+            self.discard_for(error)
+            raise  # `close` returns only if it has stored
+
+    def discard_for(self, error: BaseException) -> None:
+        self.failure = None
+        if not self.closed:
+            error.add_note(
+                note := f"sts_sdk: the file was closed during this {type(error).__name__}, so {self._not_stored}"
+            )
+            self.discard()
+            if not isinstance(error, Exception | KeyboardInterrupt):  # Python prints no SystemExit or GeneratorExit
+                _warn(note)
+
+    def abandon(self) -> None:
+        super().abandon()
+        with contextlib.suppress(Exception):  # a ZipFile complains if it is collected with an open member
+            if self._compressor is not None:
+                self._compressor.close()
+
+    def warn_if_open(self, event: str) -> None:
+        if self._is_owed_a_warning and not self.closed and self._pid == process.id:
+            self._is_owed_a_warning = False
+            _warn(f"a file {event}, so {self._not_stored}: call close() to store it, or discard()")
+
+    def __del__(self) -> None:
+        try:
+            self.warn_if_open("was collected without being closed")
+        finally:
             self.abandon()
 
     def discard(self) -> None:
@@ -249,9 +302,24 @@ class _RawWriter(_Raw):
             if chunk is None:
                 self._wait(partial(self._upload.send, None))
         except BaseException as error:  # a chunk may be missing now, so no later close may store the rest
-            self.failure = error if chunk and isinstance(error, Exception) else None
+            if chunk:
+                interrupted = InvalidArgument(f"a write was interrupted, so {self._not_stored}")
+                self.failure = error if isinstance(error, Exception) else interrupted
             self.discard()
             raise
+
+
+_writers: weakref.WeakSet[_RawWriter] = weakref.WeakSet()
+
+
+@atexit.register
+def _warn_of_open_files() -> None:
+    for file in list(_writers):
+        file.warn_if_open("was still open at exit")
+
+
+def _warn(message: str) -> None:
+    warnings.warn_explicit(message, RuntimeWarning, __name__, 0)  # `warn` would show a repeated loss only once
 
 
 class _StoredOnCleanClose:
@@ -262,17 +330,18 @@ class _StoredOnCleanClose:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        if kind is None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
             self.close()
         else:
-            self.discard()
+            self._raw.discard_for(error)
 
     def __del__(self) -> None:
-        self._raw.abandon()
+        self._raw.__del__()
 
     def close(self) -> None:
         """Store the object. If a write has failed, raise its error again, so that no caller takes it for stored."""
+        self._raw.raise_newer_exception()
         super().close()  # type: ignore[misc]
         failure, self._raw.failure = self._raw.failure, None
         if failure is not None:
@@ -291,7 +360,7 @@ class _Writer(_StoredOnCleanClose, io.BufferedWriter):
 
     def _dealloc_warn(self, wrapper: object) -> None:
         """A `TextIOWrapper` around this file calls it when it is collected, just before it would close this too."""
-        self._raw.abandon()
+        self._raw.__del__()
 
 
 class _TextWriter(_StoredOnCleanClose, io.TextIOWrapper):

@@ -1,6 +1,5 @@
 """`blocking.Bucket.open`, and `read` on streams."""
 
-import contextlib
 import gc
 import gzip
 import io
@@ -108,6 +107,7 @@ def test_writing_and_text(box, witness):
 
 
 @on_minio
+@pytest.mark.filterwarnings("ignore:a file was collected")
 @pytest.mark.parametrize("kind", ["wb", "w", "wrapped"])
 @pytest.mark.parametrize("ending", ["exception", "collection", "cycle"])
 def test_an_unclean_end_stores_nothing(box, witness, kind, ending):
@@ -126,22 +126,6 @@ def test_an_unclean_end_stores_nothing(box, witness, kind, ending):
     gc.collect()
     eventually(lambda: not witness.uploads())
     assert witness.read("k") == b"old"
-
-
-@on_minio
-def test_a_wrappers_with_block_counts_as_the_files_own(box, witness):
-    with pytest.raises(KeyError), io.TextIOWrapper(box.open("half", "wb")) as text:
-        text.write("half")
-        raise KeyError
-    with pytest.raises(KeyError), contextlib.ExitStack() as stack:
-        stack.callback(lambda: box.open("report of the failure", "wb").close())
-        raise KeyError
-    file = box.open("handled", "wb")
-    try:
-        raise EOFError
-    except EOFError:
-        file.close()
-    assert witness.keys() == ["handled", "report of the failure"]
 
 
 @on_minio
@@ -170,7 +154,9 @@ def test_a_script_that_ends_with_an_open_file_leaves_nothing(sandbox, box, witne
     program = f"file = Client.from_env().bucket({box.name!r}).open('k', 'wb'); file.write(bytes(30 << 20))"
     command = [sys.executable, "-c", f"from sts_sdk.blocking import Client; {program}"]
     done = subprocess.run(command, env=sandbox.environ("alice"), capture_output=True)
-    assert (done.returncode, done.stderr, witness.keys(), witness.uploads()) == (0, b"", [], [])
+    assert (done.returncode, witness.keys(), witness.uploads()) == (0, [], [])
+    assert done.stderr.count(b"\n") == 1
+    assert b"still open at exit, so nothing was stored as 'k'" in done.stderr
 
 
 @on_minio
