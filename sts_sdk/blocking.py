@@ -2,7 +2,7 @@
 
 import functools
 import io
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import IO, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from . import _api  # noqa: F401  (it gives the results of our calls their public module)
@@ -18,6 +18,7 @@ from ._s3 import paging as _paging
 from ._s3 import reading as _reading
 from ._s3.info import ObjectInfo
 from ._threads import process as _process
+from ._transfer.deleting import Deletable as _Deletable
 from .models import Credentials
 
 __all__ = ["Bucket", "Client", "Listing", "Notifications", "ObjectStream"]
@@ -70,6 +71,12 @@ class Listing(Generic[_T]):
         pages: AsyncIterator[list[_T]] = self._async.pages()
         while (page := _run(lambda: anext(pages, None))) is not None:
             yield page
+
+
+@functools.wraps(_B.delete_many)
+async def _delete_many(self: _B, keys: Iterable[_Deletable] | AsyncIterable[_Deletable]) -> int:
+    # The async method knows its own kind of listing, and lists it again until it is empty.
+    return await self.delete_many(keys._async if isinstance(keys, Listing) else keys)
 
 
 class _Connected:
@@ -199,8 +206,9 @@ class Bucket:
         """Open an object as a file, for pandas, `zipfile`, `shutil` and the like.
 
         A file for reading can seek, and stays on one version: if the object changes, a read raises `IntegrityError`.
-        A file for writing stores the object atomically, on a clean close. An exception inside `with`, `discard()` or
-        garbage collection stores nothing.
+        Closing a file for writing stores the object atomically, unless an exception newer than the file is being
+        handled: then the old object stays, and `close` raises that exception with a note. `discard()` stores nothing.
+        Nor does garbage collection or the end of the program, which give a `RuntimeWarning`.
 
         Args:
             key: The object's key.
@@ -227,7 +235,7 @@ class Bucket:
     exists = _waits(_B.exists)
     list = _returns(Listing, _B.list)
     delete = _waits(_B.delete)
-    delete_many = _waits(_B.delete_many)
+    delete_many = _waits(_delete_many)
     delete_folder = _waits(_B.delete_folder)
     copy = _waits(_B.copy)
 

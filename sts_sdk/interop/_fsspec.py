@@ -4,27 +4,30 @@ import asyncio
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from datetime import datetime
-from functools import lru_cache, partial
-from pathlib import Path
+from functools import partial
+from glob import has_magic
 from typing import IO, Any
 
 from fsspec.asyn import AsyncFileSystem, sync
 from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.compression import compr
 from fsspec.core import get_compression
-from fsspec.utils import tokenize
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import read_block, stringify_path, tokenize
 
 from .. import blocking
 from .._files import open_object
+from .._input import choice
 from .._s3.listing import ListedObject
-from .._s3.options import ReadOptions, WriteOptions
 from .._threads import iterate
 from .._transfer.local_tree import folders_of
+from .._transfer.move import move
 from .._transfer.parallel import run_all
 from ..bucket import Bucket
-from ..client import Client, ClientOptions
+from ..client import Client
 from ..errors import (
     AccessDenied,
     BatchError,
@@ -34,9 +37,10 @@ from ..errors import (
     ServiceError,
     TokenRejected,
 )
+from ._fsspec_options import CLIENT, DEFAULTS, READ, UPLOAD, WRITE, accept, client_for
+from ._fsspec_paths import Info, Pair, as_list, expand, is_folder, os_error, pair
 
-Info = dict[str, Any]
-
+_TEXT = ("encoding", "errors", "newline")
 _ERRNO = {
     NotFound: errno.ENOENT,
     AccessDenied: errno.EACCES,
@@ -58,19 +62,6 @@ def _as_os_errors(path: str) -> Iterator[None]:
         raise
 
 
-def _client_from_env(options: dict[str, Any]) -> Client:
-    """pandas builds a file system for each call. They share a client until the variables or the token change."""
-    variables, token = tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))), b""
-    with contextlib.suppress(OSError), Path(os.environ.get("AWS_WEB_IDENTITY_TOKEN_FILE", "")).open("rb") as file:
-        token = file.read(1 << 17)
-    return Client.from_env(**options) if options else _shared_client(variables, token)
-
-
-@lru_cache(maxsize=4)
-def _shared_client(*key: object) -> Client:
-    return Client.from_env()
-
-
 class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
     """Takes `client=`, async or blocking, or else `Client.from_env` with any further options.
 
@@ -80,50 +71,130 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
     protocol = "sts"
     cachable = False
 
-    def __init__(self, client: Client | blocking.Client | None = None, **options: Any):
-        own = {name: options.pop(name) for name in ClientOptions.__annotations__ if name in options}
-        if not isinstance(client, Client | blocking.Client | None) or (client and own):
-            raise InvalidArgument("pass client=, an sts_sdk client, or else the options of Client.from_env")
-        super().__init__(**options)
-        self._client = client._async if isinstance(client, blocking.Client) else client or _client_from_env(own)
+    def __init__(self, client: Client | blocking.Client | None = None, **given: Any):
+        super().__init__(**{name: given.pop(name) for name in ("asynchronous", "loop", "batch_size") if name in given})
+        options = accept(given, CLIENT | DEFAULTS)
+        self._defaults = {name: options.pop(name) for name in sorted(DEFAULTS & options.keys())}
+        self._client = client_for(client, options)
 
     @property
     def _fs_token(self) -> str:
         """What Dask names its tasks by, and what makes two file systems equal."""
-        return str(tokenize(self.protocol, self._client))
+        return str(tokenize(self.protocol, self._client, self._defaults))
+
+    @property
+    def _intrans(self) -> bool:
+        return False
+
+    @_intrans.setter
+    def _intrans(self, is_starting: bool) -> None:
+        if is_starting:
+            raise NotImplementedError("sts:// has no transactions: each write takes effect by itself")
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        stripped = super()._strip_protocol(path)
+        return stripped.lstrip("/") if isinstance(stripped, str) else stripped
 
     def _split(self, path: str) -> tuple[Bucket, str]:
-        name, _, key = self._strip_protocol(path).lstrip("/").partition("/")
+        name, _, key = self._strip_protocol(path).partition("/")
         return self._client.bucket(name), key
+
+    def _object(self, path: str) -> tuple[Bucket, str]:
+        """fsspec drops a final slash, which would turn the folder `a/` into the object `a`."""
+        bucket, key = self._split(path)
+        if not key or _ends_in_slash(path):
+            raise os_error(errno.EISDIR, path, "name an object in it")
+        return bucket, key
+
+    def _options(self, given: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
+        return {name: value for name, value in self._defaults.items() if name in known} | accept(given, known)
 
     # Looking
 
-    async def _info(self, path: str, **_: Any) -> Info:
-        if not (path := self._strip_protocol(path).lstrip("/")):
+    async def _info(self, path: str, **given: Any) -> Info:
+        options = self._options(given, READ)
+        if not (name := self._strip_protocol(path)):
             return _folder("")
         bucket, key = self._split(path)
-        with _as_os_errors(path):
-            is_missing = False
+        with _as_os_errors(name):
+            refusal = None
             try:
-                if key:
-                    info = await bucket.stat(key)
+                if key and not _ends_in_slash(path):
+                    info = await bucket.stat(key, **options)
                     return _entry(bucket, ListedObject(key, info.size, info.etag, info.last_modified))
-            except NotFound:
-                is_missing = True
-            except AccessDenied:  # a policy for `home/` does not cover the key `home`
-                pass
-            with contextlib.suppress(AccessDenied) if is_missing else contextlib.nullcontext():
+            except (NotFound, AccessDenied) as error:  # a policy for `home/` does not cover the key `home`
+                if options.keys() - {"encryption"}:
+                    raise
+                refusal = error
+            with contextlib.suppress(AccessDenied) if isinstance(refusal, NotFound) else contextlib.nullcontext():
                 if await anext(bucket.list(key and f"{key}/", page_size=1).pages(), None) or not key:
-                    return _folder(path)
-        raise _missing(path)
+                    return _folder(name)
+            if isinstance(refusal, AccessDenied) and (listed := await self._listed([name])):
+                return listed[name]
+        raise os_error(errno.ENOENT, name)
+
+    async def _listed(self, paths: Iterable[str]) -> dict[str, Info]:
+        """Those of `paths` that a short listing of their folder shows. It saves a request for each."""
+
+        async def look(parent: str) -> None:
+            (bucket, key), names = self._split(parent), siblings[parent]
+            start = _safe_prefix(os.path.commonprefix(list(names))[len(parent) + 1 :])  # noqa: RUF071
+            pages = bucket.list((key and f"{key}/") + start, delimiter="/").pages()
+            with _as_os_errors(parent), contextlib.suppress(AccessDenied):
+                for _ in range(1 + len(names) // 20):
+                    for entry in [_entry(bucket, item) for item in await anext(pages, [])]:
+                        if entry["name"] in names and (entry["name"] not in found or not is_folder(entry)):
+                            found[entry["name"]] = entry
+
+        found: dict[str, Info] = {}
+        siblings = defaultdict(set)
+        for path in paths:
+            if "/" in path:
+                siblings[path.rpartition("/")[0]].add(path)
+        if siblings:
+            await run_all(self._split(min(siblings))[0], iterate(list(siblings)), look)
+        return found
+
+    async def _describe(self, found: dict[str, Info]) -> dict[str, Info]:
+        """Fill the empty infos. A missing path raises."""
+
+        async def look(path: str) -> None:
+            found[path] = listed.get(names.get(path, "")) or await self._info(path)
+
+        unknown = [path for path, info in found.items() if not info]
+        names = {path: self._strip_protocol(path) for path in unknown if not _ends_in_slash(path)}
+        listed = await self._listed(names.values()) if len(names) > 1 else {}
+        if unknown:
+            await run_all(self._split(unknown[0])[0], iterate(unknown), look)
+        return found
+
+    # fsspec's own take a denial or an outage for "not there".
+
+    async def _type(self, path: str) -> str | None:
+        with contextlib.suppress(FileNotFoundError):
+            return str((await self._info(path))["type"])
+        return None
 
     async def _isfile(self, path: str) -> bool:
-        with contextlib.suppress(FileNotFoundError):  # fsspec's own would hide a denial or an outage
-            return bool((await self._info(path))["type"] == "file")
-        return False
+        return await self._type(path) == "file"
 
-    async def _ls(self, path: str, detail: bool = True, **_: Any) -> list[Info] | list[str]:
-        if path := self._strip_protocol(path).lstrip("/"):
+    async def _isdir(self, path: str) -> bool:
+        return await self._type(path) == "directory"
+
+    def lexists(self, path: str, **given: Any) -> bool:
+        """The same as `exists`: a store has no links."""
+        return bool(self.exists(path, **given))
+
+    async def _walk(self, path: str, *arguments: Any, **given: Any) -> AsyncIterator[Any]:
+        # fsspec passes its other arguments down to each folder, but not `on_error`.
+        on_error = given.pop("on_error", None) or given.get("_on_error", _raise_unless_missing)
+        async for step in super()._walk(path, *arguments, on_error=on_error, **given | {"_on_error": on_error}):
+            yield step
+
+    async def _ls(self, path: str, detail: bool = True, _on_error: Any = None, **given: Any) -> list[Info] | list[str]:
+        accept(given)
+        if path := self._strip_protocol(path):
             entries = [entry for entry in await self._list(path, "/") if entry["name"] != path]
         else:
             with _as_os_errors(path):
@@ -132,30 +203,55 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
             entries = [own]
         return entries if detail else [entry["name"] for entry in entries]
 
-    async def _list(self, path: str, delimiter: str | None) -> list[Info]:
+    async def _list(self, path: str, delimiter: str | None, start: str = "") -> list[Info]:
         bucket, key = self._split(path)
         with _as_os_errors(path):
-            return [_entry(bucket, item) async for item in bucket.list(key and f"{key}/", delimiter=delimiter)]
+            items = bucket.list((key and f"{key}/") + _safe_prefix(start), delimiter=delimiter)
+            return [_entry(bucket, item) async for item in items]
 
     async def _find(
-        self, path: str, maxdepth: int | None = None, withdirs: bool = False, detail: bool = False, **_: Any
+        self,
+        path: str,
+        maxdepth: int | None = None,
+        withdirs: bool = False,
+        detail: bool = False,
+        *,
+        prefix: str = "",
+        **given: Any,
     ) -> dict[str, Info] | list[str]:
         """One flat listing, where fsspec's own would send one for each folder."""
-        if not (path := self._strip_protocol(path).lstrip("/")):
-            return await super()._find(path, maxdepth, withdirs, detail=detail)  # type: ignore[no-any-return]
+        accept(given)
         if maxdepth is not None and maxdepth < 1:
             raise InvalidArgument("maxdepth must be at least 1")
         found: dict[str, Info] = {}
-        with contextlib.suppress(FileNotFoundError):
-            for entry in await self._list(path, "/" if maxdepth == 1 else None):
-                found[name := entry["name"]] = entry
-                while len(name := name.rpartition("/")[0]) >= len(path) and name not in found:
-                    found[name] = _folder(name)
-            found = found or {path: await self._info(path)}
+        if not (path := self._strip_protocol(path)):
+            found = await super()._find(path, maxdepth, withdirs, detail=True)
+        else:
+            with contextlib.suppress(FileNotFoundError):
+                for entry in await self._list(path, "/" if maxdepth == 1 else None, prefix):
+                    if (name := entry["name"]) not in found or is_folder(found[name]):  # `a` wins over `a/`
+                        found[name] = entry
+                    while len(name := name.rpartition("/")[0]) >= len(path) and name not in found:
+                        found[name] = _folder(name)
+                found = found or ({} if prefix else {path: await self._info(path)})
         deepest = path.count("/") + (maxdepth or len(max(found, key=len, default="")))
-        names = [name for name in sorted(found) if name.count("/") <= deepest]
+        start = (path and f"{path}/") + prefix if prefix else ""
+        names = [name for name in sorted(found) if name.count("/") <= deepest and name.startswith(start)]
         names = [name for name in names if withdirs or found[name]["type"] == "file"]
         return {name: found[name] for name in names} if detail else names
+
+    async def _glob(self, path: str, maxdepth: int | None = None, **given: Any) -> Any:
+        accept(given, ("detail", "withdirs"))
+        # Dask gives every path to `glob`. With a star it is surely meant as a pattern, and needs no look.
+        if has_magic(path) and "*" not in path and await self._exists(path):
+            info = await self._info(path)
+            return {info["name"]: info} if given.get("detail") else [info["name"]]
+        return await super()._glob(path, maxdepth, **given)
+
+    async def _expand_path(
+        self, path: Any, recursive: bool = False, maxdepth: int | None = None, assume_literal: bool = False
+    ) -> list[str]:
+        return sorted(set(self._strip_protocol(list(await expand(self, path, recursive, maxdepth, assume_literal)))))
 
     def modified(self, path: str) -> datetime:
         """When an object was written."""
@@ -165,7 +261,7 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
 
     def sign(self, path: str, expiration: int = 100, **options: Any) -> str:
         """A presigned URL to read an object."""
-        bucket, key = self._split(path)
+        bucket, key = self._object(path)
         with _as_os_errors(path):
             return blocking.Bucket(bucket).presign_get(key, expires=expiration, **options).url
 
@@ -181,151 +277,257 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
         **given: Any,
     ) -> Any:
         """fsspec's own leaves a compressed file open, for the garbage collector to store."""
+        self._object(path)
         if "r" in mode:
             return super().open(path, mode, block_size, cache_options, compression, **given)
-        return self._open(path, mode, **{"autocommit": not self._intrans, **given}, compression=compression)
+        return self._open(path, mode, compression=compression, **given)
 
     def _open(
         self, path: str, mode: str = "rb", autocommit: bool = True, compression: Any = None, **given: Any
-    ) -> IO[bytes]:
-        if not autocommit and "r" not in mode:
-            raise NotImplementedError("sts:// has no transactions: each file is stored when it is closed")
+    ) -> IO[Any]:
+        self._intrans = not autocommit and "r" not in mode
+        text = {name: given.pop(name, None) for name in _TEXT}
+        options = self._options(given, READ if "r" in mode else WRITE)
         if "x" in mode and self.exists(path):
-            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
-        known = (ReadOptions if "r" in mode else WriteOptions).__annotations__  # the rest tune fsspec's own caches
-        options = {name: value for name, value in given.items() if name in known}
-        text = {name: given.get(name) for name in ("encoding", "errors", "newline")}
+            raise os_error(errno.EEXIST, path)
         codec = get_compression(self._strip_protocol(path), compression)
         compress = partial(compr[codec], mode="w") if codec else None
-        return open_object(*self._split(path), mode, text, options, partial(_as_os_errors, path), compress)
+        return open_object(*self._object(path), mode, text, options, partial(_as_os_errors, path), compress)
 
-    async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
-        bucket, key = self._split(path)
-        if end is not None and min(start or 0, end) < 0:
-            start, end, _step = slice(start, end).indices(await self._size(path))
-        if end is not None and end <= (start or 0):
-            return b""
+    def read_block(self, fn: str, offset: int, length: int | None, delimiter: bytes | None = None) -> bytes:
+        """fsspec's own asks for a negative length past the end."""
+        with self.open(fn) as file:
+            left = file.size - offset
+            return (
+                read_block(file, offset, left if length is None else min(length, left), delimiter) if left > 0 else b""
+            )
+
+    async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **given: Any) -> bytes:
+        (bucket, key), options = self._object(path), self._options(given, READ)
         with _as_os_errors(path):
+            if end is not None and (min(start or 0, end) < 0 or end <= (start or 0)):
+                info = await bucket.stat(key, **options)
+                start, end, _step = slice(start, end).indices(info.size)
+                if end <= start:
+                    return b""
             try:
-                return (await bucket.get(key, range=(start or 0, end) if start or end else None)).data
+                return (await bucket.get(key, range=(start or 0, end) if start or end else None, **options)).data
             except ServiceError as error:
                 if error.status != 416:
                     raise
         return b""
 
-    async def _pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **options: Any) -> None:
-        bucket, key = self._split(path)
+    def _upload_options(self, mode: str, given: dict[str, Any]) -> dict[str, Any]:
+        is_new = choice(mode, "mode", "overwrite", "create") == "create"
+        return self._options(given, UPLOAD) | ({"if_absent": True} if is_new else {})
+
+    async def _pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **given: Any) -> None:
+        bucket, key = self._object(path)
         with _as_os_errors(path):
-            await bucket.put(key, value, if_absent=mode == "create", **options)
+            await bucket.put(key, value, **self._upload_options(mode, given))
 
     async def _put_file(
-        self, lpath: str, rpath: str, mode: str = "overwrite", callback: Any = DEFAULT_CALLBACK, **options: Any
+        self, lpath: str, rpath: str, mode: str = "overwrite", callback: Any = DEFAULT_CALLBACK, **given: Any
     ) -> None:
-        bucket, key = self._split(rpath)
-        if not await asyncio.to_thread(os.path.isdir, lpath):
-            callback.set_size(await asyncio.to_thread(os.path.getsize, lpath))
-            options |= {"if_absent": mode == "create", "progress": callback.relative_update}
-            with _as_os_errors(rpath):
-                await bucket.upload_file(key, lpath, **options)
+        (bucket, key), options = self._object(rpath), self._upload_options(mode, given)
+        if await asyncio.to_thread(os.path.isdir, lpath):
+            raise os_error(errno.EISDIR, lpath, "use put with recursive=True")
+        callback.set_size(await asyncio.to_thread(os.path.getsize, lpath))
+        with _as_os_errors(rpath):
+            await bucket.upload_file(key, lpath, progress=callback.relative_update, **options)
 
-    async def _get_file(self, rpath: str, lpath: str, callback: Any = DEFAULT_CALLBACK, **_: Any) -> None:
-        if (info := await self._info(rpath))["type"] == "directory":
+    async def _get_file(self, rpath: str, lpath: str, callback: Any = DEFAULT_CALLBACK, **given: Any) -> None:
+        options = self._options(given, READ | {"verify", "part_size", "concurrency"})
+        if is_folder(info := await self._info(rpath, **{name: options[name] for name in READ & options.keys()})):
             return await asyncio.to_thread(os.makedirs, lpath, exist_ok=True)
-        bucket, key = self._split(rpath)
+        bucket, key = self._object(rpath)
         callback.set_size(info["size"])
         with _as_os_errors(rpath):
-            await bucket.download_file(key, lpath, progress=callback.relative_update)
+            await bucket.download_file(key, lpath, progress=callback.relative_update, **options)
 
-    async def _cp_file(
-        self, path1: str, path2: str, _plan: list[tuple[str, str]] | None = None, **options: Any
+    async def _cp_file(self, path1: str, path2: str, **given: Any) -> None:
+        (source, source_key), (bucket, key) = self._object(path1), self._object(path2)
+        options = self._options(given, WRITE | {"version_id", "source_version_id", "source_encryption"})
+        options.setdefault("source_encryption", self._defaults.get("encryption"))
+        version = {"source_version_id": options.pop("version_id")} if "version_id" in options else {}
+        with _as_os_errors(path1):
+            await bucket.copy(source_key, key, source_bucket=source.name, **version, **options)
+
+    # Many files at once. Given two lists, fsspec's own methods read no name as a pattern.
+
+    async def _copy(
+        self,
+        path1: Any,
+        path2: Any,
+        recursive: bool = False,
+        on_error: str | None = None,
+        maxdepth: int | None = None,
+        batch_size: int | None = None,
+        **given: Any,
     ) -> None:
-        if _plan is not None:
-            return _plan.append((self._strip_protocol(path1).lstrip("/"), self._strip_protocol(path2).lstrip("/")))
-        (source, source_key), (bucket, key) = self._split(path1), self._split(path2)
-        if (source.name, source_key) == (bucket.name, key):  # a move would then delete the only copy
-            raise InvalidArgument(f"{path1!r} and {path2!r} are the same object")
-        if (await self._info(path1))["type"] == "file":
-            with _as_os_errors(path1):
-                await bucket.copy(source_key, key, source_bucket=source.name, **options)
+        # fsspec's default for a folder ignores a missing bucket at the destination too.
+        on_error = choice(on_error or "raise", "on_error", "raise", "ignore")
+        pairs = await pair(self, path1, self, path2, recursive, maxdepth)
+        await super()._copy(*_sides(pairs, with_folders=False), on_error=on_error, batch_size=batch_size, **given)
 
-    def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **_: Any) -> None:
-        """Copy, then delete just what was copied. fsspec's own deletes all that matches afterwards, copies included."""
-        if path1 != path2:
-            sync(self.loop, self._move, path1, path2, recursive, maxdepth)
+    async def _get(
+        self,
+        rpath: Any,
+        lpath: Any,
+        recursive: bool = False,
+        callback: Any = DEFAULT_CALLBACK,
+        maxdepth: int | None = None,
+        **given: Any,
+    ) -> Any:
+        pairs = await pair(self, rpath, local := LocalFileSystem(), lpath, recursive, maxdepth)
+        sources, targets = _sides(pairs)
+        return await super()._get(sources, list(map(local._strip_protocol, targets)), callback=callback, **given)
 
-    async def _move(self, path1: Any, path2: Any, recursive: bool, maxdepth: int | None) -> None:
-        async def look(source: str) -> None:
-            if not await self._isfile(source):
-                folders.add(source)
+    async def _put(
+        self,
+        lpath: Any,
+        rpath: Any,
+        recursive: bool = False,
+        callback: Any = DEFAULT_CALLBACK,
+        batch_size: int | None = None,
+        maxdepth: int | None = None,
+        **given: Any,
+    ) -> Any:
+        sources, targets = _sides(await pair(local := LocalFileSystem(), lpath, self, rpath, recursive, maxdepth))
+        sources = list(map(local._strip_protocol, sources))
+        return await super()._put(sources, targets, callback=callback, batch_size=batch_size, **given)
 
-        async def delete(source: str) -> None:
-            bucket, key = self._split(source)
-            with _as_os_errors(source):
-                if key:
-                    await bucket.delete(f"{key}/" if source in folders else key)
+    def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **given: Any) -> None:
+        """Copy all, then delete each source that is still what was copied."""
+        sync(self.loop, self._mv, path1, path2, recursive, maxdepth, **given)
 
-        plan: list[tuple[str, str]] = []
-        folders: set[str] = set()
-        await self._copy(path1, path2, recursive, "raise", maxdepth, _plan=plan)
-        if not plan:
+    async def _mv(
+        self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **given: Any
+    ) -> None:
+        options, is_whole = self._options(given, WRITE), recursive and maxdepth is None
+        if path1 == path2:
+            await self._describe(await expand(self, path1, False, None))
             return
-        sources, bucket = [source for source, _ in plan], self._split(plan[0][0])[0]
-        await run_all(bucket, iterate(sources), look)
-        if len(set(paths := [path for pair in plan if pair[0] not in folders for path in pair])) < len(paths):
-            raise InvalidArgument(
-                "nothing was moved: a destination is the same object as a source or another destination"
-            )
-        await self._copy(sources, [destination for _, destination in plan], on_error="raise")
-        await run_all(bucket, iterate(sources), delete)
+        pairs = await pair(self, path1, self, path2, recursive and not is_whole, maxdepth, keep_folders=is_whole)
+        infos = await self._describe({source: info for source, _, info in pairs})
+        folders = {self._strip_protocol(source) for source, info in infos.items() if is_folder(info)}
+        if not recursive and (folders or not pairs):
+            raise os_error(errno.EISDIR, min(folders, default=path1), "pass recursive=True")
+        keys, buckets = [], set()
+        for source, target, _ in pairs:
+            is_inside = is_whole and not folders.isdisjoint(folders_of(self._strip_protocol(source)))
+            if not is_inside and (is_whole or not is_folder(infos[source])):
+                split = self._split if is_folder(infos[source]) else self._object
+                (bucket, key), (goal, new_key) = split(source), split(target)
+                keys.append((key and f"{key}/" if is_folder(infos[source]) else key, new_key))
+                buckets.add((bucket.name, goal.name))
+        if len(buckets) > 1:
+            raise InvalidArgument("nothing was moved: one mv goes from one bucket to one bucket. Call it for each pair")
+        if keys:
+            with _as_os_errors(pairs[0].source):
+                await move(bucket, goal, keys, **options)
+
+    async def _mv_file(self, path1: str, path2: str, **given: Any) -> None:
+        await self._mv([path1], [path2], **given)
 
     # Making and removing. Folders exist only through the objects in them.
 
-    async def _rm_file(self, path: str, **_: Any) -> None:
-        bucket, key = self._split(path)
+    async def _rm_file(self, path: str, **given: Any) -> None:
+        options = accept(given, ("version_id", "bypass_governance"))
+        with contextlib.suppress(PermissionError):  # an identity may be allowed to delete, and not to look
+            if not options and await self._type(path) == "directory":
+                return await self._rmdir(path)
+        bucket, key = self._object(path)
         with _as_os_errors(path):
-            await bucket.delete(key)
+            await bucket.delete(key, **options)
 
-    async def _rm(self, path: str | list[str], recursive: bool = False, maxdepth: int | None = None, **_: Any) -> None:
-        async def remove(one: str) -> None:
-            bucket, key = self._split(one)
-            if (await self._info(one))["type"] == "file":
-                return await self._rm_file(one)
-            with _as_os_errors(one):
-                if recursive and maxdepth is None:
-                    await bucket.delete_many(bucket.list(key and f"{key}/"))
-                elif recursive:
-                    await bucket.delete_many([name.partition("/")[2] for name in await self._find(one, maxdepth)])
+    async def _rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None, **given: Any) -> None:
+        async def empty(name: str) -> None:
+            bucket, key = self._split(name)
+            with _as_os_errors(name):
+                await bucket.delete_folder(key and f"{key}/")
 
-        paths = set(await self._expand_path(path))
-        outermost = [one for one in paths if not recursive or paths.isdisjoint(folders_of(one))]
-        await run_all(self._split(outermost[0])[0], iterate(outermost), remove)
+        accept(given)
+        if not as_list(path):
+            return
+        is_whole = recursive and maxdepth is None
+        infos = (await self._describe(await expand(self, path, recursive and not is_whole, maxdepth))).values()
+        files, keys = [info["name"] for info in infos if not is_folder(info)], defaultdict(list)
+        for name in files:
+            keys[name.partition("/")[0]].append(name.partition("/")[2])
+        for name, batch in keys.items():
+            with _as_os_errors(f"{name}/{batch[0]}"):
+                await self._client.bucket(name).delete_many(batch)
+        folders = {info["name"] for info in infos if is_folder(info)}
+        if not is_whole:
+            for name in sorted(folders, reverse=True):
+                with contextlib.suppress(FileNotFoundError):  # it went with its last file
+                    if not recursive or ("/" in name and not await self._ls(name)):
+                        await self._rmdir(name)
+            return
+        # An object may have had a folder of the same name behind it.
+        folders |= {name for name, info in (await self._listed(files)).items() if is_folder(info)}
+        if outermost := [name for name in folders if folders.isdisjoint(folders_of(name))]:
+            await run_all(self._split(outermost[0])[0], iterate(outermost), empty)
 
-    async def _mkdir(self, path: str, create_parents: bool = True, **_: Any) -> None:
-        await self._makedirs(path)
+    async def _mkdir(self, path: str, create_parents: bool = True, **given: Any) -> None:
+        accept(given)
+        bucket, key = self._split(path)
+        if not key:
+            return await self._makedirs(path)
+        with contextlib.suppress(PermissionError):  # a policy for one folder does not let us look above it
+            if not await self._exists(bucket.name):
+                raise os_error(errno.ENOENT, bucket.name, "make the bucket first")
 
     async def _makedirs(self, path: str, exist_ok: bool = False) -> None:
         bucket, key = self._split(path)
-        if key:
+        if key and exist_ok:
             return
         if not await self._exists(path):
+            if key:
+                return await self._mkdir(path)
             with _as_os_errors(path):
                 await self._client.create_bucket(bucket.name, exist_ok=exist_ok)
         elif not exist_ok:
-            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+            raise os_error(errno.EEXIST, path)
 
     def rmdir(self, path: str) -> None:
         """Remove an empty bucket, or the marker of an empty folder."""
+        sync(self.loop, self._rmdir, path)
+
+    async def _rmdir(self, path: str) -> None:
         bucket, key = self._split(path)
-        if self.ls(path):
-            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), path)
+        if await self._ls(path):
+            raise os_error(errno.ENOTEMPTY, path, "use rm with recursive=True")
         with _as_os_errors(path):
-            sync(self.loop, *((bucket.delete, f"{key}/") if key else (self._client.delete_bucket, bucket.name)))
+            await (bucket.delete(f"{key}/") if key else self._client.delete_bucket(bucket.name))
+
+
+def _ends_in_slash(path: Any) -> bool:
+    return bool(stringify_path(path).endswith("/"))
+
+
+def _safe_prefix(start: str) -> str:
+    """The start of a name, or nothing where a store would take it for a dot segment."""
+    return start.partition("\\")[0] if start.strip(". ") else ""
+
+
+def _raise_unless_missing(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+def _sides(pairs: list[Pair], with_folders: bool = True) -> tuple[list[str], list[str]]:
+    if odd := [one.source for one in pairs if "marker_size" in one.info]:
+        raise InvalidArgument(f"the key {odd[0] + '/'!r} holds bytes, which no folder can: copy it with Bucket.copy")
+    pairs = [one for one in pairs if with_folders or not is_folder(one.info)]
+    return [one.source for one in pairs], [one.target for one in pairs]
 
 
 def _entry(bucket: Bucket, item: ListedObject) -> Info:
     name = f"{bucket.name}/{item.key}"
     if item.is_folder or item.key.endswith("/"):
-        return _folder(name.removesuffix("/"))
+        return _folder(name.removesuffix("/")) | ({"marker_size": item.size} if item.size else {})
     # To the second, as a HEAD gives it, so that a file's `ukey` does not depend on how it was found.
     moment = item.last_modified and item.last_modified.replace(microsecond=0)
     return {"name": name, "size": item.size, "type": "file", "ETag": item.etag, "mtime": moment}
@@ -333,7 +535,3 @@ def _entry(bucket: Bucket, item: ListedObject) -> Info:
 
 def _folder(name: str) -> Info:
     return {"name": name, "size": 0, "type": "directory"}
-
-
-def _missing(path: str) -> FileNotFoundError:
-    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)

@@ -131,8 +131,8 @@ def test_pandas_pyarrow_and_a_dask_cluster(minio, store, box, name):
 @pytest.mark.parametrize(
     ("source", "destination", "options", "expected"),
     [
-        ("d", "e", {"recursive": True}, ["e/a", "e/x/b[1]"]),
-        ("d", "d/old", {"recursive": True}, ["d/old/a", "d/old/x/b[1]"]),
+        ("d", "e", {"recursive": True}, ["e/", "e/a", "e/x/b[1]"]),
+        ("d", "d/old", {"recursive": True}, ["d/old/", "d/old/a", "d/old/x/b[1]"]),
         ("d/**/a", "d/old/", {}, ["d/", "d/old/a", "d/x/b[1]"]),
         ("d", "e/", {"recursive": True, "maxdepth": 1}, ["d/", "d/x/b[1]", "e/a"]),
     ],

@@ -10,9 +10,22 @@ from tests.support.contract import inputs
 from tests.support.contract.model import Fault, Version, brief, same
 
 WEIGHTS = {
-    "put": 22, "upload_file": 3, "upload_by_hand": 6, "copy": 13, "delete": 7, "delete_many": 4,
-    "get": 8, "stream": 3, "download_file": 3, "stat": 3, "exists": 3, "list": 10, "list_versions": 3,
-    "set_tags": 4, "get_tags": 2, "set_versioning": 1,
+    "put": 22,
+    "upload_file": 3,
+    "upload_by_hand": 6,
+    "copy": 13,
+    "delete": 7,
+    "delete_many": 4,
+    "get": 8,
+    "stream": 3,
+    "download_file": 3,
+    "stat": 3,
+    "exists": 3,
+    "list": 10,
+    "list_versions": 3,
+    "set_tags": 4,
+    "get_tags": 2,
+    "set_versioning": 1,
 }
 LOCK_CALLS = ("set_retention", "get_retention", "set_legal_hold", "get_legal_hold")
 
