@@ -56,23 +56,29 @@ async def zip_member(client, options):
 
 async def sync(client, options):
     with timed() as spent:
-        check(await client.sync_up("mirror", options.servers.with_name("mirror")) == 0, "nothing to copy")
+        check(await client.sync_up(options.folder, options.servers.with_name(options.folder)) == 0, "nothing to copy")
     return spent
 
 
 async def long_sync(client, options):
-    """Against nginx's fixed listing, with sparse files of the listed sizes and times. sts_sdk only."""
-    first = data.PAGES - options.pages
+    """Against nginx's fixed listing, with sparse files that a record says were synced. sts_sdk only."""
+    from sts_sdk._transfer.local_tree import state_at
+    from sts_sdk._transfer.sync_record import SyncRecord
+
+    bucket = client.client.bucket(f"from-page-{data.PAGES - options.pages}")
     with tempfile.TemporaryDirectory(dir=options.servers.parent) as folder:
         entries = [data.listed(0, index) for index in range(data.PAGE_KEYS)]
-        for page in range(first, data.PAGES):
-            (album := Path(folder, data.listed(page, 0)[0]).parent).mkdir(parents=True)
-            for key, size, moment, _ in entries:
-                with open(file := f"{album}/{key.rpartition('/')[2]}", "wb") as opened:
+        record = SyncRecord(bucket._config.endpoints, bucket.name, "", os.path.realpath(folder))
+        for page in range(data.PAGES - options.pages, data.PAGES):
+            Path(folder, album := os.path.dirname(data.listed(page, 0)[0])).mkdir(parents=True)
+            for key, size, _, etag in entries:
+                with open(file := f"{folder}/{(name := f'{album}/{os.path.basename(key)}')}", "wb") as opened:
                     opened.truncate(size)
-                os.utime(file, (moment.timestamp(),) * 2)
+                record.add(name, etag, state_at(file))
+        record.save()
+        del record
         with timed() as spent:
-            result = await client.client.bucket(f"from-page-{first}").sync_down("", folder)
+            result = await bucket.sync_down("", folder)
     check(result.unchanged == options.pages * data.PAGE_KEYS, "nothing to copy")
     return spent
 

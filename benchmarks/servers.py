@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import os
 import random
 import shutil
 import statistics
@@ -40,6 +41,7 @@ class Servers:
     def __init__(self, workspace, plain, tls, rounds, quick):
         self.rounds, self.quick, self.plain = rounds, quick, plain
         self._workspace, self.folder = workspace, workspace.folder
+        os.environ["STS_SDK_SYNC_CACHE"] = str(self.folder / "sync-records")  # workers inherit it
         self._minios = [_root_client(sandbox) for sandbox in (plain, tls)]
         for minio in self._minios:
             minio.make_bucket(data.BUCKET)

@@ -28,6 +28,7 @@ def parse():
     add("--seconds", type=float, default=0.5, help="stop after this long")
     add("--count", type=int, default=1_000_000, help="or after this many calls")
     add("--pages", type=int, default=100, help="listing: its length")
+    add("--folder", default="small", help="sync: which one")
     add("--users", type=int, default=10_000, help="identities: how many")
     add("--mib", type=int, default=384, help="transfers: the size")
     add("--copies", type=int, default=1, help="transfers: how many at once")

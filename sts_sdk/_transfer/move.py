@@ -61,7 +61,7 @@ async def _check_keys(target: Target, keys: list[str], sources: Iterable[str] = 
         if key in taken:
             raise InvalidArgument(f"nothing was moved: {key!r} is the same object as a source or another destination")
         taken.add(key)
-    await run_all(target, iterate(list({key.rpartition("/")[0]: key for key in keys}.values())), folders.check)
+    await run_all(target, iterate(keys), folders.check)
 
 
 def _raise_if_kept(kept: list[str]) -> None:

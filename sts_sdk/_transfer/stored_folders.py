@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 
 from .._s3 import reading
-from .._s3.listing import list_objects
+from .._s3.listing import ListedObject, list_objects
 from .._s3.target import Target
 from .._s3.writing import delete
 from ..errors import AccessDenied, InvalidArgument, ServiceError
@@ -14,24 +14,44 @@ from .local_tree import folders_of
 
 
 class FolderCheck:
-    """Refuses a key below an object, such as `x/y` beside `x`. Some stores list only one, and no disk holds both."""
+    """Refuses a key such as `x` beside `x/y`, or the reverse. Some stores list only one, and no disk holds both."""
 
     def __init__(self, target: Target, leaving: Iterable[str] = ()):
         self._target = target
         self._is_object = dict.fromkeys(leaving, False)
+        self._unread: dict[str, AsyncIterator[list[ListedObject]] | None] = {}  # the rest of each folder's listing
+        self._folders: set[str] = set()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def check(self, key: str) -> None:
-        """Ask about each folder above `key`, once."""
-        self._target._checked(key, "the key")
-        for folder in folders_of(key):
+        """It costs about two requests for each folder, and none for most keys."""
+        target, other = self._target, None
+        for folder in folders_of(target._checked(key, "the key")):
             if folder not in self._is_object:
                 async with self._locks[folder]:
                     if folder not in self._is_object:
-                        self._is_object[folder] = bool(await is_stored(self._target, folder))
-                        del self._locks[folder]
+                        self._is_object[folder] = bool(await is_stored(target, folder))
             if self._is_object[folder]:
                 raise file_and_folder(key, folder)
+        with contextlib.suppress(AccessDenied, InvalidArgument):  # it may not list, or no longer key is possible
+            below = list_objects(target, f"{key}/", page_size=2) if await self._may_be_folder(key) else None
+            other = below and await anext((item.key async for item in below if item.key != f"{key}/"), None)
+        if other:
+            raise file_and_folder(key, other)
+
+    async def _may_be_folder(self, key: str) -> bool:
+        """Reads a little more of the parent's listing for each key, since the parent may be vast."""
+        if key == (parent := key[: key.rfind("/") + 1]):
+            return False
+        async with self._locks[parent]:
+            pages = self._unread.get(parent, list_objects(self._target, parent, delimiter="/").pages())
+            self._unread[parent] = None
+            for _ in range(2):
+                if pages is None or (page := await anext(pages, None)) is None:
+                    return f"{key}/" in self._folders
+                self._folders.update(item.key for item in page if item.is_folder)
+            self._unread[parent] = pages
+        return True
 
 
 async def is_stored(target: Target, key: str) -> bool | None:

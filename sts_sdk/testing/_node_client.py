@@ -6,7 +6,7 @@ import json
 import secrets
 import ssl
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from minio.credentials.providers import StaticProvider
 from minio.error import MinioAdminException, MinioException, S3Error
 from minio.signer import sign_v4_s3, sign_v4_sts
 
+from sts_sdk.blocking import Client
 from sts_sdk.errors import Error, InvalidArgument
 from sts_sdk.models import Credentials
 
@@ -33,7 +34,7 @@ class NodeClient:
 
     def __init__(self, port: int, settings: Settings, context: ssl.SSLContext | None) -> None:
         self._address = f"{HOST}:{port}"
-        self._settings = settings
+        self._settings, self._context = settings, context
         self._http = urllib3.PoolManager(timeout=20, retries=False, ssl_context=context)
         self.url = f"{'https' if settings.tls else 'http'}://{self._address}"
 
@@ -130,6 +131,13 @@ class NodeClient:
         """Remove a named policy that no user has."""
         with _as_sdk_error(f"Removing the policy {name!r}"):
             self._admin().policy_remove(name)
+
+    def empty_bucket(self, name: str) -> None:
+        """Delete a bucket's versions and open uploads, as far as locks allow. This alone uses the SDK's client."""
+        root, region = self._settings.root, self._settings.region
+        options: dict[str, Any] = {"ssl_context": self._context, "trust_env": False, "raw_keys": True}
+        with Client(self.url, root, region=region, max_attempts=1, **options) as client, suppress(Error):
+            client.bucket(name).delete_folder("", versions=True)
 
     def abort_uploads(self, bucket: str) -> None:
         """Abort a bucket's open uploads."""

@@ -68,7 +68,12 @@ def changes(before: Contents, after: Contents) -> Contents:
 def remove_all_but(cluster: Cluster, kept: Contents) -> Contents:
     """Remove what is not in `kept`, and give its policies their documents back. Returns what is left."""
     client, found, failures = cluster.live_node().client, cluster.contents(), []
-    remove = {"bucket": cluster.remove_bucket, "user": client.remove_user, "policy": client.remove_policy}
+
+    def remove_bucket(name: str) -> None:
+        client.empty_bucket(name)
+        cluster.remove_bucket(name)  # by force, if locked versions are left
+
+    remove = {"bucket": remove_bucket, "user": client.remove_user, "policy": client.remove_policy}
     # Users sort before policies, which cannot be removed while a user has them.
     for kind, name in sorted(changes(kept, found), reverse=True):
         try:

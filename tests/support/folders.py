@@ -23,8 +23,8 @@ def contents(folder):
     return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-def edit_unseen(file):
+def edit_unseen(file, data=None):
     """The same size, and the same time."""
     before = file.stat()
-    file.write_bytes(b"\xff" * before.st_size)
+    file.write_bytes(data or b"\xff" * before.st_size)
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
