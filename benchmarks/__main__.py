@@ -7,7 +7,13 @@ import time
 from . import far, fleet, flood, further, harness, headline, report, scripts, servers, soak, syncing
 from .worker import isolate
 
-SECTIONS = {"limits": far.limits, **further.SECTIONS, "scripts": scripts.scripts, "sync": syncing.sync, "harness": harness.harness}
+SECTIONS = {
+    "limits": far.limits,
+    **further.SECTIONS,
+    "scripts": scripts.scripts,
+    "sync": syncing.sync,
+    "harness": harness.harness,
+}
 NAMES = ["far", *headline.ROWS, *SECTIONS]
 ALONE = {"soak": (soak.main, 300, 15), "flood": (flood.main, 10, 2), "fleet": (fleet.main, 10, 2)}  # seconds; if quick
 

@@ -34,8 +34,9 @@ class FolderCheck:
             if self._is_object[folder]:
                 raise file_and_folder(key, folder)
         with contextlib.suppress(AccessDenied, InvalidArgument):  # it may not list, or no longer key is possible
-            below = list_objects(target, f"{key}/", page_size=2) if await self._may_be_folder(key) else None
-            other = below and await anext((item.key async for item in below if item.key != f"{key}/"), None)
+            if await self._may_be_folder(key):
+                below = (item.key async for item in list_objects(target, f"{key}/", page_size=2))
+                other = await anext((found async for found in below if found != f"{key}/"), None)
         if other:
             raise file_and_folder(key, other)
 
