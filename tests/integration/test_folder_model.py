@@ -15,7 +15,7 @@ from tests.support.folders import contents, edit_unseen, make, records  # noqa: 
 STORIES, STEPS = int(os.environ.get("STS_SDK_FOLDER_STORIES", "2")), 12
 NAMES = ["a", "a/b", "a/b/c", "a/d", "a-b", "a.b", "a2/x", "e/é +%20&.txt", "e/[1]*", "e/f/g", "notes", "notes/x"]
 SIZES = [0, 3, 3, 3, 70_000, 70_000]
-CALLS = ["sync_up"] * 4 + ["sync_down"] * 4 + ["move_up", "move_down", "move_within", "delete", "restore"]
+CALLS = ["sync_up", "sync_down"] * 2 + ["move_up", "move_down", "move_within", "delete", "restore"]
 
 
 def above(name):
@@ -49,10 +49,13 @@ class Story:
     def tell(self):
         self.folder.mkdir()
         self.witness.write(self.neighbour)
+        call = None
         for step in range(STEPS):
-            for _ in range(self.random.randrange(4) if step else 8):
+            for _ in range(self.random.randrange(1, 5) if step else 8):
                 self.random.choice([self.edit_disk, self.edit_store])()
-            getattr(self, self.random.choice(CALLS))()
+            if call not in ("sync_up", "sync_down") or self.random.random() < 0.5:  # a sync is often run again
+                call = self.random.choice(CALLS)
+            getattr(self, call)()
         assert self.witness.read(self.neighbour) == b"x", self.steps
 
     def pick(self, files):
