@@ -89,7 +89,7 @@ class BatchError(Error):
     """Some keys of a batch failed and the rest were done. At 10,000 failures the batch is given up.
 
     Attributes:
-        failures: The error of each key that failed.
+        failures: The error of each key that failed. Further versions of one key are named `key?versionId=id`.
     """
 
     def __init__(self, message: str, *, failures: Mapping[str, Exception] | None = None):

@@ -14,6 +14,7 @@ from .._core.service import StsService
 from .._core.signing import Login
 from .._http.reply import Reply
 from .._sigv4 import encode_query
+from .._stores import GENERIC
 from ..errors import (
     ExchangeError,
     ExchangeMisconfigured,
@@ -26,7 +27,7 @@ from ..errors import (
 from ..models import Credentials
 from . import sts_errors, tokens
 from .identities import Identity, Parameters
-from .policy import fill_subject, needs_subject
+from .policy import fill_subject, needs_subject, spelled_out
 
 _SECRET_FIELDS = ("WebIdentityToken", "Token", "WebIdentityAccessToken", "LDAPPassword")
 _KEY_TAGS = ("AccessKeyId", "SecretAccessKey", "SessionToken", "Expiration")
@@ -61,8 +62,10 @@ class Exchange:
         self._encode()
 
     def _choose_policy(self) -> str | None:
-        identity = self._identity
-        return (self._sts.store.dialect.takes_cloud_policy and identity._cloud_policy) or identity._policy
+        identity, store = self._identity, self._sts.store
+        if store.refuses_wildcard_actions and identity._policy:
+            return spelled_out(identity._policy)
+        return (store.dialect.takes_cloud_policy and identity._cloud_policy) or identity._policy
 
     def _encode(self) -> None:
         identity, fields = self._identity, self._parameters
@@ -83,9 +86,9 @@ class Exchange:
                 raise
             if self._early is not None:
                 await attempts.wait(partial(asyncio.sleep, self._early))
-            elif self._policy is self._choose_policy():
+            elif self._policy == self._choose_policy():
                 raise
-        self._encode()  # the refusal may have shown that the role only looks like a cloud's
+        self._encode()  # the refusal has shown how this store wants the policy
         return await self._send(signed_by, attempts)
 
     async def _send(self, signed_by: Login | None, attempts: Attempts) -> Credentials:
@@ -114,6 +117,9 @@ class Exchange:
         return credentials
 
     def _decide(self, reply: ErrorReply) -> Decision | None:
+        if self._may_refuse_wildcards(reply):
+            self._sts.store.refuses_wildcard_actions, self._error_class = True, ExchangeMisconfigured
+            return Decision.FAIL
         kind = sts_errors.classify(self._sts.store.dialect, self._identity, self._token, reply)
         # For an expired token, a store may refetch the provider's JWKS and report only that fetch's error.
         if kind is not ExchangeMisconfigured and reply.status in (400, 403) and self._token_has_expired():
@@ -126,6 +132,10 @@ class Exchange:
             return None  # the usual rules correct a wrong clock, region or signing credentials
         # A node that is still starting knows no roles.
         return Decision.TRY_OTHER_NODES if kind is ExchangeMisconfigured else Decision.FAIL
+
+    def _may_refuse_wildcards(self, reply: ErrorReply) -> bool:
+        is_about_policy = self._sts.store.dialect is GENERIC and re.search("action|polic", reply.message, re.IGNORECASE)
+        return bool(is_about_policy and self._policy and self._policy != spelled_out(self._policy))
 
     def _parse(self, reply: Reply) -> Credentials:
         action = self._identity._action

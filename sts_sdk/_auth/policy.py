@@ -20,6 +20,12 @@ _WIDENS = re.compile(r"[*?$\\]")
 _READ = ["s3:GetObject", "s3:GetObjectTagging", "s3:GetObjectVersion", "s3:GetObjectA*"]
 # Stores name their multipart actions differently and refuse unknown ones, but all take these wildcards.
 _WRITE = ["s3:PutObject", "s3:PutObjectTagging", "s3:DeleteObject", "s3:*Multipart*", "s3:*Part*"]
+# For a store that knows no wildcard but `s3:*`.
+_SPELLED_OUT = {
+    "s3:GetObjectA*": "s3:GetObjectAttributes",
+    "s3:*Multipart*": "s3:AbortMultipartUpload",
+    "s3:*Part*": "s3:ListMultipartUploadParts",
+}
 _ANY_STORE = PolicyStyle()
 
 Access = Literal["read", "write", "read-write"]
@@ -155,6 +161,15 @@ def _restyle(text: str, scopes: tuple[_Scope, ...], style: PolicyStyle) -> str:
     )
 
 
+def spelled_out(text: str) -> str:
+    """The policy with names in place of the wildcard actions that `for_prefix` allows."""
+    document = json.loads(text)
+    for statement in document["Statement"]:
+        if statement.get("Effect") == "Allow" and "Action" in statement:
+            statement["Action"] = [_SPELLED_OUT.get(action, action) for action in statement["Action"]]
+    return _normalise(document)
+
+
 def _scopes_of(policy: object) -> tuple[_Scope, ...]:
     return getattr(policy, "_scopes", ())
 
@@ -208,6 +223,8 @@ def _statements(scope: _Scope, style: PolicyStyle) -> list[dict[str, Any]]:
     arn, reads = f"arn:{style.partition}:s3:::{scope.bucket}", "read" in scope.access
     actions = [*_READ, *style.read] * reads + [*_WRITE, *style.write] * ("write" in scope.access)
     statements: list[dict[str, Any]] = [{"Effect": "Allow", "Action": actions, "Resource": [f"{arn}/{scope.prefix}*"]}]
+    if "write" in scope.access and not scope.prefix:
+        statements.append({"Effect": "Allow", "Action": ["s3:ListBucketMultipartUploads"], "Resource": [arn]})
     if reads:
         # Some stores deny every listing unless both resources are named.
         listing = ["s3:ListBucket", *style.listing]

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Hashable
 from typing import Any, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 from .._http.failures import closed
 from .._http.gate import Gate
@@ -50,6 +51,9 @@ class LoopState:
         self.sign_in_bytes = 0  # of the tokens in those exchanges
         self.memory = Budget(config.transfer_memory)
         self.limiter: object = None  # of transfers, which build it on first use
+        # By bucket and key: whose turn it is to write, and until when a name is known to be no object.
+        self.conditional_writes: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self.folders_seen: dict[tuple[str, str], float] = {}
         self.thread_starts = Gate(_STARTING_THREADS)
         self.cleanups: set[Callable[[], object]] = set()  # called on closing, to start the aborts of uploads
         self.closers: list[Callable[[], Awaitable[None]]] = []  # awaited last

@@ -1,6 +1,7 @@
 """What a client knows of its store: the dialect, regions, addressing and the size limit of links."""
 
 import sys
+from dataclasses import replace
 from functools import lru_cache
 
 from .._http.reply import Reply
@@ -32,6 +33,7 @@ class Store:
             )
         self.endpoint_for_buckets = cloud.for_buckets if cloud else None
         self.buckets_needing_md5: set[str] = set()
+        self.refuses_wildcard_actions = False  # in a session policy, as its STS has said
         self.default_sts = cloud.sts if cloud else None
         self.link_token_sizes = (0, sys.maxsize)  # longest token that fit in a link, shortest that did not
         self._regions: dict[str, str] = {}
@@ -39,8 +41,12 @@ class Store:
 
     def recognise(self, reply: Reply, is_from_s3: bool) -> None:
         """Detect the dialect from a reply. STS may be another kind of server, so S3 has the last word."""
-        if self._is_settled or (self.dialect is not GENERIC and not is_from_s3):
-            return
+        if not self._is_settled and (self.dialect is GENERIC or is_from_s3):
+            self._detect(reply, is_from_s3)
+        if self.dialect.writes.newer and is_from_s3 and (rules := self.dialect.writes.shown_by(reply.header)):
+            self.dialect = replace(self.dialect, writes=rules)
+
+    def _detect(self, reply: Reply, is_from_s3: bool) -> None:
         if (dialect := detect(reply.header)) is not None:
             self.dialect, self.has_dialect, self._is_settled = dialect, True, is_from_s3
         elif is_from_s3 and (reply.status < 300 or reply.header(b"x-amz-request-id")):  # and not a proxy's own error

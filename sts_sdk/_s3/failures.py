@@ -21,6 +21,10 @@ class Failures:
         if len(self._errors) >= _MAX_FAILURES:
             self.conclude(", and the rest were not tried")
 
+    def add_version(self, key: str, version_id: str | None, error: Exception) -> None:
+        """Note one failure. A key's further versions are named with their ids."""
+        self.add({f"{key}?versionId={version_id}" if version_id and key in self._errors else key: error})
+
     def conclude(self, remark: str = "") -> int:
         """The number of keys, if none failed."""
         if not self._errors:

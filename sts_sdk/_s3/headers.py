@@ -14,6 +14,7 @@ META = "x-amz-meta-"
 WRITE_ID = "x-amz-meta-sts-write-id"  # lets a conditional write recognise itself after a lost reply
 MAX_METADATA = 2048
 MAX_HEADER = 8192
+MAX_PAIRS = 80 << 10  # a bucket's 50 tags, at their longest
 
 _CONTROL = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]")
 _WEAK = re.compile(r'\bW/(?=")')
@@ -70,9 +71,11 @@ def pairs(mapping: Mapping[str, str], name: str) -> Mapping[str, str]:
     """Check that `mapping` maps strings to strings."""
     if not isinstance(mapping, Mapping):
         raise InvalidArgument(f"{name} must be a dict of text to text, not {type(mapping).__name__}")
+    size = 0
     for key, value in mapping.items():
-        utf8(key, f"a name in {name}")
-        utf8(value, f"{name} {key!r:.80}")
+        size += 1 + len(utf8(key, f"a name in {name}")) + len(utf8(value, f"{name} {key!r:.80}"))
+        if size > MAX_PAIRS:
+            raise InvalidArgument(f"{name} takes over {MAX_PAIRS:,} bytes, which is more than a store holds")
     return mapping
 
 

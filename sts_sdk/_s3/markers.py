@@ -1,34 +1,41 @@
-"""Keeps a write to the folder marker `a/` away from the object `a`, on stores that hold both at one path."""
+"""Keeps a change to one key away from other objects, on stores whose keys are paths."""
+
+import time
 
 from .._core.replies import ignore
 from .._core.request import Request
-from .._sigv4 import encode_path
-from ..errors import InvalidArgument, ServiceError
-from .probing import detect_dialect
+from .._stores import is_special_key
+from ..errors import AccessDenied, InvalidArgument, NotFound, ServiceError
+from .reading import stat
 from .target import Target
 
-_SEPARATORS = "/\\"
+_FOLDER_SECONDS = 2
+_MAX_FOLDERS = 1024
 
 
-def needs_guard(target: Target, key: str) -> bool:
-    """Whether `key` is a folder marker, on a store that may take it for an object. `key` must be valid."""
-    return key[-1] in _SEPARATORS and (target._dialect.writes.marker_shares_path_with_object or not target._has_dialect)
-
-
-async def guard_marker(target: Target, key: str) -> None:
-    """Refuse to write or delete `key` if that could change the object named like it without the final slash."""
-    if not needs_guard(target, key):
+async def guard_marker(target: Target, key: str, *, is_link: bool = False) -> None:
+    """Refuse to change `key` if the store would hide it, or take it for another. A link needs no store in reach."""
+    if not is_special_key(key):
         return
-    await target._sign_in()  # the reply of STS may show that this store needs no guard
-    if not needs_guard(target, key) or not (name := key.rstrip(_SEPARATORS)):
+    await target._learn_store()
+    target._path(key)  # again, now that the store is known
+    rules = target._dialect.writes
+    if rules.hidden_keys and (found := rules.hidden_keys.search(key)) and not target._config.raw_keys:
+        raise InvalidArgument(
+            f"this store keeps names with {found[0].strip('/')!r} for itself, and no listing would show {key!r:.200}. "
+            "Use another key. Client(raw_keys=True) sends it unchanged"
+        )
+    if key[-1] in "/\\" and rules.marker_shares_path_with_object and (target._has_dialect or not is_link):
+        await _require_no_namesake(target, key)
+
+
+async def _require_no_namesake(target: Target, key: str) -> None:
+    """Refuse the marker `a/` beside the object `a`."""
+    if not (name := key.rstrip("/\\")) or (exists := await is_object(target, name)) is False:
         return
-    path = f"/{encode_path(name)}"
-    status = await _status(target, Request("HeadObject", "HEAD", target.name, path))
-    if status == 404 or not needs_guard(target, key):
-        return
-    if status != 403:
+    if exists:
         advice = f"Delete {name!r:.200} first, or use another key"
-    elif await _is_folder_or_free(target, f"{path}/"):
+    elif await _is_folder_or_free(target, f"{target._path(name)}/"):
         return
     else:
         advice = "Use another key, or let this identity read both keys so that the client can check"
@@ -37,12 +44,39 @@ async def guard_marker(target: Target, key: str) -> None:
     )
 
 
-async def guard_marker_link(target: Target, key: str) -> None:
-    """The same for a link or form. A client that cannot reach its store can still sign one."""
-    if needs_guard(target, key):
-        await detect_dialect(target)
-        if target._has_dialect:
-            await guard_marker(target, key)
+async def require_no_object_above(target: Target, key: str) -> None:
+    """Refuse `a/b` beside the object `a`. A folder is looked at only now and then, since most writes share theirs."""
+    folders, now = target._loop_state().folders_seen, time.monotonic()
+    if len(folders) >= _MAX_FOLDERS:
+        folders.clear()
+    folders.pop((target.name, key), None)
+    name, looked_at = key.rstrip("/"), []
+    while (name := name.rpartition("/")[0]) and folders.get((target.name, name), 0) < now:
+        if (exists := await is_object(target, name)) is None:
+            break  # above this identity's prefix
+        if exists:
+            raise InvalidArgument(
+                f"on this store, writing {key!r:.200} would turn the object {name!r:.200} into a folder. "
+                "Delete that first, or use another key"
+            )
+        looked_at.append((target.name, name))
+    folders.update(dict.fromkeys(looked_at, now + _FOLDER_SECONDS))
+
+
+async def is_object(target: Target, key: str) -> bool | None:
+    """Whether the object exists. `None` if this identity may not know."""
+    try:
+        await stat(target, key)
+    except NotFound as error:
+        if error.code == "NoSuchBucket":
+            raise
+        return False
+    except AccessDenied:
+        return None
+    except ServiceError as error:
+        if error.status != 400:  # the answer for an object with a customer key
+            raise
+    return True
 
 
 async def _is_folder_or_free(target: Target, marker_path: str) -> bool:
@@ -59,7 +93,7 @@ async def _status(target: Target, request: Request) -> int:
     try:
         await target._send(request, ignore)
     except ServiceError as error:
-        if error.status not in (400, 403, 404):  # 400 is the answer for an object with a customer key
+        if error.status not in (400, 403, 404):
             raise
         return error.status
     return 200

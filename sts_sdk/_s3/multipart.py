@@ -14,11 +14,11 @@ from .._core.request import Decision, Request
 from .._http.reply import Body, Reply
 from .._input import integer, nonempty
 from .._sigv4 import encode_path
+from .._stores import Need, Route
 from ..config import Checksum
 from ..errors import Error, IntegrityError, InvalidArgument, NotFound, ProtocolError, ServiceError
 from ..models import WriteResult
 from .headers import bare_etag
-from .markers import guard_marker
 from .names import checked_query
 from .options import (
     Encryption,
@@ -30,9 +30,8 @@ from .options import (
 )
 from .paging import Listing, Marker, Page, is_truncated
 from .payload import byte_view, with_body
-from .tagging import restore_tags
+from .route import as_failed_condition, choose, conditions, confirm
 from .target import Attempts, Target
-from .write_conditions import as_failed_condition, guard_conditions
 from .writing import find_outcome
 
 MAX_PARTS = 10_000
@@ -74,36 +73,22 @@ async def create_multipart_upload(
         The upload's id.
 
     Raises:
-        InvalidArgument: If this store would drop the `tags`. Call `set_tags` at the end.
+        InvalidArgument: If this store would drop an option, such as `tags` or `retention`. Set that at the end.
     """
     refuse_unknown(options, ObjectOptions.__optional_keys__)
     write = plan_write(self, key, cast(WriteOptions, options), checksum)
-    upload_id = await create(self, write)  # first, since its reply may be what shows the dialect
-    if lost_tags(self, write):
-        await abort(self, key, upload_id, is_cleanup=True)
-        raise InvalidArgument("this store drops the tags of a multipart upload: call set_tags once it is complete")
-    return upload_id
-
-
-def lost_tags(target: Target, write: Write) -> str | None:
-    """The tags of an upload, encoded, if this store drops them."""
-    return (
-        write.headers.get("x-amz-tagging")
-        if "CreateMultipartUpload" in target._dialect.writes.ignores_tags_on
-        else None
-    )
+    self._path(key)
+    return await create(self, await choose(self, write, [Route.PARTS], [Need.MARKER_CONTENT], is_ours=False))
 
 
 async def create(target: Target, write: Write, attempts: Attempts | None = None) -> str:
-    """Begin an upload, and return its id."""
+    """Begin an upload whose route is chosen, and return its id."""
     headers = write.headers
     if write.checksum == "crc32" and target._dialect.writes.has_full_object_crc:
         headers = headers | {"x-amz-checksum-algorithm": "CRC32", "x-amz-checksum-type": "FULL_OBJECT"}
     request = target._request("CreateMultipartUpload", "POST", write.key, {"uploads": ""}, headers)
-    await guard_marker(target, write.key)
-    return await target._send(
-        request, lambda reply: _xml.required(document(reply, "InitiateMultipartUploadResult"), "UploadId"), attempts
-    )
+    roots = ("InitiateMultipartUploadResult", "InitiateMultipartUpload")
+    return await target._send(request, lambda reply: _xml.required(document(reply, *roots), "UploadId"), attempts)
 
 
 async def upload_part(
@@ -191,33 +176,31 @@ async def complete_multipart_upload(
     Raises:
         NotFound: If the upload was completed or aborted.
         PreconditionFailed: If a condition does not hold.
+        InvalidArgument: If this store would ignore the condition. The upload stays open.
         OutcomeUnknown: If the reply was lost, and the object does not show whether it worked.
     """
     options: WriteOptions = {"if_absent": if_absent, "if_match": if_match, "encryption": encryption}
-    return await complete(self, plan_write(self, key, options, "sha256"), upload_id, parts)
+    self._path(key)
+    write = await choose(self, plan_write(self, key, options, "sha256"), [Route.PARTS])
+    return await complete(self, write, upload_id, parts)
 
 
 async def complete(target: Target, write: Write, upload_id: str, parts: Iterable[Part]) -> WriteResult:
-    """Finish an upload, under the conditions of `write` and with its tags."""
-    result = await _complete(target, write, upload_id, parts)
-    if tags := lost_tags(target, write):
-        await restore_tags(target, result, tags)
-    return result
-
-
-async def _complete(target: Target, write: Write, upload_id: str, parts: Iterable[Part]) -> WriteResult:
+    """Finish an upload whose route is chosen."""
     if not (ordered := sorted(parts, key=lambda part: part.number)):
         raise InvalidArgument("an upload needs at least one part")
-    key, body = write.key, _xml.document("CompleteMultipartUpload", *map(_part_element, ordered))
-    headers = write.conditions | write.customer_key
-    if ordered[0].crc32:
-        headers["x-amz-checksum-type"] = "FULL_OBJECT"
-    request = target._request("CompleteMultipartUpload", "POST", key, _upload(upload_id), headers, body)
+    body = _xml.document("CompleteMultipartUpload", *map(_part_element, ordered))
+    headers = write.customer_key | ({"x-amz-checksum-type": "FULL_OBJECT"} if ordered[0].crc32 else {})
+    request = target._request("CompleteMultipartUpload", "POST", write.key, _upload(upload_id), headers, body)
     # A store may be silent while it joins the parts.
     request = request._replace(extra_time=len(ordered) / 20, decide=_fail_on_conflict)
-    await guard_marker(target, key)
-    request = await guard_conditions(target, request)
-    attempts = target._attempts()
+    async with conditions(target, write, request) as request:
+        result = await _complete(target, write, upload_id, ordered, request)
+    return await confirm(target, write, result)
+
+
+async def _complete(target: Target, write: Write, upload_id: str, ordered: list[Part], request: Request) -> WriteResult:
+    key, attempts = write.key, target._attempts()
     try:
         return await target._send(request, partial(written_in_document, key, "CompleteMultipartUploadResult"), attempts)
     except Error as error:
@@ -234,7 +217,9 @@ async def _complete(target: Target, write: Write, upload_id: str, parts: Iterabl
         if is_open and isinstance(error, ServiceError) and error.code != "InvalidPart":
             raise error from None
         etag = None if is_open else _multipart_etag(ordered)
-        return await find_outcome(target, key, request, error, attempts.in_doubt_since, lambda info: info.etag == etag)
+        return await find_outcome(
+            target, write, request, error, attempts.in_doubt_since, lambda info: info.etag == etag
+        )
 
 
 def _fail_on_conflict(reply: ErrorReply) -> Decision | None:
@@ -244,7 +229,7 @@ def _fail_on_conflict(reply: ErrorReply) -> Decision | None:
 
 def written_in_document(key: str, tag: str, reply: Reply) -> WriteResult:
     """Parse the reply to a Complete or a Copy, which can hold an error despite status 200."""
-    etag = bare_etag(_xml.required(document(reply, tag), "ETag"))
+    etag = bare_etag(document(reply, tag).findtext("ETag"))  # some stores leave it empty, and `confirm` then asks
     return WriteResult(key, etag, reply.header(b"x-amz-version-id"))
 
 

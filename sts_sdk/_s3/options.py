@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, Self, TypedDict, get_args
 from .._core.request import Request
 from .._input import choice, utc
 from .._sigv4 import EMPTY_HASH
+from .._stores import Need, Route
 from ..config import Checksum
 from ..errors import InvalidArgument
 from .headers import header_value, metadata_headers, pairs, quoted_etag, tag_header
@@ -156,6 +157,8 @@ def object_headers(target: Target, options: ObjectOptions) -> dict[str, str]:
         if name in CONTENT_OPTIONS or name == "storage_class":
             header = "x-amz-storage-class" if name == "storage_class" else name.replace("_", "-")
             headers[header] = header_value(value, name)  # type: ignore[arg-type]
+    if "aws-chunked" in headers.get("content-encoding", "").lower():
+        raise InvalidArgument("content_encoding cannot hold aws-chunked, which stores take for the framing of the body")
     if metadata := options.get("metadata"):
         headers |= metadata_headers(metadata)
     if tags := options.get("tags"):
@@ -202,6 +205,8 @@ class Write(NamedTuple):
     conditions: dict[str, str]  # for the request that makes the object visible
     customer_key: dict[str, str]  # for every request
     checksum: str
+    route: Route = Route.PUT  # this and `needs` are set by `route.choose`
+    needs: frozenset[Need] = frozenset()
 
 
 def plan_write(target: Target, key: str, options: WriteOptions, checksum: Checksum) -> Write:

@@ -9,15 +9,14 @@ from typing import Any
 from urllib.parse import quote
 
 from .._input import integer, seconds
-from .._stores import COPY_CONDITION_HEADERS
+from .._stores import COPY_CONDITION_HEADERS, Need
 from ..config import Duration
 from ..errors import InvalidArgument, ServiceError, TransportError
 from .headers import header_value, metadata_headers
-from .markers import guard_marker_link
 from .multipart import MAX_PART
 from .names import checked_query
-from .options import write_conditions
-from .probing import detect_dialect, probe
+from .options import Write, write_conditions
+from .route import require_link
 from .target import Signer, Target
 
 MAX_EXPIRES = 7 * 24 * 3600
@@ -121,18 +120,20 @@ async def presign_put(
         The link, with its actual expiry.
 
     Raises:
-        InvalidArgument: If this store would ignore `if_absent`, or the session token is too long for its URLs.
+        InvalidArgument: If this store may ignore `if_absent` or the metadata, or the session token is too long for its
+            URLs.
     """
-    headers = metadata_headers(metadata or {}) | write_conditions(if_absent, None)
+    write = Write(key, metadata_headers(metadata or {}), write_conditions(if_absent, None), {}, "none")
+    headers = write.headers | write.conditions
     if size is not None:
         headers["content-length"] = str(integer(size, "size", 0, MAX_PART))
     if content_type is not None:
         headers["content-type"] = header_value(content_type, "content_type")
     path, lifetime = self._path(key), link_lifetime(expires)
     signer = await signer_for_link(self, lifetime)
-    if if_absent and "PutObject" in self._dialect.writes.ignores_conditions_on:
-        raise InvalidArgument("this store ignores if_absent in a link: give each upload a key of its own")
-    await guard_marker_link(self, key)
+    await require_link(self, write, [Need.MARKER_CONTENT] if size else [])
+    if key.endswith("/") and Need.MARKER_CONTENT in self._dialect.writes.drops:
+        headers["content-length"] = "0"
     return link(self, signer, "PUT", path, "", headers, lifetime)
 
 
@@ -167,7 +168,7 @@ async def presign_post(
     if key is None:
         await _require_safe_key_prefix(self)
     else:
-        await guard_marker_link(self, key)
+        await require_link(self, Write(key, {}, {}, {}, "none"), [Need.MARKER_CONTENT])
     if "PostObject" in self._dialect.lacks:
         raise InvalidArgument("this store takes no POST forms: use presign_put")
     if self._dialect.drops_forms_under_session_policy and self._may_have_session_policy:
@@ -215,7 +216,7 @@ async def _fits_in_link(target: Target, size: int) -> bool:
     if not fits < size < too_long:
         return size <= fits
     try:
-        await probe(target, "ProbeLinkLimit", f"max-keys=0&padding={'x' * size}")
+        await target._probe("ProbeLinkLimit", f"max-keys=0&padding={'x' * size}")
     except TransportError:
         return True
     except ServiceError as error:
@@ -230,7 +231,7 @@ async def _fits_in_link(target: Target, size: int) -> bool:
 
 async def _require_safe_key_prefix(target: Target) -> None:
     # With static keys the dialect may be unknown yet, and no form condition stops a key from leaving the prefix.
-    await detect_dialect(target)
+    await target._learn_store()
     if target._dialect.lets_form_key_leave_prefix:
         raise InvalidArgument(
             "key_prefix does not hold on this store, which resolves '..' in a form's key after it has checked the "

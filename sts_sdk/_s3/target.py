@@ -7,12 +7,13 @@ from functools import lru_cache
 from hashlib import sha256
 from types import EllipsisType
 from typing import TypeVar
+from urllib.parse import unquote
 
 from .._core.engine import send
 from .._core.loop_state import LoopState
 from .._core.nodes import pick
-from .._core.replies import raw_reply
-from .._core.request import Request
+from .._core.replies import ignore, is_outage, raw_reply
+from .._core.request import Decision, Request
 from .._core.retry import Attempts
 from .._core.service import S3Service
 from .._core.signing import Login, Signer
@@ -24,7 +25,7 @@ from .._sigv4 import encode_path
 from .._stores import Dialect
 from .._threads import off_loop
 from ..config import _Config
-from ..errors import InvalidArgument, ServiceError
+from ..errors import InvalidArgument, ServiceError, TransportError
 from .names import MAX_KEY, check_key, checked_query, is_plain_key
 from .payload import digest, is_quick
 
@@ -97,9 +98,6 @@ class Target:
     def _other_bucket(self, name: str) -> "Target":
         return Target(self._service, self._login, name)
 
-    def _anonymous(self) -> "Target":
-        return Target(self._service, None, self.name)
-
     # Building requests
 
     def _path(self, key: str) -> str:
@@ -108,6 +106,11 @@ class Target:
             return f"/{key}"
         if not self._checked(key, "the key"):
             raise InvalidArgument("the key is empty")
+        if (pattern := self._dialect.writes.rewritten_keys) and not self._config.raw_keys and pattern.search(key):
+            raise InvalidArgument(
+                f"the key {key!r:.200} has a backslash, which this store takes for '/'. "
+                "Use another key. Client(raw_keys=True) sends it unchanged"
+            )
         return f"/{encode_path(key)}"
 
     def _checked(self, key: str, name: str) -> str:
@@ -149,9 +152,19 @@ class Target:
         return Attempts(self._service, self._login)
 
     def _send(self, request: Request, parse: Callable[[Reply], T], attempts: Attempts | None = None) -> Awaitable[T]:
+        if not self._service.store.has_dialect and "%5C" in request.path:
+            return self._send_to_new_store(request, parse, attempts)
         if request.method == "HEAD":
             return self._send_head(request, parse)
         return send(self._service, request, self._login, parse, attempts)
+
+    async def _send_to_new_store(self, request: Request, parse: Callable[[Reply], T], attempts: Attempts | None) -> T:
+        """Some stores take a backslash for a slash, so first find out which this is."""
+        await self._learn_store()
+        self._path(unquote(request.path[1:]))
+        if request.method == "HEAD":
+            return await self._send_head(request, parse)
+        return await send(self._service, request, self._login, parse, attempts)
 
     async def _send_head(self, request: Request, parse: Callable[[Reply], T]) -> T:
         """A denied HEAD has no body that says why, so the same call is then made as a GET.
@@ -177,7 +190,8 @@ class Target:
     ) -> T:
         """Send an object or a part with its digests. A bucket with default retention also demands an MD5."""
         store, body = self._service.store, request.body
-        if checksum != "crc32" and self.name in store.buckets_needing_md5:
+        is_demanded = checksum != "crc32" and self.name in store.buckets_needing_md5
+        if is_demanded or (store.dialect.writes.needs_md5 and checksum != "none"):
             checksum = "md5"
         hashed, digests = digest(body, checksum) if is_quick(body, checksum) else await off_loop(digest, body, checksum)
         # As `_replace` of headers, body and payload hash, which is slower. Every PUT passes here.
@@ -189,6 +203,30 @@ class Target:
                 raise
         store.note_needs_md5(self.name)
         return await self._send_body(request, "md5", parse, attempts)
+
+    # Asking the store what it is
+
+    async def _learn_store(self) -> None:
+        """Sign in, whose reply may show the kind of store, and else ask. A store out of reach stays unknown."""
+        await self._sign_in()
+        if not self._has_dialect:
+            await self._ask_store()
+
+    async def _ask_store(self) -> None:
+        """Get a reply, whose headers show the kind of store and its release."""
+        try:
+            await self._probe("ProbeDialect", "max-keys=0")
+        except TransportError:
+            pass  # a backend that only presigns need not be able to reach the store
+        except ServiceError as error:
+            if not self._has_dialect and is_outage(error.status):
+                error.add_note("This call depends on the kind of store. Try again, or pass Client(dialect=...)")
+                raise
+
+    async def _probe(self, operation: str, query: str) -> None:
+        """Send an unsigned GET of the bucket. An error reply is not retried."""
+        request = Request(operation, "GET", self.name, "", query, decide=lambda reply: Decision.FAIL)
+        await send(self._service, request, None, ignore)
 
     # Credentials and presigning
 

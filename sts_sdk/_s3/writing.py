@@ -1,49 +1,48 @@
 """Writing and deleting objects in one request."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from .._core.replies import ignore
 from .._core.request import Request
 from .._http.reply import Body, Reply
-from ..errors import (
-    Error,
-    NotFound,
-    OutcomeUnknown,
-    PreconditionFailed,
-    ServiceError,
-)
+from ..errors import Error, NotFound, OutcomeUnknown, PreconditionFailed, ServiceError
 from ..models import WriteResult
 from .headers import MAX_METADATA, META, WRITE_ID, bare_etag
 from .info import ObjectInfo
-from .markers import guard_marker, needs_guard
+from .markers import guard_marker, is_object
 from .options import Write
+from .route import as_failed_condition, conditions, confirm, stat_of
 from .target import Target
-from .write_conditions import as_failed_condition, guard_conditions, head_of
+
+
+def send_put(target: Target, write: Write, body: Body) -> Awaitable[WriteResult]:
+    """One PUT, and nothing else."""
+    request = Request("PutObject", "PUT", target.name, target._path(write.key), "", write.headers, body)
+    return target._send_body(request, write.checksum, partial(written, write.key))
 
 
 async def put_object(target: Target, write: Write, body: Body) -> WriteResult:
-    """Store an object with one PUT."""
-    key, headers, conditions, _, checksum = write
-    path = target._path(key)
-    if needs_guard(target, key):
-        await guard_marker(target, key)
-    request = Request("PutObject", "PUT", target.name, path, "", headers, body)
-    if not conditions:
-        return await target._send_body(request, checksum, partial(written, key))
-    headers = with_write_id({**request.headers, **conditions})
-    write_id = headers.get(WRITE_ID, "")
-    request, attempts = await guard_conditions(target, request._replace(headers=headers)), target._attempts()
-    try:
-        return await target._send_body(request, checksum, partial(written, key), attempts)
-    except Error as error:
-        error = as_failed_condition(request, error)
-        if (since := attempts.in_doubt_since) is None:
-            raise error from None
-        return await find_outcome(
-            target, key, request, error, since, lambda info: info.headers.get(WRITE_ID) == write_id
-        )
+    """Store an object with one PUT, which is the route that was chosen for `write`."""
+    result = await (_put_on_condition if write.conditions else send_put)(target, write, body)
+    return await confirm(target, write, result)
+
+
+async def _put_on_condition(target: Target, write: Write, body: Body) -> WriteResult:
+    headers = with_write_id(write.headers)
+    write_id, attempts = headers.get(WRITE_ID, ""), target._attempts()
+    request = Request("PutObject", "PUT", target.name, target._path(write.key), "", headers, body)
+    async with conditions(target, write, request) as request:
+        try:
+            return await target._send_body(request, write.checksum, partial(written, write.key), attempts)
+        except Error as error:
+            error = as_failed_condition(request, error)
+            if (since := attempts.in_doubt_since) is None:
+                raise error from None
+            return await find_outcome(
+                target, write, request, error, since, lambda info: info.headers.get(WRITE_ID) == write_id
+            )
 
 
 def with_write_id(headers: dict[str, str]) -> dict[str, str]:
@@ -59,13 +58,13 @@ def written(key: str, reply: Reply) -> WriteResult:
 
 
 async def find_outcome(
-    target: Target, key: str, request: Request, error: Error, sent_at: float, is_ours: Callable[[ObjectInfo], bool]
+    target: Target, write: Write, request: Request, error: Error, sent_at: float, is_ours: Callable[[ObjectInfo], bool]
 ) -> WriteResult:
     """HEAD the object to learn whether the attempt at `sent_at` succeeded unnoticed, and so caused `error`."""
     try:
-        info = await target._send(head_of(request), lambda reply: ObjectInfo(key, reply.raw_headers))
+        info = await stat_of(target, write)
         if is_ours(info):
-            return WriteResult(key, info.etag, info.version_id)
+            return WriteResult(write.key, info.etag, info.version_id)
         # Another writer's object proves failure only if it is older than our attempt. Allow 3 s for clock error.
         failed = isinstance(error, PreconditionFailed) and info.last_modified.timestamp() + 3 < sent_at
     except Error:
@@ -96,10 +95,34 @@ async def delete(self: Target, key: str, *, version_id: str | None = None, bypas
         self._require("ListObjectVersions")  # a store without versions might delete the object itself
     await guard_marker(self, key)
     try:
-        await self._send(request, ignore)
+        if not await may_delete_another(self, key, version_id) or await _is_present(self, key, version_id):
+            await self._send(request, ignore)
     except NotFound as error:
         if error.code not in ("NoSuchKey", "NoSuchVersion"):
             raise
+
+
+async def may_delete_another(target: Target, key: str, version_id: str | None) -> bool:
+    """Whether this store might delete something else, if the key or version does not exist."""
+    if version_id is not None:
+        await target._learn_store()
+        return target._dialect.writes.overlooks_unknown_version
+    await target._sign_in()
+    rules = target._dialect.writes
+    return not key.endswith("/") and (rules.deletes_marker_for_key or (rules.deletes_object_above and "/" in key))
+
+
+async def _is_present(target: Target, key: str, version_id: str | None) -> bool:
+    """False only if the store shows that the key or version is not there."""
+    if version_id is None:
+        return await is_object(target, key) is not False
+    request = target._request("HeadObject", "HEAD", key, {"versionId": version_id})
+    try:
+        return await target._send(request, lambda reply: reply.header(b"x-amz-version-id") or "null") == version_id
+    except ServiceError as error:
+        if error.status not in (400, 404, 405):  # a customer key, no such version, a delete marker
+            raise
+        return True  # the store has read the id
 
 
 def governance_header(bypass: bool) -> dict[str, str]:

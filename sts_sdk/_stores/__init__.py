@@ -3,6 +3,7 @@
 from .aws import default_endpoint, policy_style, sts_region
 from .dialect import Dialect, PolicyStyle, StsRule
 from .profiles import COMMAND_METADATA, COPY_CONDITION_HEADERS, DIALECT_NAMES, GENERIC, choose, detect
+from .writes import Need, Route, Table, is_special_key
 
 __all__ = [
     "COMMAND_METADATA",
@@ -10,11 +11,15 @@ __all__ = [
     "DIALECT_NAMES",
     "GENERIC",
     "Dialect",
+    "Need",
     "PolicyStyle",
+    "Route",
     "StsRule",
+    "Table",
     "choose",
     "default_endpoint",
     "detect",
+    "is_special_key",
     "policy_style",
     "sts_region",
 ]

@@ -1,48 +1,164 @@
-"""What each kind of store keeps of a write."""
+"""The table of what each kind of store keeps of a write, on each route."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+
+class Route(StrEnum):
+    """A way to make an object."""
+
+    PUT = "in one request"
+    PARTS = "in an upload in parts"
+    COPY = "in a copy"
+    COPY_IN_PARTS = "in a copy in parts"
+
+
+class Need(StrEnum):
+    """What a write asks of the store. The values name them in errors."""
+
+    OBJECT = "the object"
+    VERSION_ID = "the version id in its reply"
+    IF_ABSENT = "if_absent"
+    IF_MATCH = "if_match"
+    IF_PRESENT = "if_match on a missing key"
+    TAGS = "tags"
+    LOCK = "retention or legal_hold"
+    ENCRYPTION = "encryption"
+    METADATA = "metadata or storage_class"
+    UNDERSCORE = "a '_' in a metadata name"
+    EMPTY_VALUE = "an empty metadata value"
+    REPLACEMENT = "new headers, metadata or tags"
+    MARKER = "a key that ends in '/'"
+    MARKER_CONTENT = "a body, metadata or tags under a key that ends in '/'"
+    OVER_5_GB = "over 5 GB"
+
+
+Table = Mapping[Need, tuple[Route, ...]]
+
+_ALL = tuple(Route)
+_COPIES = (Route.COPY, Route.COPY_IN_PARTS)
+_IN_PARTS = (Route.PARTS, Route.COPY_IN_PARTS)
+_ALL_BUT_PUT = (Route.PARTS, *_COPIES)
+
+
+def _conditions(*routes: Route) -> dict[Need, tuple[Route, ...]]:
+    return dict.fromkeys((Need.IF_ABSENT, Need.IF_MATCH, Need.IF_PRESENT), routes)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WriteRules:
-    """The defaults describe a store that we know nothing about."""
+    """A route keeps every need, unless one of the three tables lists it."""
 
-    enforces_if_match_on_missing_key: bool = False
-    ignores_conditions_on: frozenset[str] = frozenset()  # operations
-    ignores_tags_on: frozenset[str] = frozenset()  # operations
-    needs_unquoted_if_match: bool = False  # in a write
+    drops: Table = field(default_factory=dict)  # the write takes another route, or is refused
+    doubts: Table = field(default_factory=dict)  # the client looks first, or reads back
+    follow_ups: Table = field(default_factory=dict)  # dropped, but a second request can supply it
+    # A profile describes the oldest release that we know. A reply whose headers match this shows a newer one.
+    newer: "tuple[Mapping[bytes, str], WriteRules] | None" = None
+
+    # Keys
+    rewritten_keys: re.Pattern[str] | None = None  # taken for another key
+    hidden_keys: re.Pattern[str] | None = None  # the store's own names, which no listing shows
     marker_shares_path_with_object: bool = False  # a write or delete of `a/` then reaches the object `a`
+    turns_object_into_folder: bool = False  # when `a/b` is written beside `a`
+    has_versions_of_markers: bool = True
+    drops_conditions_with_versioning: bool = False
+
+    # Deletes
+    deletes_marker_for_key: bool = False  # `a/`, if there is no `a`
+    deletes_object_above: bool = False  # `a`, if there is no `a/b`
+    checks_batch_delete: bool = True  # each key, against the policy
+    overlooks_unknown_version: bool = False  # and removes the current object
+
+    # The form of requests
+    needs_md5: bool = False  # it checks no other digest
+    needs_unquoted_if_match: bool = False
     command_metadata: tuple[str, ...] = ()  # metadata names that make a PUT write other keys
     needs_equal_parts: bool = False  # all but the last
     has_full_object_crc: bool = True
     takes_source_condition_on_part: bool = True  # in UploadPartCopy
     needs_every_part_named: bool = False  # in Complete, so no part can be left out of the object
 
+    def shown_by(self, header: Callable[[bytes], str | None]) -> "WriteRules | None":
+        """The rules of a newer release, if a reply's headers show one."""
+        if self.newer and all(re.fullmatch(pattern, header(name) or "") for name, pattern in self.newer[0].items()):
+            return self.newer[1]
+        return None
 
-UNKNOWN = WriteRules()
-MINIO = WriteRules(
+
+UNKNOWN = WriteRules(
+    drops=_conditions(*_COPIES),
+    doubts={
+        **_conditions(*_ALL),
+        **dict.fromkeys((Need.TAGS, Need.LOCK, Need.ENCRYPTION, Need.METADATA, Need.MARKER), _ALL),
+        Need.REPLACEMENT: _COPIES,
+        Need.VERSION_ID: _ALL_BUT_PUT,
+    },
+    marker_shares_path_with_object=True,
+    deletes_object_above=True,
+    overlooks_unknown_version=True,
+)
+
+_MINIO = WriteRules(
+    drops=_conditions(Route.COPY),
+    doubts={Need.IF_PRESENT: _ALL},
+    hidden_keys=re.compile(r"__XLDIR__(?:/|\Z)"),
+    has_versions_of_markers=False,
     command_metadata=("snowball-auto-extract",),
 )
-SEAWEEDFS = WriteRules(
-    enforces_if_match_on_missing_key=True,
+# Its own rate limit headers came after `If-None-Match: *`. Those of gateways also say when the limit is reset.
+_MINIO_SINCE_MID_2024 = {b"x-ratelimit-limit": r"\d+", b"x-ratelimit-remaining": r"\d+", b"x-ratelimit-reset": ""}
+MINIO = replace(_MINIO, doubts=_conditions(*_ALL), newer=(_MINIO_SINCE_MID_2024, _MINIO))
+
+_SEAWEEDFS = WriteRules(
+    drops={
+        **_conditions(Route.COPY),
+        Need.REPLACEMENT: (Route.COPY,),
+        Need.LOCK: (Route.COPY,),
+        Need.ENCRYPTION: _COPIES,
+        Need.EMPTY_VALUE: (Route.PUT,),
+        Need.MARKER: _ALL_BUT_PUT,
+        Need.MARKER_CONTENT: _ALL,
+    },
+    doubts={Need.LOCK: _IN_PARTS},
+    rewritten_keys=re.compile(r"\\"),
+    hidden_keys=re.compile(r"(?:(?:^|/)\.uploads|\.versions)(?:/|\Z)"),
     marker_shares_path_with_object=True,
+    turns_object_into_folder=True,
+    overlooks_unknown_version=True,
+    deletes_marker_for_key=True,
+    checks_batch_delete=False,
+    needs_md5=True,
+    has_full_object_crc=False,
+    takes_source_condition_on_part=False,  # it never holds for a source that was uploaded in parts
 )
+SEAWEEDFS = replace(
+    _SEAWEEDFS,
+    drops={**_SEAWEEDFS.drops, Need.MARKER: _ALL},
+    doubts={**_SEAWEEDFS.doubts, **_conditions(*_ALL), Need.OBJECT: _ALL},
+    newer=({b"x-amz-request-id": "[0-9A-F]{24}"}, _SEAWEEDFS),
+)
+
 CEPH = WriteRules(
-    ignores_conditions_on=frozenset(["CompleteMultipartUpload", "CopyObject"]),
-    ignores_tags_on=frozenset(["CreateMultipartUpload", "CopyObject"]),
+    drops={**_conditions(*_ALL_BUT_PUT), Need.LOCK: _ALL_BUT_PUT, Need.ENCRYPTION: _COPIES, Need.UNDERSCORE: _ALL},
+    doubts={**_conditions(Route.PUT), Need.LOCK: (Route.PUT,), Need.VERSION_ID: _ALL_BUT_PUT},
+    follow_ups={Need.TAGS: _ALL_BUT_PUT},
+    drops_conditions_with_versioning=True,
     needs_unquoted_if_match=True,
     needs_every_part_named=True,
 )
-AWS = WriteRules(
-    enforces_if_match_on_missing_key=True,
-)
+
+AWS = WriteRules(drops=_conditions(Route.COPY))
+
 R2 = WriteRules(
-    ignores_conditions_on=frozenset(["CopyObject"]),
+    drops=_conditions(Route.COPY),
     needs_equal_parts=True,
     has_full_object_crc=False,
     takes_source_condition_on_part=False,
 )
-GCS = WriteRules(
-    ignores_conditions_on=frozenset(["PutObject", "CompleteMultipartUpload", "CopyObject"]),
-    has_full_object_crc=False,
-)
+
+GCS = WriteRules(drops=_conditions(*_ALL), has_full_object_crc=False)
+
+# A key that some store treats in its own way. Before one is written, the client must know which store it has.
+is_special_key = re.compile(r"\\|/\Z|__XLDIR__|\.uploads|\.versions").search

@@ -1,37 +1,49 @@
-"""Copying within the store: one request, or a multipart copy for a large object or a conditional write."""
+"""Copying within the store: in one request or in parts, or through the client if neither would keep the write."""
 
+import contextlib
 from functools import partial
-from typing import Unpack
+from typing import TypedDict, Unpack
 
 from .. import _xml
 from .._core.replies import document
 from .._input import bucket_name
 from .._s3 import multipart, reading, tagging
-from .._s3.headers import META, WRITE_ID, bare_etag, tag_header
+from .._s3.headers import META, WRITE_ID, bare_etag
 from .._s3.info import ObjectInfo
-from .._s3.markers import guard_marker
 from .._s3.multipart import Part
 from .._s3.names import checked_query
 from .._s3.options import (
     CONTENT_OPTIONS,
+    SSE,
     Encryption,
     Write,
     WriteOptions,
+    checksum_kind,
     customer_key_headers,
     object_headers,
     plan_write,
 )
+from .._s3.route import NotKept, choose, confirm
 from .._s3.target import Target
-from .._s3.write_conditions import guard_conditions
+from .._stores import Need, Route
 from .._threads import iterate
 from ..models import WriteResult
 from .aborting import open_upload
 from .parallel import run_all
 from .sources import part_size_for
+from .upload import store
 
 MAX_SINGLE_COPY = 5_000_000_000
 COPY_PART = 256 << 20
 _SLOWEST_COPY = 10 << 20  # bytes a second: a store may be silent until a copy is done
+_ROUTES = (Route.COPY, Route.COPY_IN_PARTS, Route.PARTS, Route.PUT)
+_REPLACED = ("metadata", "tags", *CONTENT_OPTIONS)
+_REPLACE = {"x-amz-metadata-directive": "REPLACE"}
+
+
+class _SourceOptions(TypedDict):
+    version_id: str | None
+    encryption: Encryption | None
 
 
 async def copy(
@@ -46,6 +58,8 @@ async def copy(
 ) -> WriteResult:
     """Copy an object within the store. It is atomic, and safe to retry without a condition.
 
+    Where the store's own copy would drop an option, the bytes pass through the client.
+
     Args:
         source_key: The object to copy.
         key: The key of the copy, in this bucket.
@@ -59,49 +73,66 @@ async def copy(
 
     Raises:
         NotFound: If the source does not exist.
+        InvalidArgument: If this store would change the key or drop an option. Nothing is stored.
         PreconditionFailed: If a condition does not hold, or the source changed during a copy of several steps.
         OutcomeUnknown: If a copy in parts lost its reply. Read before you write again.
     """
     write = plan_write(self, key, options, "none")
     self._path(key)
-    headers = write.headers
     source = self if source_bucket is None else self._other_bucket(bucket_name(source_bucket))
-    info = await reading.stat(source, source_key, version_id=source_version_id, encryption=source_encryption)
+    reading_options: _SourceOptions = {"version_id": source_version_id, "encryption": source_encryption}
+    info = await reading.stat(source, source_key, **reading_options)
     version = checked_query({"versionId": source_version_id})
     origin = {"x-amz-copy-source": f"/{source.name}{source._path(source_key)}{version and '?'}{version}"}
     for name, value in customer_key_headers(self, source_encryption).items():
         origin[name.replace("x-amz-", "x-amz-copy-source-")] = value
-    pinned = origin | {"x-amz-copy-source-if-match": f'"{info.etag}"'}
+    pin = dict.fromkeys(self._dialect.copy_condition_headers, f'"{info.etag}"')
 
-    dialect, tags = self._dialect, options.get("tags")
-    # Stores ignore a condition on a plain copy, but most honour one on Complete.
-    is_checked_in_parts = write.conditions and "CompleteMultipartUpload" not in dialect.writes.ignores_conditions_on
-    if (info.size > MAX_SINGLE_COPY or is_checked_in_parts) and "UploadPartCopy" not in dialect.lacks:
-        if tags is None and info.headers.get("x-amz-tagging-count", "0") != "0":
+    async def as_upload(write: Write) -> Write:
+        """With all that a plain copy would carry over."""
+        headers = _inherited(info, options) | write.headers
+        if options.get("tags") is None and info.headers.get("x-amz-tagging-count", "0") != "0":
             tags = await tagging.get_tags(source, source_key, version_id=source_version_id)
             headers |= object_headers(self, {"tags": tags})
-        write = write._replace(headers=_inherited(info, options) | headers)
-        async with open_upload(self, write) as upload_id:
-            is_pinned = dialect.writes.takes_source_condition_on_part
-            parts = await _copy_parts(self, write, upload_id, info.size, pinned if is_pinned else origin)
-            if not is_pinned:
-                await reading.stat(source, source_key, if_match=info.etag, encryption=source_encryption)
-            return await multipart.complete(self, write, upload_id, parts)
-    drops_tags = "CopyObject" in dialect.writes.ignores_tags_on
-    if any(options.get(name) is not None for name in ("metadata", *CONTENT_OPTIONS)):
-        headers = pinned | _inherited(info, options) | headers | {"x-amz-metadata-directive": "REPLACE"}
-        if drops_tags and tags is None and info.headers.get("x-amz-tagging-count", "0") != "0":
-            tags = await tagging.get_tags(source, source_key, version_id=source_version_id)
-    if tags is not None:
-        headers["x-amz-tagging-directive"] = "REPLACE"
-    request = self._request("CopyObject", "PUT", key, headers=origin | headers)
-    await guard_marker(self, key)
-    await guard_conditions(self, request._replace(headers=write.conditions | write.customer_key))
-    request = request._replace(extra_time=info.size / _SLOWEST_COPY)
-    result = await self._send(request, partial(multipart.written_in_document, key, "CopyObjectResult"))
-    if drops_tags and tags is not None:
-        await tagging.restore_tags(self, result, tag_header(tags))
-    return result
+        return write._replace(headers=headers)
+
+    # Stores refuse a copy onto itself that replaces nothing, and one of them crashes.
+    is_replaced = (source.name, source_key) == (self.name, key) or any(options.get(n) is not None for n in _REPLACED)
+    needs = _needs_of_source(info) | ({Need.REPLACEMENT} if is_replaced else set())
+    routed = await choose(self, await as_upload(write) if is_replaced else write, _ROUTES, needs)
+    if routed.route is not Route.COPY and not is_replaced:
+        routed = await choose(self, await as_upload(write), _ROUTES[1:], needs)
+
+    with contextlib.suppress(NotKept):  # so it is done again, through the client
+        if routed.route is Route.COPY:
+            headers = origin | routed.headers | (pin | _REPLACE if is_replaced else {})
+            if options.get("tags") is not None or "x-amz-tagging" in headers:
+                headers["x-amz-tagging-directive"] = "REPLACE"
+            request = self._request("CopyObject", "PUT", key, headers=headers)
+            request = request._replace(extra_time=info.size / _SLOWEST_COPY)
+            result = await self._send(request, partial(multipart.written_in_document, key, "CopyObjectResult"))
+            return await confirm(self, routed, result)
+        if routed.route is Route.COPY_IN_PARTS:
+            async with open_upload(self, routed) as upload_id:
+                is_pinned = self._dialect.writes.takes_source_condition_on_part
+                parts = await _copy_parts(self, routed, upload_id, info.size, origin | pin if is_pinned else origin)
+                if not is_pinned:
+                    await reading.stat(source, source_key, if_match=info.etag, **reading_options)
+                return await multipart.complete(self, routed, upload_id, parts)
+    async with self._until_closed(), reading.stream(source, source_key, if_match=info.etag, **reading_options) as body:
+        checksum = checksum_kind("sha256", options)
+        return await store(self, (await as_upload(write))._replace(checksum=checksum), body)
+
+
+def _needs_of_source(info: ObjectInfo) -> set[Need]:
+    """A route that drops a new lock or encryption also mishandles the source's own."""
+    holds = {
+        Need.OVER_5_GB: info.size > MAX_SINGLE_COPY,
+        Need.MARKER_CONTENT: info.size > 0,
+        Need.LOCK: "x-amz-object-lock-mode" in info.headers or info.headers.get("x-amz-object-lock-legal-hold") == "ON",
+        Need.ENCRYPTION: any(name.startswith(SSE) for name in info.headers),
+    }
+    return {need for need, is_so in holds.items() if is_so}
 
 
 def _inherited(info: ObjectInfo, options: WriteOptions) -> dict[str, str]:

@@ -13,9 +13,11 @@ from .._s3.headers import WRITE_ID
 from .._s3.multipart import MAX_PART, Part
 from .._s3.options import ObjectOptions, WriteOptions, plan_write, refuse_unknown
 from .._s3.presign import Presigned
+from .._s3.route import choose
 from .._s3.target import Target
 from .._s3.ticket import MAX_SIZE, RECORD_PART, TicketLike, UploadTicket, seal, smallest_part
 from .._s3.writing import with_write_id
+from .._stores import Need, Route
 from .._threads import iterate
 from ..config import Duration
 from ..errors import AccessDenied, Error, IntegrityError, InvalidArgument, NotFound, ServiceError
@@ -60,7 +62,8 @@ async def begin_upload(
         The ticket, which the other calls take in any process and under new credentials.
 
     Raises:
-        InvalidArgument: For a customer key, which the device would have to hold.
+        InvalidArgument: For a customer key, which the device would have to hold, or an option that this store would
+            drop.
     """
     refuse_unknown(options, ObjectOptions.__optional_keys__)
     self._path(key)
@@ -72,6 +75,8 @@ async def begin_upload(
         raise InvalidArgument("a resumable upload cannot use a customer key, which the device would have to hold")
 
     write = write._replace(headers=with_write_id(write.headers))
+    write = await choose(self, write, [Route.PARTS], [Need.MARKER_CONTENT])
+    lost_tags = write.headers.get("x-amz-tagging") if Need.TAGS in self._dialect.writes.follow_ups else None
     write_id = write.headers.get(WRITE_ID)
 
     async def write_size_part(number: int) -> None:
@@ -82,9 +87,7 @@ async def begin_upload(
             await run_all(self, iterate(list(lengths)), write_size_part, len(lengths))
             return UploadTicket(self.name, key, upload_id, size, part_size, _write_id=write_id)
         async with open_upload(self, write._replace(headers={})) as record_id:
-            ticket = UploadTicket(
-                self.name, key, upload_id, size, part_size, record_id, multipart.lost_tags(self, write), write_id
-            )
+            ticket = UploadTicket(self.name, key, upload_id, size, part_size, record_id, lost_tags, write_id)
             await multipart.upload_part(self, key, record_id, RECORD_PART, ticket._record(), checksum="md5")
             return UploadTicket.parse(ticket.to_json())  # refuses now a ticket too long to come back
 
@@ -158,7 +161,8 @@ async def complete_upload(
     Raises:
         IntegrityError: If a part is missing or has the wrong size. Send it, and call again.
         NotFound: If the upload was aborted or, without `repeat_ok`, completed already.
-        InvalidArgument: If the ticket is malformed, altered or for another bucket.
+        InvalidArgument: If the ticket is malformed, altered or for another bucket, or this store would ignore the
+            condition. The upload stays open.
         PreconditionFailed: If a condition does not hold.
         OutcomeUnknown: If the reply was lost, and the object does not show whether it worked.
     """
@@ -186,7 +190,7 @@ async def _complete(self: Target, ticket: UploadTicket, if_absent: bool, if_matc
     write = plan_write(self, ticket.key, {"if_absent": if_absent, "if_match": if_match}, "sha256")
     if ticket._tags:
         write = write._replace(headers={"x-amz-tagging": ticket._tags})
-    result = await multipart.complete(self, write, ticket.upload_id, parts)
+    result = await multipart.complete(self, await choose(self, write, [Route.PARTS]), ticket.upload_id, parts)
     if ticket._record_id:
         try:
             await multipart.abort(self, ticket.key, ticket._record_id, is_cleanup=True)

@@ -2,15 +2,17 @@
 
 import inspect
 import io
+import mmap
 import os
 import stat
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
-from contextlib import aclosing
+from contextlib import ExitStack, aclosing
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from .._core.memory import Share
+from .._http.reply import Body
 from .._http.spans import HAS_SPANS, FileSpan
 from .._s3.multipart import MAX_PART, MAX_PARTS
 from .._s3.payload import byte_view
@@ -56,6 +58,7 @@ class Source:
         self._file: FileSpan | None = None
         self._is_in_spans = False
         self.is_repeatable = False  # known once there is a first part
+        self.size: int | None = None  # likewise, unless the data is a stream
 
     def parts(self, memory: Share) -> Parts:
         """At least one part. The caller gives each back to `memory`."""
@@ -64,7 +67,7 @@ class Source:
             if len(view) > self._max_size:
                 view.release()
                 raise too_large(self._max_size)
-            self.is_repeatable = isinstance(view.obj, bytes)
+            self.is_repeatable, self.size = isinstance(view.obj, bytes), len(view)
             return _slices(view, part_size) if self.is_repeatable else _copies(view, part_size, memory)
         if isinstance(data, str | os.PathLike):
             raise InvalidArgument("data must be bytes: encode text first, or use upload_file() for a path")
@@ -81,6 +84,30 @@ class Source:
             return stream_parts(data, part_size, memory, self._may_grow, self._max_size)
         raise InvalidArgument(f"data must be bytes, a binary file or an iterable of bytes, not {type(data).__name__}")
 
+    async def whole(self, first: Body, rest: Parts, memory: Share, files: ExitStack) -> Body:
+        """All parts as one body. What cannot be sent from where it is goes through a temporary file in `files`."""
+        if self._file is not None and self._is_in_spans:
+            return self._file
+        if self.is_repeatable and (view := byte_view(self._data)) is not None:
+            return view
+        import tempfile  # slow to import
+
+        spool = files.enter_context(await off_loop(tempfile.TemporaryFile))
+
+        async def keep(part: Body) -> None:
+            if spool.tell() + len(part) > MAX_PART:
+                raise InvalidArgument("this store keeps these options only in one request, which holds at most 5 GiB")
+            await off_loop(spool.write, cast(memoryview, part))
+            memory.give(part)
+
+        await keep(first)
+        async for part, _ in rest:
+            await keep(part)
+        await off_loop(spool.flush)
+        if not HAS_SPANS:
+            return memoryview(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ))
+        return FileSpan(spool.fileno(), "the data", os.fstat(spool.fileno()), 0, spool.tell())
+
     async def confirm(self) -> None:
         """Check that the file is unchanged. Call it after the store's reply: until then `sendfile` reads the file."""
         if self._file is not None and self._is_in_spans:
@@ -88,7 +115,7 @@ class Source:
 
     async def _file_parts(self, file: io.BufferedReader | io.FileIO, wanted: int, memory: Share) -> Parts:
         self._file = file_span = self._file or await off_loop(_rest_of, file)
-        self.is_repeatable = file_span is not None
+        self.is_repeatable, self.size = file_span is not None, None if file_span is None else file_span.size
         if file_span is not None and file_span.size > self._max_size:
             raise too_large(self._max_size)
         if file_span is None:

@@ -15,8 +15,10 @@ from .._input import integer
 from .._s3 import multipart
 from .._s3.multipart import MAX_PART, MIN_PART, Part
 from .._s3.options import Write, WriteOptions, plan_write
+from .._s3.route import choose, is_plain
 from .._s3.target import Target
-from .._s3.writing import put_object
+from .._s3.writing import put_object, send_put
+from .._stores import Need, Route
 from .._threads import new_thread, off_loop
 from ..config import Checksum
 from ..errors import OutcomeUnknown, ServiceError
@@ -61,6 +63,7 @@ async def put(
         The new object's ETag and version.
 
     Raises:
+        InvalidArgument: If this store would change the key or drop an option. Nothing is stored.
         TooLarge: If the data passes `max_size`. Nothing is stored.
         PreconditionFailed: If a condition does not hold.
         IntegrityError: If a file changed while it was read.
@@ -71,20 +74,27 @@ async def put(
         check_concurrency(concurrency)
         integer(part_size, "part_size", MIN_PART, MAX_PART)
     limit = math.inf if max_size is None else integer(max_size, "max_size", 0)
-    if isinstance(data, bytes) and MIN_PART >= len(data) <= limit and progress is None:
-        return await put_object(self, write, data)
+    if isinstance(data, bytes) and MIN_PART >= len(data) <= limit and progress is None and is_plain(self, write):
+        return await send_put(self, write, data)
 
     self._path(key)
     check_progress(progress)
     async with self._until_closed():
-        await self._sign_in()
-        source = Source(data, part_size, limit, may_grow=not self._dialect.writes.needs_equal_parts)
-        return await _put_with_retry(self, write, source, concurrency, progress)
+        return await store(self, write, data, part_size, limit, concurrency, progress)
 
 
-async def _put_with_retry(
-    target: Target, write: Write, source: Source, concurrency: int | None, progress: Progress | None
+async def store(
+    target: Target,
+    write: Write,
+    data: Data,
+    part_size: int = PART_SIZE,
+    max_size: float = math.inf,
+    concurrency: int | None = None,
+    progress: Progress | None = None,
 ) -> WriteResult:
+    """`put`, with its arguments checked."""
+    await target._sign_in()
+    source = Source(data, part_size, max_size, may_grow=not target._dialect.writes.needs_equal_parts)
     try:
         return await _put_source(target, write, source, concurrency, progress)
     except OutcomeUnknown as error:
@@ -98,7 +108,7 @@ async def _put_with_retry(
 async def _put_source(
     target: Target, write: Write, source: Source, concurrency: int | None, progress: Progress | None
 ) -> WriteResult:
-    """One PUT if the source has a single part, and else a multipart upload."""
+    """One PUT for a single part and an upload in parts for more, unless only the other route keeps the write."""
     done: list[Part] = []
 
     async def numbered() -> AsyncIterator[tuple[int, Body]]:
@@ -123,14 +133,20 @@ async def _put_source(
     with Share(target._loop_state().memory) as memory:
         async with contextlib.aclosing(source.parts(memory)) as parts:
             first, is_last = await anext(parts)
-            if not is_last:
+            more = [Need.MARKER_CONTENT] if len(first) else []
+            if (source.size or 0) > MAX_PART:
+                more.append(Need.OVER_5_GB)
+            write = await choose(target, write, [Route.PUT, Route.PARTS][:: 1 if is_last else -1], more)
+            if write.route is Route.PARTS:
                 began = time.monotonic()
                 async with open_upload(target, write) as upload_id:
                     limiter_of(target).first_reply(began)
                     await send_all()
                     return await multipart.complete(target, write, upload_id, done)
-            result = await put_object(target, write, first)
-    await report(progress, len(first))
+            with contextlib.ExitStack() as files:
+                body = first if is_last else await source.whole(first, parts, memory, files)
+                result, size = await put_object(target, write, body), len(body)
+    await report(progress, size)
     return result
 
 

@@ -9,9 +9,9 @@ on_seaweedfs = pytest.mark.parametrize("setup", ["seaweedfs"])
 
 
 @on_seaweedfs
-@pytest.mark.parametrize("key", ["a/", "a\\"])
-async def test_every_write_beside_an_object_is_refused(sandbox, bucket, witness, key):
-    upload_id = await bucket.create_multipart_upload(key)
+async def test_every_write_beside_an_object_is_refused(sandbox, bucket, witness):
+    key = "a/"
+    upload_id = witness.create_multipart_upload(Key=key)["UploadId"]
     part = await bucket.upload_part(key, upload_id, 1, b"new")
     witness.write("a", b"kept")
     for call in (

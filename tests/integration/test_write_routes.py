@@ -1,0 +1,226 @@
+"""A write takes a route that keeps all that it asks for, or is refused before anything changes."""
+
+import asyncio
+import io
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from sts_sdk import (
+    AccessDenied,
+    BatchError,
+    Client,
+    Encryption,
+    InvalidArgument,
+    Policy,
+    PreconditionFailed,
+    Retention,
+    WebIdentity,
+    blocking,
+)
+
+PART = 5 << 20
+LARGE = b"x" * (PART + 1)
+
+
+def on(*stores):
+    return pytest.mark.parametrize("setup", stores, indirect=True)
+
+
+@pytest.fixture
+async def locked(client, name, witness):
+    yield await client.create_bucket(name, object_lock=True)
+    witness.free_space()
+
+
+@on("seaweedfs")
+@pytest.mark.parametrize("knows_store", [True, False])
+async def test_a_backslash_never_reaches_the_key_with_a_slash(sandbox, bucket, witness, knows_store):
+    witness.write("a/b", b"kept")
+    for call in (
+        lambda bucket: bucket.put("a\\b", b"new"),
+        lambda bucket: bucket.delete("a\\b"),
+        lambda bucket: bucket.get("a\\b"),
+        lambda bucket: bucket.stat("a\\b"),
+        lambda bucket: bucket.copy("a\\b", "c"),
+        lambda bucket: bucket.set_tags("a\\b", {"a": "b"}),
+        lambda bucket: bucket.presign_put("a\\b"),
+    ):
+        async with Client(sandbox.endpoint, sandbox.root_credentials) as fresh:
+            with pytest.raises(InvalidArgument, match="backslash"):
+                await call(bucket if knows_store else fresh.bucket(bucket.name))
+    assert witness.keys() == ["a/b"]
+    assert witness.read("a/b") == b"kept"
+
+
+@pytest.mark.parametrize(
+    ("setup", "key"),
+    [
+        *[("seaweedfs", key) for key in (".uploads/a", "d/.versions/a", "db.versions/a", "dir/")],
+        *[("minio", key) for key in ("a__XLDIR__", "a__XLDIR__/b")],
+        ("rclone", "dir/"),
+    ],
+    indirect=["setup"],
+)
+async def test_a_key_that_the_store_would_hide_or_change_is_refused(bucket, witness, key):
+    with pytest.raises(InvalidArgument, match="another key"):
+        await bucket.put(key, b"body")
+    assert witness.keys() == []
+
+
+@on("seaweedfs")
+async def test_an_object_is_not_turned_into_a_folder(bucket, witness):
+    await bucket.put("x", b"kept")
+    with pytest.raises(InvalidArgument, match="into a folder"):
+        await bucket.put("x/y/z", b"")
+    assert witness.keys() == ["x"]
+
+
+@on("seaweedfs", "rclone")
+async def test_deleting_what_is_not_there_deletes_nothing_else(bucket, witness):
+    witness.write("a", b"kept")
+    await bucket.delete("a", version_id="unknown")
+    await bucket.delete("a/b")
+    await bucket.delete_many(["a/b", "a/c"])
+    assert witness.read("a") == b"kept"
+
+
+@on("seaweedfs", "ceph", "rclone")
+async def test_a_copy_gets_the_headers_and_metadata_that_it_asks_for(bucket, witness):
+    witness.write("source", b"data", ContentType="text/html", ContentLanguage="de", Metadata={"old": "1"})
+    result = await bucket.copy("source", "copy", content_type="text/plain", metadata={}, tags={})
+    found = witness.head_object(Key="copy")
+    assert found["ContentType"] == "text/plain"
+    assert found["ContentLanguage"] == "de"
+    assert found["Metadata"] == {}
+    assert found["ETag"].strip('"') == result.etag
+    assert witness.read("copy") == b"data"
+
+
+@on("minio", "seaweedfs", "ceph", "rclone")
+async def test_a_copy_onto_itself_keeps_the_object(bucket, witness):
+    witness.write("k", b"data", Metadata={"a": "1"})
+    await bucket.copy("k", "k")
+    assert witness.read("k") == b"data"
+    assert list(witness.head_object(Key="k")["Metadata"].values()) == ["1"]
+
+
+@on("seaweedfs", "ceph")
+async def test_a_lock_holds_on_every_route(locked, witness):
+    lock = {"retention": Retention("governance", datetime.now(UTC) + timedelta(seconds=60)), "legal_hold": True}
+    witness.write("source")
+    for result in (
+        await locked.copy("source", "copy", **lock),
+        await locked.put("stream", iter([LARGE]), part_size=PART, **lock),
+    ):
+        found = witness.head_object(Key=result.key)
+        assert found["ObjectLockMode"] == "GOVERNANCE"
+        assert found["ObjectLockLegalHoldStatus"] == "ON"
+        assert found["VersionId"] == result.version_id
+    assert witness.read("stream") == LARGE
+    await locked.copy("copy", "free")
+    assert "ObjectLockMode" not in witness.head_object(Key="free")
+
+
+@on("rclone")
+@pytest.mark.parametrize(
+    "option", [{"tags": {"a": "b"}}, {"legal_hold": True}, {"encryption": Encryption.s3()}], ids=list
+)
+async def test_an_option_that_an_unknown_store_only_repeats_is_refused(bucket, witness, option):
+    witness.write("k", b"kept")
+    with pytest.raises(InvalidArgument, match="would not keep"):
+        await bucket.put("k", b"new", **option)
+    assert witness.read("k") == b"kept"
+
+
+@on("ceph", "rclone")
+@pytest.mark.parametrize("how", ["bytes", "file", "copy"])
+async def test_one_of_three_writes_with_if_absent_wins(sandbox, bucket, witness, how):
+    async def write(number):
+        async with sandbox.client() as other:
+            own = other.bucket(bucket.name) if sandbox.store == "ceph" else bucket  # rclone checks no condition
+            if how == "copy":
+                return await own.copy("source", "k", if_absent=True)
+            data = LARGE + bytes([number])
+            return await own.put(
+                "k", data if how == "bytes" else io.BufferedReader(io.BytesIO(data)), if_absent=True, part_size=PART
+            )
+
+    witness.write("source")
+    results = await asyncio.gather(*map(write, range(3)), return_exceptions=True)
+    assert sorted(type(result).__name__ for result in results) == [*["PreconditionFailed"] * 2, "WriteResult"]
+
+
+@on("rclone")
+async def test_a_stale_etag_fails_where_the_store_ignores_it(bucket, witness):
+    witness.write("k", b"kept")
+    with pytest.raises(PreconditionFailed):
+        await bucket.put("k", b"new", if_match="0" * 32)
+    assert witness.read("k") == b"kept"
+
+
+@on("ceph")
+async def test_what_cannot_be_kept_on_any_route_is_refused(bucket, witness):
+    with pytest.raises(InvalidArgument, match="'_' in a metadata name"):
+        await bucket.put("k", b"", metadata={"user_id": "1"})
+    with pytest.raises(InvalidArgument, match="retention or legal_hold"):
+        await bucket.begin_upload("k", 1, legal_hold=True)
+    await bucket.set_versioning(True)
+    with pytest.raises(InvalidArgument, match="with versioning"):
+        await bucket.put("k", b"", if_absent=True)
+    assert witness.keys() == []
+
+
+@on("seaweedfs")
+async def test_an_empty_metadata_value_is_kept(bucket, witness):
+    await bucket.put("k", b"data", metadata={"a": ""})
+    assert witness.head_object(Key="k")["Metadata"] == {"a": ""}
+
+
+@on("minio")
+async def test_an_identity_that_may_only_write_cannot_bring_back_a_deleted_object(sandbox, client, bucket, witness):
+    policy = Policy.for_prefix(bucket.name, "in/", "write")
+    identity = WebIdentity(sandbox.token("writer"), role_arn=sandbox.role_arn, policy=policy)
+    writer = client.with_identity(identity).bucket(bucket.name)
+    etag = (await writer.put("in/k", b"1", if_absent=True)).etag
+    witness.delete_object(Key="in/k")
+    with pytest.raises(AccessDenied, match="must read the object first"):
+        await writer.put("in/k", b"2", if_match=etag)
+    assert witness.keys() == []
+
+
+@on("minio")
+async def test_small_writes_cost_one_request(client, bucket):
+    before = client.stats().requests
+    await bucket.put("a/b", b"", content_type="text/plain", metadata={"a_b": ""}, tags={"a": "b"})
+    await bucket.put("a/c", b"", if_absent=True)
+    await bucket.delete("a/b")
+    assert client.stats().requests == before + 3
+
+
+@on("minio")
+async def test_every_held_version_of_a_key_is_reported(locked):
+    for _ in range(5):
+        await locked.put("k", b"", legal_hold=True)
+    with pytest.raises(BatchError, match="5 of 5") as caught:
+        await locked.delete_many(locked.list_versions())
+    assert len(caught.value.failures) == 5
+
+
+@on("minio")
+async def test_deleting_a_listing_also_deletes_what_it_hid(sandbox, bucket, witness):
+    for key in ("a/x/y", "a/x", "b/x/y", "b/x"):
+        witness.write(key)
+    assert await bucket.delete_many(bucket.list("a/")) == 2
+    with blocking.Client(sandbox.endpoint, sandbox.root_credentials) as client:
+        same = client.bucket(bucket.name)
+        assert await asyncio.to_thread(same.delete_many, same.list("b/")) == 2
+    assert witness.keys() == []
+
+
+@on("minio")
+async def test_more_tags_than_any_store_holds_are_not_sent(client, bucket):
+    before = client.stats().requests
+    with pytest.raises(InvalidArgument, match="more than a store holds"):
+        await bucket.set_tags("k", {"a": "x" * (50 << 20)})
+    assert client.stats().requests == before
