@@ -7,8 +7,9 @@ from .._core.replies import document, ignore
 from .._http.reply import Reply
 from ..errors import AccessDenied, NotFound, ServiceError
 from ..models import BucketInfo
-from .listing import list_objects
+from .listing import list_objects, list_versions
 from .paging import Listing, Marker, Page
+from .subresource import read_setting
 from .target import DEFAULT_REGION, Target
 
 
@@ -23,12 +24,37 @@ async def create(target: Target, exist_ok: bool, object_lock: bool) -> None:
     if not (exist_ok or body):
         await _refuse_repeat(target)
     attempts = target._attempts()
+    await target._sign_in()  # the reply of STS may show the dialect
+    is_new = object_lock and (exist_ok or target._dialect.unknown_settings is None) and not await _may_exist(target)
     try:
         await target._send(target._request("CreateBucket", "PUT", headers=headers, document=body), ignore, attempts)
     except ServiceError as error:
         may_be_ours = error.code == "BucketAlreadyExists" and not target._dialect.tells_own_bucket_from_others
         if not ((exist_ok or attempts.in_doubt_since) and (error.code == "BucketAlreadyOwnedByYou" or may_be_ours)):
             raise
+    if object_lock and (target._dialect.unknown_settings is None or (exist_ok and not is_new)):
+        await _require_lock(target, is_new)
+
+
+async def _may_exist(target: Target) -> bool:
+    with contextlib.suppress(AccessDenied):
+        return await exists(target)
+    return True
+
+
+async def _require_lock(target: Target, is_new: bool) -> None:
+    """A store may overlook the header, and a bucket that was there before may have no lock."""
+    try:
+        if await read_setting(target, "object-lock", lambda reply: b"Enabled<" in reply.body):
+            return
+    except ServiceError as error:
+        if error.status != 501:
+            raise
+    if is_new:
+        await delete(target)
+        raise ServiceError(f"bucket {target.name} was not made: this store has no object lock", status=501, code="NotImplemented")
+    message = f"bucket {target.name} exists without object lock: use another name, or leave object_lock out"
+    raise ServiceError(message, status=409, code="InvalidBucketState")
 
 
 async def _refuse_repeat(target: Target) -> None:
@@ -52,6 +78,7 @@ async def exists(target: Target) -> bool:
 
 async def delete(target: Target) -> None:
     """Delete the bucket if it is empty."""
+    await target._sign_in()  # the reply of STS may show the dialect
     if not target._dialect.refuses_to_delete_full_bucket:
         await _require_empty(target)
     attempts = target._attempts()
@@ -63,9 +90,16 @@ async def delete(target: Target) -> None:
 
 
 async def _require_empty(target: Target) -> None:
-    with contextlib.suppress(AccessDenied):
-        async for item in list_objects(target, page_size=1):
-            message = f"bucket {target.name} is not empty (it holds {item.key!r}): delete its objects first"
+    for listing in (list_objects(target, page_size=1), list_versions(target, page_size=1)):
+        try:
+            page = await anext(listing.pages(), None)
+        except ServiceError as error:
+            if error.status == 501 or target._dialect.refuses_to_delete_full_bucket:  # no versions, or no danger
+                return
+            error.add_note("The bucket was not deleted: this store may delete a full one, so the client must list it")
+            raise
+        if page:
+            message = f"bucket {target.name} is not empty (it holds {page[0].key!r}): delete its objects and versions"
             raise ServiceError(message, status=409, code="BucketNotEmpty")
 
 

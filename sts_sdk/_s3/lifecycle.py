@@ -1,8 +1,8 @@
 """Lifecycle rules: what the store deletes or moves by itself."""
 
-import asyncio
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from xml.etree.ElementTree import Element
 
 from .. import _xml
@@ -11,7 +11,7 @@ from .._http.reply import Reply
 from .._input import integer
 from ..errors import InvalidArgument
 from .headers import header_value
-from .subresource import read_setting, write_setting
+from .subresource import put_back, read_setting, write_setting
 from .tagging import tag_elements, tags_in
 from .target import Target
 
@@ -81,38 +81,44 @@ async def set_lifecycle(self: Target, rules: Iterable[LifecycleRule]) -> None:
         rules: All the rules. An empty list removes them.
 
     Raises:
-        InvalidArgument: If a rule has no action, has `unsupported` parts, or would lose a limit. The old rules stay.
+        InvalidArgument: If a rule has no action, has `unsupported` parts, or the store drops a field. The old rules stay.
     """
     rules = list(rules)
     body = _document(rules)
     minimums = [minimum for rule in rules if (minimum := getattr(rule, "_transition_minimum", None))]
-    if _limits(rules):
-        await self._sign_in()  # the reply of STS may show the dialect
-        if not self._dialect.keeps_lifecycle_limits:
-            await _require_limits(self, rules)
-    await write_setting(self, "lifecycle", body, {_MINIMUM: header_value(minimums[0], _MINIMUM)} if minimums else None)
+    await self._sign_in()  # the reply of STS may show the dialect
+    if _needs_trial(self, rules):
+        old = await read_setting(self, "lifecycle", lambda reply: reply.body)
+        if _needs_trial(self, rules):  # that reply may be the first to show the dialect
+            off = [replace(rule, enabled=False) for rule in rules]
+            try:
+                await write_setting(self, "lifecycle", _document(off), partial(_lost, off))
+            finally:
+                await put_back(self, "lifecycle", old)
+    headers = {_MINIMUM: header_value(minimums[0], _MINIMUM)} if minimums else None
+    await write_setting(self, "lifecycle", body, partial(_lost, rules), headers)
 
 
-async def _require_limits(target: Target, rules: list[LifecycleRule]) -> None:
-    """Store the rules switched off, and read them back: without its limit, a rule would expire everything."""
-    old = await read_setting(target, "lifecycle", lambda reply: reply.body)
-    if target._dialect.keeps_lifecycle_limits:  # that reply was the first to show the dialect
-        return
-    try:
-        await write_setting(target, "lifecycle", _document([replace(rule, enabled=False) for rule in rules]))
-        kept = _limits(await get_lifecycle(target))
-    finally:
-        await asyncio.shield(target._loop_state().must_finish(write_setting(target, "lifecycle", old)))
-    if lost := sorted({name for name, _ in _limits(rules) - kept}):
-        raise InvalidArgument(
-            f"this store drops {' and '.join(lost)} from a rule, which would then delete more. The old rules stay"
-        )
+def _needs_trial(target: Target, rules: list[LifecycleRule]) -> bool:
+    """Whether to store the rules switched off first: without its limit, a rule would expire more."""
+    if target._dialect.keeps_lifecycle_limits:
+        return target._dialect.settings_need_reading_back and any(rule.larger_than == 0 for rule in rules)
+    return any(rule.larger_than is not None or rule.smaller_than or rule.keep_versions for rule in rules)
 
 
-def _limits(rules: list[LifecycleRule]) -> set[tuple[str, int]]:
+def _lost(rules: list[LifecycleRule], reply: Reply) -> list[str]:
+    """The fields that no stored rule has as given. Stores sort rules, and name those that have no `id`."""
+    stored = _rules(reply)
+    kept = {_parts(one) for rule in stored for one in (rule, replace(rule, id=None))}
+    missing = [parts for rule in rules if (parts := _parts(rule)) not in kept]
+    return sorted({name for name, _ in min((missing[0] ^ one for one in kept), key=len, default=missing[0])}) if missing else []
+
+
+def _parts(rule: LifecycleRule) -> frozenset[tuple[str, object]]:
     # `larger_than=0` spares empty objects, but `keep_versions=0` spares nothing.
-    sizes = {(name, value) for rule in rules for name in _SIZES if (value := getattr(rule, name)) is not None}
-    return sizes | {("keep_versions", rule.keep_versions) for rule in rules if rule.keep_versions}
+    values = {name: getattr(rule, name) for names in (_SIZES, *_ACTIONS.values()) for name in names}
+    values |= {"id": rule.id or None, "enabled": rule.enabled, "prefix": rule.prefix, "tags": frozenset(rule.tags.items())}
+    return frozenset((values | {"keep_versions": rule.keep_versions or None}).items())
 
 
 def _document(rules: list[LifecycleRule]) -> bytes | None:

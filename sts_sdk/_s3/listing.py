@@ -1,9 +1,10 @@
 """Listing objects and their versions."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from operator import attrgetter
 from xml.etree.ElementTree import Element
 
@@ -12,6 +13,8 @@ from .._core.replies import document
 from .._http.reply import Reply
 from .._input import integer, utf8
 from .headers import bare_etag
+from ..errors import ProtocolError
+from .folder_order import all_versions, page_in_key_order
 from .names import has_dot_segment
 from .paging import Listing, Marker, Page, is_truncated, key_decoder, key_marker, under
 from .target import Target
@@ -85,7 +88,7 @@ def list_objects(
     Args:
         prefix: What the keys start with. `a` also matches `ab`, so end a folder with `/`.
         delimiter: With `"/"`, list one level: its objects and its folders.
-        start_after: List only the keys after this one.
+        start_after: List only the entries whose key comes after this one, by its bytes.
         page_size: The entries in each request, up to 1,000.
 
     Returns:
@@ -97,21 +100,54 @@ def list_objects(
     cursor = "" if start_after is None else start_after
     if utf8(cursor, "start_after") and has_dot_segment(cursor):
         self._checked(cursor, "start_after")
-    # Only a cursor inside the prefix is sent: some stores would start from its folder, whatever the policy says.
-    if cursor > prefix and cursor.startswith(prefix):
-        query["start-after"] = cursor
     is_past_prefix = cursor > prefix and not cursor.startswith(prefix)
 
+    async def ask(changes: Marker) -> Page[ListedObject]:
+        return await self._send(self._request("ListObjectsV2", "GET", query={**query, **changes}), _objects)
+
     async def fetch(marker: Marker) -> Page[ListedObject]:
-        request = self._request("ListObjectsV2", "GET", query={**query, **marker})
-        items, following = await self._send(request, _objects)
-        if is_past_prefix:
-            return [], None
-        if cursor and cursor == prefix:
-            items = [item for item in items if item.key != cursor]
-        return under(prefix, items), following
+        after = marker.get("start-after") or cursor
+        if not self._dialect.has_real_folders or is_past_prefix:
+            start = after if self._dialect.has_real_folders is False or after != cursor else _no_key_before(cursor)
+            # Only a cursor inside the prefix is sent: some stores would start from its folder, whatever the policy says.
+            is_inside = start > prefix and not is_past_prefix
+            items, following = await ask({**marker, "start-after": start if is_inside else None})
+            if is_past_prefix:
+                return [], None
+            if not self._dialect.has_real_folders or marker:  # the first reply may show what the store is
+                if following and delimiter != "/" and items and items[-1].is_folder:
+                    following = {"start-after": max(items[-1].key + "\U0010ffff", after)}  # or a store may name that folder again
+                return _as_asked(self, items, prefix, delimiter, after), following
+        return await page_in_key_order(ask, partial(_folded, prefix, delimiter), prefix, delimiter, after, page_size)
 
     return Listing(fetch)
+
+
+async def first_key(target: Target, prefix: str) -> str | None:
+    """The key that the store lists first under `prefix`."""
+    request = target._request("ListObjectsV2", "GET", query=_query(target, prefix, _MAX_PAGE) | {"list-type": "2", "delimiter": "/"})
+    return min((item.key for item in (await target._send(request, _objects))[0]), default=None)
+
+
+def _no_key_before(cursor: str) -> str:
+    """Text just before `cursor` that is hardly a key: a store that lists in another order would skip up to a key."""
+    return f"{cursor[:-1]} " if cursor[-1:] > " " else ""
+
+
+def _folded(prefix: str, delimiter: str | None, item: ListedObject) -> ListedObject:
+    """The entry that stands for `item`: its folder, or itself."""
+    if not delimiter or (end := item.key.find(delimiter, len(prefix))) < 0:
+        return item
+    return ListedObject(item.key[: end + len(delimiter)], 0, "", None, True)
+
+
+def _as_asked(target: Target, items: list[ListedObject], prefix: str, delimiter: str | None, cursor: str) -> list[ListedObject]:
+    items = under(prefix, items)
+    if target._dialect.has_real_folders is None:
+        items.sort(key=attrgetter("key"))
+        if delimiter and any(_folded(prefix, delimiter, item).key != item.key or (item.is_folder and not item.key.endswith(delimiter)) for item in items):
+            raise ProtocolError(f"the store did not group the keys by {delimiter!r:.80}: list them with no delimiter")
+    return [item for item in items if item.key > cursor] if cursor else items
 
 
 def list_versions(self: Target, prefix: str = "", *, page_size: int = 1000) -> Listing[ObjectVersion]:
@@ -124,14 +160,35 @@ def list_versions(self: Target, prefix: str = "", *, page_size: int = 1000) -> L
     Returns:
         The entries. Requests are sent, and their errors raised, as you iterate.
     """
-    query = _query(self, prefix, page_size) | {"versions": ""}
+    return _Versions(self, prefix, page_size)
 
-    async def fetch(marker: Marker) -> Page[ObjectVersion]:
-        request = self._request("ListObjectVersions", "GET", query={**query, **marker})
-        items, following = await self._send(request, _versions)
-        return under(prefix, items), following
 
-    return Listing(fetch)
+class _Versions(Listing[ObjectVersion]):
+    def __init__(self, target: Target, prefix: str, page_size: int):
+        super().__init__(self._next_page)
+        self._target, self._prefix, self._size = target, prefix, page_size
+        self._query = _query(target, prefix, page_size) | {"versions": ""}
+
+    async def pages(self) -> AsyncIterator[list[ObjectVersion]]:
+        page = None
+        async for page in super().pages():
+            yield page
+        if page is None and self._target._dialect.has_real_folders:
+            async for items in all_versions(lambda query: self._ask({"max-keys": str(_MAX_PAGE), **query}), self._prefix):
+                items = under(self._prefix, items)
+                for start in range(0, len(items), self._size):
+                    yield items[start : start + self._size]
+
+    async def _next_page(self, marker: Marker) -> Page[ObjectVersion]:
+        if not self._target._dialect.has_real_folders or marker:
+            items, following = await self._ask(marker)
+            if not self._target._dialect.has_real_folders or marker:  # the first reply may show what the store is
+                return under(self._prefix, items), following
+        return [], None
+
+    async def _ask(self, changes: Marker) -> Page[ObjectVersion]:
+        request = self._target._request("ListObjectVersions", "GET", query={**self._query, **changes})
+        return await self._target._send(request, _versions)
 
 
 def _query(target: Target, prefix: str, page_size: int) -> dict[str, str]:
@@ -195,4 +252,6 @@ def _versions(reply: Reply) -> Page[ObjectVersion]:
         for entry in root
         if entry.tag in ("Version", "DeleteMarker")
     ]
+    for folder in _xml.texts(root, "CommonPrefixes/Prefix"):  # only `all_versions` asks for them
+        items.append(ObjectVersion(decode(folder), "", 0, "", datetime.min, False, False))
     return items, key_marker(root, items, "version-id-marker", "NextVersionIdMarker")

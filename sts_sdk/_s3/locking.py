@@ -3,12 +3,12 @@
 from xml.etree.ElementTree import Element
 
 from .. import _xml
-from .._core.replies import document, ignore
+from .._core.replies import document
 from .._http.reply import Reply
 from .._input import choice
-from ..errors import ServiceError
 from .markers import guard_marker
 from .options import Retention
+from .subresource import read_object_setting, write_object_setting
 from .target import Target
 from .writing import governance_header
 
@@ -23,20 +23,8 @@ async def get_retention(self: Target, key: str, *, version_id: str | None = None
     Raises:
         NotFound: If there is no such object.
     """
-
-    def parse(reply: Reply) -> Retention | None:
-        root = _root(reply, "Retention")
-        if not (mode := root.findtext("Mode")):
-            return None
-        until = _xml.moment(_xml.required(root, "RetainUntilDate"))
-        return Retention(choice(mode, "its mode", "governance", "compliance"), until)
-
     request = self._request("GetObjectRetention", "GET", key, {"retention": "", "versionId": version_id})
-    try:
-        return await self._send(request, parse)
-    except ServiceError as error:
-        _raise_unless_unset(error)
-        return None
+    return await read_object_setting(self, key, request, _retention)
 
 
 async def set_retention(
@@ -64,7 +52,12 @@ async def set_retention(
     query = {"retention": "", "versionId": version_id}
     request = self._request("PutObjectRetention", "PUT", key, query, governance_header(bypass_governance), body)
     await guard_marker(self, key)
-    await self._send(request, ignore)
+
+    def is_kept(reply: Reply | None) -> bool:
+        stored = _retention(reply) if reply else None
+        return (stored._texts() if stored else (None, None)) == (mode, until)
+
+    await write_object_setting(self, key, request, is_kept)
 
 
 async def get_legal_hold(self: Target, key: str, *, version_id: str | None = None) -> bool:
@@ -78,11 +71,7 @@ async def get_legal_hold(self: Target, key: str, *, version_id: str | None = Non
         NotFound: If there is no such object.
     """
     request = self._request("GetObjectLegalHold", "GET", key, {"legal-hold": "", "versionId": version_id})
-    try:
-        return await self._send(request, lambda reply: _root(reply, "LegalHold").findtext("Status") == "ON")
-    except ServiceError as error:
-        _raise_unless_unset(error)
-        return False
+    return await read_object_setting(self, key, request, _is_held) or False
 
 
 async def set_legal_hold(self: Target, key: str, on: bool, *, version_id: str | None = None) -> None:
@@ -100,17 +89,20 @@ async def set_legal_hold(self: Target, key: str, on: bool, *, version_id: str | 
     query = {"legal-hold": "", "versionId": version_id}
     request = self._request("PutObjectLegalHold", "PUT", key, query, document=body)
     await guard_marker(self, key)
-    await self._send(request, ignore)
+    await write_object_setting(self, key, request, lambda reply: bool(reply and _is_held(reply)) == bool(on))
 
 
 def _root(reply: Reply, tag: str) -> Element:
     return document(reply, tag, f"Object{tag}", f"ObjectLock{tag}")
 
 
-def _raise_unless_unset(error: ServiceError) -> None:
-    if error.code not in (
-        "NoSuchObjectLockConfiguration",
-        "ObjectLockConfigurationNotFoundError",
-        "NoSuchObjectLegalHold",
-    ):
-        raise error
+def _retention(reply: Reply) -> Retention | None:
+    root = _root(reply, "Retention")
+    if not (mode := root.findtext("Mode")):
+        return None
+    until = _xml.moment(_xml.required(root, "RetainUntilDate"))
+    return Retention(choice(mode, "its mode", "governance", "compliance"), until)
+
+
+def _is_held(reply: Reply) -> bool:
+    return _root(reply, "LegalHold").findtext("Status") == "ON"

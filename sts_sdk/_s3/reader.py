@@ -1,7 +1,6 @@
 """Reads ranges of one object under one ETag, so that bytes of two versions are never joined."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Self, TypeVar
 
 from .._core.request import Request
@@ -10,7 +9,7 @@ from .._http.pacing import held_slot
 from .._http.reply import Reply
 from .._threads import off_loop
 from ..errors import IntegrityError, NotFound, PreconditionFailed, ProtocolError, TransportError
-from .conditions import check_read
+from .conditions import send_read
 from .info import ObjectInfo
 from .ranges import Bounds, check_range, content_range, may_be_recoded, range_header
 from .target import Attempts, Target
@@ -39,7 +38,7 @@ class Reader:
     @classmethod
     async def open(cls, target: Target, key: str, request: Request, bounds: Bounds | None) -> Self:
         """Send a GET. Its reply decides which version this reader, and those made from it, will read."""
-        reply = await target._send(request, partial(check_read, request, bounds))
+        reply = await send_read(target, key, request, bounds)
         return cls.of_reply(target, request, reply, ObjectInfo(key, reply.raw_headers), bounds)
 
     @classmethod

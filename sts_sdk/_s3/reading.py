@@ -2,14 +2,12 @@
 
 import math
 from collections import deque
-from functools import partial
 from typing import Self, Unpack
 
-from .._core.replies import raw_reply
 from .._core.request import Request
 from .._threads import off_loop
 from ..errors import InvalidArgument, NotFound
-from .conditions import check_read
+from .conditions import send_read
 from .info import Object, ObjectInfo
 from .options import ReadOptions, read_request
 from .ranges import Bounds, ByteRange, byte_range, range_header
@@ -45,7 +43,7 @@ async def get(
         ServiceError: With status 416, if the range starts past the end.
     """
     request, bounds = _get_request(self, key, range, verify, options)
-    reply = await self._send(request, partial(check_read, request, bounds) if request.headers else raw_reply)
+    reply = await send_read(self, key, request, bounds)
     info = ObjectInfo(key, reply.raw_headers)
     if reply.complete and reply.status == 200 and not (bounds or verify or reply.unframed):
         return Object(b"".join(reply.chunks), info)
@@ -95,8 +93,7 @@ async def stat(self: Target, key: str, **options: Unpack[ReadOptions]) -> Object
     Raises:
         NotFound: If there is no such object.
     """
-    request = read_request(self, "HEAD", key, options, {})
-    reply = await self._send(request, partial(check_read, request, None) if options else raw_reply)
+    reply = await send_read(self, key, read_request(self, "HEAD", key, options, {}))
     return ObjectInfo(key, reply.raw_headers)
 
 

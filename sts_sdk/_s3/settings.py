@@ -53,10 +53,7 @@ class CorsRule:
 
 async def get_versioning(self: Target) -> bool:
     """Return whether writes make new versions. False if versioning is suspended, or was never on."""
-    status = await read_setting(
-        self, "versioning", lambda reply: document(reply, "VersioningConfiguration").findtext("Status")
-    )
-    return status == "Enabled"
+    return await read_setting(self, "versioning", _is_versioned) or False
 
 
 async def set_versioning(self: Target, enabled: bool) -> None:
@@ -68,7 +65,8 @@ async def set_versioning(self: Target, enabled: bool) -> None:
     if not isinstance(enabled, bool):
         raise InvalidArgument(f"enabled must be True or False, not {enabled!r}")
     status = _xml.leaf("Status", "Enabled" if enabled else "Suspended")
-    await write_setting(self, "versioning", _xml.document("VersioningConfiguration", status))
+    body = _xml.document("VersioningConfiguration", status)
+    await write_setting(self, "versioning", body, lambda reply: [] if _is_versioned(reply) == enabled else ["Status"])
 
 
 async def get_policy(self: Target) -> dict[str, Any] | None:
@@ -83,12 +81,17 @@ async def set_policy(self: Target, policy: PolicyLike | None) -> None:
         policy: A `Policy`, a dict or JSON text, whose statements need a `Principal`. `None` removes it.
 
     Raises:
-        InvalidArgument: If it is empty, or uses `{sub}`.
+        InvalidArgument: If it is empty, uses `{sub}`, or has a part that the store drops. The old policy stays.
     """
     text = None if policy is None else Policy(policy).to_json()
     if needs_subject(text):
         raise InvalidArgument("a bucket policy has no token to fill {sub} from")
-    await write_setting(self, "policy", None if text is None else text.encode())
+    wanted = _policy_parts(json.loads(text)) if text else set()
+
+    def lost(reply: Reply) -> list[str]:
+        return sorted({name for name, _ in wanted - _policy_parts(_json_policy(reply))})
+
+    await write_setting(self, "policy", None if text is None else text.encode(), lost)
 
 
 async def get_cors(self: Target) -> list[CorsRule]:
@@ -102,6 +105,7 @@ async def set_cors(self: Target, rules: Iterable[CorsRule]) -> None:
     Args:
         rules: All the rules. An empty list removes them.
     """
+    rules = list(rules)
     elements = [
         _xml.branch(
             "CORSRule",
@@ -111,7 +115,11 @@ async def set_cors(self: Target, rules: Iterable[CorsRule]) -> None:
         )
         for rule in rules
     ]
-    await write_setting(self, "cors", _xml.document("CORSConfiguration", *elements) if elements else None)
+
+    def lost(reply: Reply) -> list[str]:
+        return sorted({name for _, name, _ in _cors_parts(rules) - _cors_parts(_cors_rules(reply))})
+
+    await write_setting(self, "cors", _xml.document("CORSConfiguration", *elements) if elements else None, lost)
 
 
 async def get_encryption(self: Target) -> Encryption | None:
@@ -135,7 +143,36 @@ async def set_encryption(self: Target, encryption: Encryption | None) -> None:
         raise InvalidArgument("a bucket's default must be Encryption.s3(), or .kms() with no context")
     choice = _xml.leaf("SSEAlgorithm", headers[SSE]) + _xml.leaf("KMSMasterKeyID", headers.get(KMS_KEY))
     rule = _xml.branch("Rule", _xml.branch(_DEFAULT, choice), getattr(encryption, "_bucket_settings", ""))
-    await write_setting(self, "encryption", _xml.document("ServerSideEncryptionConfiguration", rule))
+
+    def lost(reply: Reply) -> list[str]:
+        stored = _default_encryption(reply)._headers  # a store may turn a key's name into its ARN
+        return [name for name, value in headers.items() if not stored.get(name, "").endswith(value)]
+
+    await write_setting(self, "encryption", _xml.document("ServerSideEncryptionConfiguration", rule), lost)
+
+
+def _is_versioned(reply: Reply) -> bool:
+    return document(reply, "VersioningConfiguration").findtext("Status") == "Enabled"
+
+
+def _policy_parts(node: object, name: str = "Statement") -> set[tuple[str, str]]:
+    """What the statements say, in a form that survives how stores merge them and respell lists and addresses."""
+    if isinstance(node, list):
+        return {part for item in node for part in _policy_parts(item, name)}
+    if not isinstance(node, dict):
+        return set() if name in ("Id", "Sid", "Version") else {(name, str(node).lower())}
+    if name == "Condition":
+        return {(name, f"{test} {key}".lower()) for test, keys in node.items() for key in keys}
+    return {part for key, item in node.items() for part in _policy_parts(item, key if name == "Statement" else name)}
+
+
+def _cors_parts(rules: list[CorsRule]) -> set[tuple[int, str, object]]:
+    """What each rule says, whatever the order and case within its lists."""
+    parts: set[tuple[int, str, object]] = set()
+    for number, rule in enumerate(rules):
+        parts |= {(number, name, value.lower()) for name in _CORS_LISTS for value in getattr(rule, name)}
+        parts |= {(number, name, value) for name in ("max_age_seconds", "id") if (value := getattr(rule, name))}
+    return parts
 
 
 def _json_policy(reply: Reply) -> dict[str, Any]:

@@ -1,70 +1,146 @@
-"""A bucket setting is a document that is read, replaced or deleted at `?name`."""
+"""A setting is a document at `?name` of a bucket or an object.
 
+A store that overlooks `?name` takes the request for one about the bucket or object itself: it would delete the one, or
+replace the other. So a write looks first. It also reads back, since stores drop what they do not know.
+"""
+
+import asyncio
 from collections.abc import Callable
 from typing import TypeVar
+from urllib.parse import parse_qsl
 
-from .._core.replies import ignore, is_outage
+from .._core.replies import ignore, raw_reply
 from .._core.request import Request
 from .._http.reply import Reply
-from ..errors import NotFound, ServiceError
+from ..errors import AccessDenied, InvalidArgument, NotFound, ServiceError
+from .conditions import send_read
+from .options import read_request
 from .target import Target
 
 T = TypeVar("T")
 
-_NO_BUCKET = ("NoSuchBucket", "NotFound")  # any other 404 means that the setting is not set
+_NO_BUCKET = ("NoSuchBucket", "NotFound")
+_NO_OWNER = (*_NO_BUCKET, "NoSuchKey", "NoSuchVersion")  # any other 404 means that the setting is not set
+_NOT_SET = ("NoSuchObjectLockConfiguration", "ObjectLockConfigurationNotFoundError", "NoSuchObjectLegalHold")
+_LOSSY = ("lifecycle", "policy")  # even stores that we know drop parts of these
+_TRIES = 3  # to write and read back: someone else may write in between
 
 
 async def read_setting(target: Target, name: str, parse: Callable[[Reply], T]) -> T | None:
-    """The setting, or `None` if it was never set."""
-
-    def parse_if_known(reply: Reply) -> T | None:
-        return None if name in (target._dialect.unknown_settings or ()) and _is_listing(reply) else parse(reply)
-
+    """A bucket's setting, or `None` if it was never set."""
     try:
-        return await target._send(_get(target, name), parse_if_known)
-    except NotFound as error:
-        if error.code in _NO_BUCKET:
+        return await _read(target, _get(target, name), parse)
+    except ServiceError as error:
+        if error.status != 501 or name not in (target._dialect.unknown_settings or ()):
             raise
-        return None
+        return None  # this store is known to have no such setting
 
 
 async def write_setting(
-    target: Target, name: str, document: bytes | None, headers: dict[str, str] | None = None
+    target: Target,
+    name: str,
+    document: bytes | None,
+    lost: Callable[[Reply], list[str]] = lambda reply: [],
+    headers: dict[str, str] | None = None,
 ) -> None:
-    """Replace the setting, or delete it for `None`."""
-    verb = "Delete" if document is None else "Put"
-    request = target._request(
-        f"{verb}Bucket{name.title()}", verb.upper(), query={name: ""}, headers=headers, document=document or b""
-    )
-    if await _is_unknown(target, name):
-        if document is None:
-            return
-        message = f"{request} was not sent: this store does not have the feature"
-        raise ServiceError(message, status=501, code="NotImplemented")
+    """Replace a bucket's setting, or delete it for `None`. `lost` names what the stored one lacks of `document`."""
+    request = _change(target, name, document, headers)
+    await target._sign_in()  # the reply of STS may show the dialect
+    if not target._dialect.settings_need_reading_back:
+        return await _send_change(target, request)
+    try:
+        old = await (_read(target, _get(target, name), raw_reply) if document else read_setting(target, name, raw_reply))
+    except AccessDenied as error:
+        if (doubtful := target._dialect.unknown_settings) is None or name in doubtful or name in _LOSSY:
+            error.add_note(f"{request} was not sent: on this store the client must read a setting to change it safely")
+            raise
+        return await _send_change(target, request)
+    if document is None:
+        return None if old is None else await _send_change(target, request)
+    for _ in range(_TRIES):
+        await _send_change(target, request)
+        if (missing := await _read(target, _get(target, name), lost)) == []:
+            return None
+    await put_back(target, name, old and old.body)
+    what = " and ".join(missing or ["all"])
+    raise InvalidArgument(f"this store drops {what:.300} from a bucket's {name} setting. The old one stays")
+
+
+async def put_back(target: Target, name: str, old: bytes | None) -> None:
+    """Restore a setting that the store has shown to know, even if the caller is cancelled."""
+    if old is not None or await _read(target, _get(target, name), raw_reply):
+        await asyncio.shield(target._loop_state().must_finish(_send_change(target, _change(target, name, old))))
+
+
+async def read_object_setting(target: Target, key: str, get: Request, parse: Callable[[Reply], T]) -> T | None:
+    """An object's setting, or `None` if it has none."""
+    await target._sign_in()
+    if target._dialect.has_real_folders is not False:
+        await _require_object(target, key, get)
+    return await _read(target, get, parse)
+
+
+async def write_object_setting(target: Target, key: str, put: Request, is_kept: Callable[[Reply | None], bool]) -> None:
+    """Replace an object's setting. `is_kept` judges the stored one, which is `None` if there is none."""
+    await target._sign_in()
+    get = Request(put.operation.replace("Put", "Get", 1), "GET", put.bucket, put.path, put.query)
+    if target._dialect.has_real_folders is not False:
+        await _require_object(target, key, get)
+    if target._dialect.has_real_folders is not None:  # a store that we know
+        return await target._send(put, ignore)
+    try:
+        await _read(target, get._replace(stream=True), Reply.close)
+    except AccessDenied as error:
+        error.add_note(f"{put} was not sent: on this store the client must read a setting to change it safely")
+        raise
+    for _ in range(_TRIES):
+        await target._send(put, ignore)
+        if is_kept(None) if (verdict := await _read(target, get, is_kept)) is None else verdict:
+            return None
+    raise _lacking(f"{put} was accepted, but not stored as given")
+
+
+async def _require_object(target: Target, key: str, get: Request) -> None:
+    """Such a store may take a folder for an object, or an unknown version for the latest."""
+    version = dict(parse_qsl(get.query)).get("versionId")
+    try:
+        await send_read(target, key, read_request(target, "HEAD", key, {"version_id": version}, {}))
+    except ServiceError as error:
+        if error.status not in (400, 403):  # the object needs a customer key, or this identity may not read it
+            raise
+
+
+async def _read(target: Target, get: Request, parse: Callable[[Reply], T]) -> T | None:
+    def parse_if_known(reply: Reply) -> T:
+        is_object = get.path and target._dialect.has_real_folders is None and reply.header(b"last-modified")
+        if is_object or (not get.path and b"<ListBucketResult" in reply.body[:256]):
+            raise _lacking(f"{get} was answered with the {'object' if get.path else 'listing'}, and nothing was changed")
+        return parse(reply)
+
+    try:
+        return await target._send(get, parse_if_known)
+    except ServiceError as error:
+        if error.code in _NOT_SET or (error.status == 404 and error.code not in _NO_OWNER):
+            return None
+        raise
+
+
+async def _send_change(target: Target, request: Request) -> None:
     try:
         await target._send(request, ignore)
     except NotFound as error:
-        if document is not None or error.code in _NO_BUCKET:
+        if request.body or error.code in _NO_BUCKET:
             raise
 
 
-async def _is_unknown(target: Target, name: str) -> bool:
-    """A store that overlooks `?name` answers a GET with a listing, and would take a DELETE for DeleteBucket."""
-    await target._sign_in()  # the reply of STS may show the dialect
-    if (doubtful := target._dialect.unknown_settings) is not None and name not in doubtful:
-        return False
-    try:
-        return await target._send(_get(target, name), _is_listing)
-    except ServiceError as error:
-        # An outage, perhaps a proxy's, says nothing of the store.
-        if is_outage(error.status) or (error.status != 404 and name in (target._dialect.unknown_settings or ())):
-            raise
-        return False
+def _change(target: Target, name: str, document: bytes | None, headers: dict[str, str] | None = None) -> Request:
+    verb = "Delete" if document is None else "Put"
+    return target._request(f"{verb}Bucket{name.title()}", verb.upper(), ..., {name: ""}, headers, document or b"")
 
 
 def _get(target: Target, name: str) -> Request:
     return target._request(f"GetBucket{name.title()}", "GET", query={name: ""})
 
 
-def _is_listing(reply: Reply) -> bool:
-    return b"<ListBucketResult" in reply.body[:256]
+def _lacking(what: str) -> ServiceError:
+    return ServiceError(f"{what}: this store does not have the feature", status=501, code="NotImplemented")

@@ -5,13 +5,13 @@ from urllib.parse import parse_qsl
 from xml.etree.ElementTree import Element
 
 from .. import _xml
-from .._core.replies import document, ignore
+from .._core.replies import document
 from .._http.reply import Reply
-from ..errors import Error
+from ..errors import Error, InvalidArgument
 from ..models import WriteResult
 from .headers import pairs
 from .markers import guard_marker
-from .subresource import read_setting, write_setting
+from .subresource import read_object_setting, read_setting, write_object_setting, write_setting
 from .target import Target
 
 
@@ -26,7 +26,7 @@ async def get_tags(self: Target, key: str, *, version_id: str | None = None) -> 
         NotFound: If there is no such object.
     """
     query = {"tagging": "", "versionId": version_id}
-    return await self._send(self._request("GetObjectTagging", "GET", key, query), _tags)
+    return await read_object_setting(self, key, self._request("GetObjectTagging", "GET", key, query), _tags) or {}
 
 
 async def set_tags(self: Target, key: str, tags: Mapping[str, str], *, version_id: str | None = None) -> None:
@@ -43,7 +43,7 @@ async def set_tags(self: Target, key: str, tags: Mapping[str, str], *, version_i
     query = {"tagging": "", "versionId": version_id}
     request = self._request("PutObjectTagging", "PUT", key, query, document=_tagging(tags))
     await guard_marker(self, key)
-    await self._send(request, ignore)
+    await write_object_setting(self, key, request, lambda reply: (_tags(reply) if reply else {}) == dict(tags))
 
 
 async def restore_tags(target: Target, written: WriteResult, encoded: str) -> None:
@@ -67,12 +67,15 @@ async def set_bucket_tags(self: Target, tags: Mapping[str, str]) -> None:
     Args:
         tags: All its tags. An empty dict removes them.
     """
-    await write_setting(self, "tagging", _tagging(tags) if pairs(tags, "tags") else None)
+    body = _tagging(tags) if pairs(tags, "tags") else None
+    await write_setting(self, "tagging", body, lambda reply: [] if _tags(reply) == dict(tags) else ["some tags"])
 
 
 def tag_elements(tags: Mapping[str, str]) -> list[str]:
     """One `Tag` element for each tag."""
     found = pairs(tags, "tags").items()
+    if "" in tags:
+        raise InvalidArgument("a tag's name is empty")
     return [_xml.branch("Tag", _xml.leaf("Key", name), _xml.leaf("Value", value)) for name, value in found]
 
 

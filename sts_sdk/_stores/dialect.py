@@ -64,16 +64,20 @@ class Dialect:
     buckets_per_page: int | None = None  # to ask for, on a store that refuses to list many buckets at once
     # Settings whose request the store may take for one about the bucket itself. `None`: any may be.
     unknown_settings: frozenset[str] | None = None
+    settings_need_reading_back: bool = True  # it may drop a part of one, and it shows a new one at once
     keeps_lifecycle_limits: bool = False  # on size and on the number of versions; a store may drop them in silence
 
     # Objects
     writes: WriteRules = UNKNOWN
+    # Keys are paths in a tree: a folder can be read like an object, and is listed by its name. `None`: perhaps.
+    has_real_folders: bool | None = None
     read_headers: Mapping[str, str] = field(default_factory=dict)  # sent unsigned with each GET and HEAD
     crc32c_header: str | None = None  # holds `crc32c=<base64>`, in a list
 
     # Multipart uploads
     lists_missing_upload_as_empty: bool = False  # ListParts never answers NoSuchUpload
     lists_uploads_by_prefix: bool = True  # if false: an exact key, or none to list every bucket's uploads
+    uploads_folder: str | None = None  # holds a folder for each upload id, whose time is when that upload began
     url_encodes_upload_keys: bool | None = None  # `None`: as the reply says
 
     # Presigned links and forms

@@ -42,8 +42,9 @@ _PROFILES = (
             {b"x-amz-request-id": "[0-9A-F]{16}", b"x-amz-id-2": "[0-9a-f]{64}"},
         ),
         refuses_to_delete_full_bucket=True,
-        unknown_settings=frozenset(),
+        unknown_settings=frozenset(["cors"]),  # older releases take its removal for DeleteBucket
         keeps_lifecycle_limits=True,
+        has_real_folders=False,
         lists_uploads_by_prefix=False,
         link_too_long_code="XMinioInvalidResourceName",
         head_error_headers=(b"x-minio-error-code", b"x-minio-error-desc"),
@@ -60,7 +61,9 @@ _PROFILES = (
         name="seaweedfs",
         writes=writes.SEAWEEDFS,
         fingerprints=({b"server": "SeaweedFS.*"}, {b"x-amz-request-id": "[0-9A-F]{24}", b"x-amz-id-2": ""}),
+        has_real_folders=True,
         lists_missing_upload_as_empty=True,
+        uploads_folder=".uploads",
         url_encodes_upload_keys=False,
         lets_copy_cross_policy=True,
         lets_form_key_leave_prefix=True,
@@ -72,7 +75,12 @@ _PROFILES = (
     Dialect(
         name="ceph",
         writes=writes.CEPH,
-        fingerprints=({b"x-amz-request-id": "tx0[0-9a-f]{20}-.+"}, {b"x-rgw-object-type": ".+"}),
+        # Swift's ids look the same up to the time. It sends them as `x-trans-id` too, and Ceph's S3 does not.
+        fingerprints=(
+            {b"x-amz-request-id": "tx0[0-9a-f]{20}-[0-9a-f]+-.+", b"x-trans-id": ""},
+            {b"x-rgw-object-type": ".+"},
+        ),
+        has_real_folders=False,
         refuses_to_delete_full_bucket=True,
         lacks=frozenset([_LISTEN]),
         creates_own_bucket_again=True,
@@ -95,6 +103,8 @@ _PROFILES = (
         creates_own_bucket_again=True,
         buckets_per_page=1000,
         unknown_settings=frozenset(),
+        settings_need_reading_back=False,
+        has_real_folders=False,
         keeps_lifecycle_limits=True,
         link_token_that_always_fits=None,
         sts_rules=sts_rules.AWS,
@@ -106,6 +116,9 @@ _PROFILES = (
         writes=writes.R2,
         read_host=_host(r".+\.r2\.cloudflarestorage\.com", "auto"),
         lacks=_NOT_ON_R2_OR_GCS | _bucket_settings("Versioning") | {"PostObject"},
+        unknown_settings=frozenset(),
+        settings_need_reading_back=False,
+        has_real_folders=False,
         refuses_to_delete_full_bucket=True,
         has_sts=False,
     ),
@@ -116,6 +129,9 @@ _PROFILES = (
         fingerprints=({b"x-guploader-uploadid": ".+"},),
         # It has the three settings, but in XML of its own.
         lacks=_NOT_ON_R2_OR_GCS | _bucket_settings("Cors", "Lifecycle", "Encryption") | {"UploadPartCopy"},
+        unknown_settings=frozenset(),
+        settings_need_reading_back=False,
+        has_real_folders=False,
         refuses_to_delete_full_bucket=True,
         has_sts=False,
         # Or it inflates objects that are stored with gzip. Elsewhere this header would invite proxies to compress.

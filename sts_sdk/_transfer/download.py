@@ -8,11 +8,9 @@ from functools import partial
 from typing import Unpack
 
 from .._core.memory import Share
-from .._core.request import Request
 from .._http.pacing import without_slot
-from .._http.reply import Reply
 from .._input import integer
-from .._s3.conditions import check_read
+from .._s3.conditions import send_read
 from .._s3.info import ObjectInfo
 from .._s3.options import ReadOptions, read_request
 from .._s3.ranges import range_header
@@ -128,7 +126,7 @@ class Download:
         """The first range, whose headers give the size and the ETag. False if it brings the whole object."""
         target, request = self._target, self._request
         try:
-            reply = await target._send(request, partial(_check_first, request, self._range_size))
+            reply = await send_read(target, self._key, request)
         except ServiceError as error:
             if error.status != 416:  # an empty object has no first byte
                 raise
@@ -178,11 +176,6 @@ class Download:
         """As large as the width allows, since each write is a trip to a thread. A power of two, to be reused."""
         share = 1 << (_ALL_BUFFERS // self._width()).bit_length() - 1
         return max(min(share, _BUFFER_SIZE), _BUFFER_SIZE // 16)
-
-
-def _check_first(request: Request, part_size: int, reply: Reply) -> Reply:
-    """Where a proxy drops `Range`, the first reply brings the whole object."""
-    return check_read(request, (0, part_size) if reply.status == 206 else None, reply)
 
 
 async def _verifier(target: Target, reader: Reader) -> Verifier:

@@ -160,7 +160,7 @@ async def test_keys_are_decoded_only_if_the_reply_says_so_and_tokens_never(serve
     server.s3.append(listing(["a b", "a+b", "a%20b"], "x+y=%41"))
     server.s3.append(listing([], "empty pages are fine"))
     server.s3.append(listing(["c+d", "c%2Bd", "c%2520d"], extra="<EncodingType>url</EncodingType>"))
-    assert await keys(server.bucket()) == ["a b", "a+b", "a%20b", "c d", "c+d", "c%20d"]
+    assert await keys(server.bucket()) == ["a b", "a%20b", "a+b", "c d", "c%20d", "c+d"]
     assert server.requests[1].query["continuation-token"] == "x+y=%41"
 
 

@@ -22,11 +22,13 @@ SOURCE = Path(sts_sdk.__file__).parent
         ({"Server": "cloudflare", "X-Amz-Request-Id": "18F4C32532042F9852653A9C"}, "seaweedfs"),
         ({"x-amz-request-id": "tx00000a1b2c3d4e5f60718-0067a1b2c3-1018-default"}, "ceph"),
         ({"x-amz-request-id": "4442587FB7D0A2F9", "x-amz-id-2": "ef8yU9AS1ed4OpIszj7UDNEHGran+/="}, "generic"),
+        ({"x-amz-request-id": (SWIFT := "tx0a1b2c3d4e5f607182930-0067a1b2c3")}, "generic"),
+        ({"x-amz-request-id": f"{SWIFT}-west", "X-Trans-Id": f"{SWIFT}-west"}, "generic"),
         ({}, "generic"),
     ],
 )
 async def test_detection_outlasts_a_proxys_own_error(server, headers, dialect):
-    server.s3.extend([Answer(404, headers={"Server": "nginx"}), Answer(headers={**stored().headers, **headers})])
+    server.s3.extend([Answer(404, headers={"Server": "nginx"}), Answer(200, "data", stored().headers | headers)])
     client = server.client()
     assert [await client.bucket("box").exists("k") for _ in range(2)] == [False, True]
     assert client.dialect == dialect
