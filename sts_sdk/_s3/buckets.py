@@ -1,6 +1,7 @@
 """Creating, finding and deleting buckets."""
 
 import contextlib
+from typing import Any
 
 from .. import _xml
 from .._core.replies import document, ignore
@@ -9,7 +10,7 @@ from ..errors import AccessDenied, NotFound, ServiceError
 from ..models import BucketInfo
 from .listing import list_objects, list_versions
 from .paging import Listing, Marker, Page
-from .subresource import read_setting
+from .subresource import has_object_lock
 from .target import DEFAULT_REGION, Target
 
 
@@ -44,15 +45,13 @@ async def _may_exist(target: Target) -> bool:
 
 async def _require_lock(target: Target, is_new: bool) -> None:
     """A store may overlook the header, and a bucket that was there before may have no lock."""
-    try:
-        if await read_setting(target, "object-lock", lambda reply: b"Enabled<" in reply.body):
-            return
-    except ServiceError as error:
-        if error.status != 501:
-            raise
+    if await has_object_lock(target):
+        return
     if is_new:
         await delete(target)
-        raise ServiceError(f"bucket {target.name} was not made: this store has no object lock", status=501, code="NotImplemented")
+        raise ServiceError(
+            f"bucket {target.name} was not made: this store has no object lock", status=501, code="NotImplemented"
+        )
     message = f"bucket {target.name} exists without object lock: use another name, or leave object_lock out"
     raise ServiceError(message, status=409, code="InvalidBucketState")
 
@@ -90,7 +89,8 @@ async def delete(target: Target) -> None:
 
 
 async def _require_empty(target: Target) -> None:
-    for listing in (list_objects(target, page_size=1), list_versions(target, page_size=1)):
+    listings: list[Listing[Any]] = [list_objects(target), list_versions(target)]
+    for listing in listings:
         try:
             page = await anext(listing.pages(), None)
         except ServiceError as error:

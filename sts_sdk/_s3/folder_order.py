@@ -13,6 +13,7 @@ Ask = Callable[[Marker], Awaitable[Page[Entry]]]  # sends the listing's query, w
 
 _VERSIONS = ".versions"
 _AT_ONCE = 16
+_SMALLEST_WINDOW = 64  # entries to ask for
 
 
 async def page_in_key_order(
@@ -22,30 +23,39 @@ async def page_in_key_order(
 
     async def walk(root: str, start: str) -> tuple[list[Entry], str | None]:
         """Entries under `root`, and up to which key they are complete. `None` if all are there."""
-        query = {"prefix": root, "delimiter": "/" if delimiter == "/" and root == prefix else None}
+        query = {"prefix": root, "delimiter": "/" if delimiter == "/" and root == prefix else None, "max-keys": str(window)}
         seen: list[Entry] = []
-        marker: Marker | None = {"start-after": start or None}
         for _ in range(MAX_EMPTY_PAGES):
-            items, marker = await ask({**query, **(marker or {})})
+            items, following = await ask({**query, "start-after": start or None})
             seen += [item for item in items if item.key > after]
-            last = items[-1].key if items else ""
-            if not marker and len(items) >= size and last.endswith("/"):
-                marker = {"start-after": last}  # the store takes a full page that ends on a folder's marker for the last
-            if not marker:
+            last, token = items[-1].key if items else start, (following or {}).get("continuation-token") or ""
+            # Folders' markers upset the store's count, and it then takes a page that is nearly full for the last.
+            if not token and (len(items) <= window // 2 or last <= start):
                 return seen, None
             if last > after:  # a folder above it may have a neighbour like `a-b` still to come
                 above = (last[:end] for end in range(len(root), len(last)) if last[end] == "/")
                 return seen, next((name for name in above if name > after), last)
+            # Its token can name the wrong folder, so only the end of that is used.
+            if query["delimiter"] and token:
+                start = root[: root.rfind("/") + 1] + token.rstrip("/").rpartition("/")[2]
+            else:
+                start = last + _VERSIONS * token.endswith(_VERSIONS)
         raise ProtocolError("the store's listing does not advance: try a larger page_size")
 
     async def drop_if_empty(folder: str) -> None:
         if await ask({"prefix": folder, "delimiter": None, "max-keys": "1"}) == ([], None):
             del found[folder]  # it is listed for a while after its last object has gone
 
-    start = after if after > prefix else ""
+    window = max(size, _SMALLEST_WINDOW)
+    start = after if after > prefix or (after == prefix and not prefix.endswith("/")) else ""
     # The store has passed these folders when it gets to `start`, but their keys come later.
     passed = [f"{stem}/" for stem in _stems(start, prefix) if not start.startswith(f"{stem}/")]
-    walks = [await walk(prefix, start)] + [await walk(root, "") for root in passed]
+    routes = [(prefix, start)]
+    if delimiter == "/" and "/" in start[len(prefix) :]:
+        routes = [(prefix, start[: start.index("/", len(prefix))])]
+    elif start.startswith(f"{prefix}/"):  # the store would take the prefix for that folder, and stop after it
+        routes = [(f"{prefix}/", start), (prefix, f"{prefix}.\U0010ffff")]
+    walks = [await walk(*route) for route in routes + [(root, "") for root in passed]]
     limit = min((limit for _, limit in walks if limit is not None), default=None)
     items = [item for items, _ in walks for item in items]
     for stem in _stems(limit or "", prefix):
@@ -63,7 +73,7 @@ async def page_in_key_order(
 
 
 async def all_versions(ask: Ask[Entry], prefix: str) -> AsyncIterator[list[Entry]]:
-    """Every version under `prefix`. The store's next page skips keys that it had not reached, so go folder by folder."""
+    """Every version under `prefix`. A next page would skip keys that the store had not reached, so go by folder."""
 
     async def level(marker: Marker) -> Page[Entry]:
         items, following = await ask({"prefix": prefix, "delimiter": "/", **marker})
@@ -74,11 +84,11 @@ async def all_versions(ask: Ask[Entry], prefix: str) -> AsyncIterator[list[Entry
             if after < stem and (stem != last or not (following or {}).get("version-id-marker")):
                 own = Listing(lambda marker, stem=stem: ask({"prefix": f"{stem}{_VERSIONS}/", **marker}))  # type: ignore[misc]
                 items += [item async for item in own if item.key == stem and item not in items]
-        return items, following
+        return under(prefix, items), following
 
     items, following = await ask({"prefix": prefix})
     if following is None:
-        yield await _exact(ask, items)
+        yield await _exact(ask, under(prefix, items))
         return
     async for items in Listing(level).pages():
         folders = {item.key for item in items if item.key.endswith("/") and item.key != prefix}
@@ -92,7 +102,9 @@ async def _exact(ask: Ask[Entry], items: list[Entry]) -> list[Entry]:
     """The store writes U+FFFD for a character that XML cannot carry."""
     for key in {item.key for item in items if "\ufffd" in item.key}:
         if not (await ask({"prefix": key}))[0]:
-            raise ProtocolError(f"this store cannot list the versions of a key like {key!r:.200}: it has a control character")
+            raise ProtocolError(
+                f"this store cannot list the versions of a key like {key!r:.200}: it has a control character"
+            )
     return items
 
 

@@ -81,7 +81,7 @@ async def set_lifecycle(self: Target, rules: Iterable[LifecycleRule]) -> None:
         rules: All the rules. An empty list removes them.
 
     Raises:
-        InvalidArgument: If a rule has no action, has `unsupported` parts, or the store drops a field. The old rules stay.
+        InvalidArgument: If a rule has no action, has `unsupported` parts, or would lose a field. The old rules stay.
     """
     rules = list(rules)
     body = _document(rules)
@@ -111,13 +111,22 @@ def _lost(rules: list[LifecycleRule], reply: Reply) -> list[str]:
     stored = _rules(reply)
     kept = {_parts(one) for rule in stored for one in (rule, replace(rule, id=None))}
     missing = [parts for rule in rules if (parts := _parts(rule)) not in kept]
-    return sorted({name for name, _ in min((missing[0] ^ one for one in kept), key=len, default=missing[0])}) if missing else []
+    return (
+        sorted({name for name, _ in min((missing[0] ^ one for one in kept), key=len, default=missing[0])})
+        if missing
+        else []
+    )
 
 
 def _parts(rule: LifecycleRule) -> frozenset[tuple[str, object]]:
     # `larger_than=0` spares empty objects, but `keep_versions=0` spares nothing.
     values = {name: getattr(rule, name) for names in (_SIZES, *_ACTIONS.values()) for name in names}
-    values |= {"id": rule.id or None, "enabled": rule.enabled, "prefix": rule.prefix, "tags": frozenset(rule.tags.items())}
+    values |= {
+        "id": rule.id or None,
+        "enabled": rule.enabled,
+        "prefix": rule.prefix,
+        "tags": frozenset(rule.tags.items()),
+    }
     return frozenset((values | {"keep_versions": rule.keep_versions or None}).items())
 
 

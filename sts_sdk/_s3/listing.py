@@ -12,14 +12,15 @@ from .. import _xml
 from .._core.replies import document
 from .._http.reply import Reply
 from .._input import integer, utf8
-from .headers import bare_etag
 from ..errors import ProtocolError
 from .folder_order import all_versions, page_in_key_order
+from .headers import bare_etag
 from .names import has_dot_segment
 from .paging import Listing, Marker, Page, is_truncated, key_decoder, key_marker, under
 from .target import Target
 
 _MAX_PAGE = 1000
+_LAST_CHARACTER = "\U0010ffff"  # after a folder's name, it skips the folder
 _QUOTE = '(?:&#34;|&quot;|")'
 _SIMPLE = r"<(?:Checksum\w+|StorageClass|ID|DisplayName)>[^<&]*+</\w+>"
 # An entry as AWS and MinIO write it, with a key that needs no XML unescaping.
@@ -101,6 +102,7 @@ def list_objects(
     if utf8(cursor, "start_after") and has_dot_segment(cursor):
         self._checked(cursor, "start_after")
     is_past_prefix = cursor > prefix and not cursor.startswith(prefix)
+    fold = partial(_folded, prefix, delimiter)
 
     async def ask(changes: Marker) -> Page[ListedObject]:
         return await self._send(self._request("ListObjectsV2", "GET", query={**query, **changes}), _objects)
@@ -108,25 +110,41 @@ def list_objects(
     async def fetch(marker: Marker) -> Page[ListedObject]:
         after = marker.get("start-after") or cursor
         if not self._dialect.has_real_folders or is_past_prefix:
-            start = after if self._dialect.has_real_folders is False or after != cursor else _no_key_before(cursor)
-            # Only a cursor inside the prefix is sent: some stores would start from its folder, whatever the policy says.
+            is_sorted = self._dialect.has_real_folders is False
+            start = after if is_sorted or after != cursor else _no_key_before(cursor)
+            if is_sorted and (entry := fold(ListedObject(after, 0, "", None))).is_folder:
+                start = entry.key + _LAST_CHARACTER
+            elif delimiter and after.endswith("/") and self._dialect.stops_after_folder:
+                start = _no_key_before(after)
+            # Only a cursor inside the prefix is sent: some stores would start from its folder, whatever its policy.
             is_inside = start > prefix and not is_past_prefix
             items, following = await ask({**marker, "start-after": start if is_inside else None})
             if is_past_prefix:
                 return [], None
             if not self._dialect.has_real_folders or marker:  # the first reply may show what the store is
-                if following and delimiter != "/" and items and items[-1].is_folder:
-                    following = {"start-after": max(items[-1].key + "\U0010ffff", after)}  # or a store may name that folder again
-                return _as_asked(self, items, prefix, delimiter, after), following
-        return await page_in_key_order(ask, partial(_folded, prefix, delimiter), prefix, delimiter, after, page_size)
+                items = under(prefix, items)
+                if self._dialect.has_real_folders is None:
+                    items.sort(key=attrgetter("key"))
+                    if delimiter:
+                        _check_grouping(items, prefix, delimiter)
+                if (
+                    following
+                    and items
+                    and items[-1].is_folder
+                    and (delimiter != "/" or self._dialect.stops_after_folder)
+                ):
+                    following = {"start-after": max(items[-1].key + _LAST_CHARACTER, after)}
+                return [item for item in items if item.key > after] if after else items, following
+        return await page_in_key_order(ask, fold, prefix, delimiter, after, page_size)
 
     return Listing(fetch)
 
 
 async def first_key(target: Target, prefix: str) -> str | None:
-    """The key that the store lists first under `prefix`."""
-    request = target._request("ListObjectsV2", "GET", query=_query(target, prefix, _MAX_PAGE) | {"list-type": "2", "delimiter": "/"})
-    return min((item.key for item in (await target._send(request, _objects))[0]), default=None)
+    """The smallest key on the first page of what is directly under `prefix`."""
+    query = _query(target, prefix, _MAX_PAGE) | {"list-type": "2", "delimiter": "/"}
+    items, _ = await target._send(target._request("ListObjectsV2", "GET", query=query), _objects)
+    return min((item.key for item in items), default=None)
 
 
 def _no_key_before(cursor: str) -> str:
@@ -141,13 +159,11 @@ def _folded(prefix: str, delimiter: str | None, item: ListedObject) -> ListedObj
     return ListedObject(item.key[: end + len(delimiter)], 0, "", None, True)
 
 
-def _as_asked(target: Target, items: list[ListedObject], prefix: str, delimiter: str | None, cursor: str) -> list[ListedObject]:
-    items = under(prefix, items)
-    if target._dialect.has_real_folders is None:
-        items.sort(key=attrgetter("key"))
-        if delimiter and any(_folded(prefix, delimiter, item).key != item.key or (item.is_folder and not item.key.endswith(delimiter)) for item in items):
+def _check_grouping(items: list[ListedObject], prefix: str, delimiter: str) -> None:
+    for item in items:
+        entry = _folded(prefix, delimiter, item)
+        if entry.key != item.key or (item.is_folder and not item.key.endswith(delimiter)):
             raise ProtocolError(f"the store did not group the keys by {delimiter!r:.80}: list them with no delimiter")
-    return [item for item in items if item.key > cursor] if cursor else items
 
 
 def list_versions(self: Target, prefix: str = "", *, page_size: int = 1000) -> Listing[ObjectVersion]:
@@ -174,8 +190,8 @@ class _Versions(Listing[ObjectVersion]):
         async for page in super().pages():
             yield page
         if page is None and self._target._dialect.has_real_folders:
-            async for items in all_versions(lambda query: self._ask({"max-keys": str(_MAX_PAGE), **query}), self._prefix):
-                items = under(self._prefix, items)
+            full_pages = {"max-keys": str(_MAX_PAGE)}
+            async for items in all_versions(lambda query: self._ask({**full_pages, **query}), self._prefix):
                 for start in range(0, len(items), self._size):
                     yield items[start : start + self._size]
 

@@ -49,27 +49,41 @@ async def write_setting(
     if not target._dialect.settings_need_reading_back:
         return await _send_change(target, request)
     try:
-        old = await (_read(target, _get(target, name), raw_reply) if document else read_setting(target, name, raw_reply))
+        old = await _read(target, _get(target, name), raw_reply)
     except AccessDenied as error:
         if (doubtful := target._dialect.unknown_settings) is None or name in doubtful or name in _LOSSY:
             error.add_note(f"{request} was not sent: on this store the client must read a setting to change it safely")
             raise
         return await _send_change(target, request)
+    except ServiceError as error:
+        if document is not None or error.status != 501:
+            raise
+        old = None  # the store has no such setting to remove
     if document is None:
         return None if old is None else await _send_change(target, request)
     for _ in range(_TRIES):
         await _send_change(target, request)
         if (missing := await _read(target, _get(target, name), lost)) == []:
             return None
-    await put_back(target, name, old and old.body)
+    await put_back(target, name, old.body if old else None)
     what = " and ".join(missing or ["all"])
     raise InvalidArgument(f"this store drops {what:.300} from a bucket's {name} setting. The old one stays")
 
 
 async def put_back(target: Target, name: str, old: bytes | None) -> None:
     """Restore a setting that the store has shown to know, even if the caller is cancelled."""
-    if old is not None or await _read(target, _get(target, name), raw_reply):
+    if old is not None or await _read(target, _get(target, name), bool):
         await asyncio.shield(target._loop_state().must_finish(_send_change(target, _change(target, name, old))))
+
+
+async def has_object_lock(target: Target) -> bool:
+    """Whether the bucket enforces retention and legal holds."""
+    try:
+        return bool(await read_setting(target, "object-lock", lambda reply: b">Enabled<" in reply.body))
+    except ServiceError as error:
+        if error.status != 501:
+            raise
+        return False
 
 
 async def read_object_setting(target: Target, key: str, get: Request, parse: Callable[[Reply], T]) -> T | None:
@@ -114,7 +128,9 @@ async def _read(target: Target, get: Request, parse: Callable[[Reply], T]) -> T 
     def parse_if_known(reply: Reply) -> T:
         is_object = get.path and target._dialect.has_real_folders is None and reply.header(b"last-modified")
         if is_object or (not get.path and b"<ListBucketResult" in reply.body[:256]):
-            raise _lacking(f"{get} was answered with the {'object' if get.path else 'listing'}, and nothing was changed")
+            raise _lacking(
+                f"{get} was answered with the {'object' if get.path else 'listing'} itself"
+            )
         return parse(reply)
 
     try:

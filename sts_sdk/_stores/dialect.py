@@ -71,6 +71,8 @@ class Dialect:
     writes: WriteRules = UNKNOWN
     # Keys are paths in a tree: a folder can be read like an object, and is listed by its name. `None`: perhaps.
     has_real_folders: bool | None = None
+    stops_after_folder: bool = False  # a listing may end early if it goes on from a folder that has a marker
+    types_kept_by_locking: tuple[str, ...] | None = None  # a later lock drops any other content type. `None`: all stay
     read_headers: Mapping[str, str] = field(default_factory=dict)  # sent unsigned with each GET and HEAD
     crc32c_header: str | None = None  # holds `crc32c=<base64>`, in a list
 

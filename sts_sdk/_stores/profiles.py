@@ -45,6 +45,7 @@ _PROFILES = (
         unknown_settings=frozenset(["cors"]),  # older releases take its removal for DeleteBucket
         keeps_lifecycle_limits=True,
         has_real_folders=False,
+        stops_after_folder=True,
         lists_uploads_by_prefix=False,
         link_too_long_code="XMinioInvalidResourceName",
         head_error_headers=(b"x-minio-error-code", b"x-minio-error-desc"),
@@ -63,6 +64,7 @@ _PROFILES = (
         fingerprints=({b"server": "SeaweedFS.*"}, {b"x-amz-request-id": "[0-9A-F]{24}", b"x-amz-id-2": ""}),
         has_real_folders=True,
         lists_missing_upload_as_empty=True,
+        types_kept_by_locking=("application/octet-stream", "text/plain; charset=utf-8"),  # the second is its own guess
         uploads_folder=".uploads",
         url_encodes_upload_keys=False,
         lets_copy_cross_policy=True,

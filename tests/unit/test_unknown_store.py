@@ -38,9 +38,13 @@ async def test_old_lifecycle_rules_come_back_if_the_trial_write_loses_its_reply(
 
 
 async def test_lifecycle_rules_get_no_trial_once_the_store_shows_that_it_keeps_limits(server):
-    server.on_s3 = Answer(body=OLD_RULES, headers={"Server": "MinIO"})
+    def answer(request):
+        sent = [request.body for request in server.requests if request.body]
+        return Answer(body=sent[-1] if sent else OLD_RULES, headers={"Server": "MinIO"})
+
+    server.on_s3 = answer
     await server.bucket().set_lifecycle(LIMITED)
-    assert [request.method for request in server.requests] == ["GET", "PUT"]
+    assert [request.method for request in server.requests].count("PUT") == 1
 
 
 async def test_a_size_bound_that_no_object_meets_is_refused(server):
