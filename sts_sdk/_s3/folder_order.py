@@ -23,7 +23,11 @@ async def page_in_key_order(
 
     async def walk(root: str, start: str) -> tuple[list[Entry], str | None]:
         """Entries under `root`, and up to which key they are complete. `None` if all are there."""
-        query = {"prefix": root, "delimiter": "/" if delimiter == "/" and root == prefix else None, "max-keys": str(window)}
+        query = {
+            "prefix": root,
+            "delimiter": "/" if delimiter == "/" and root == prefix else None,
+            "max-keys": str(window),
+        }
         seen: list[Entry] = []
         for _ in range(MAX_EMPTY_PAGES):
             items, following = await ask({**query, "start-after": start or None})

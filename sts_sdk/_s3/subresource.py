@@ -128,9 +128,7 @@ async def _read(target: Target, get: Request, parse: Callable[[Reply], T]) -> T 
     def parse_if_known(reply: Reply) -> T:
         is_object = get.path and target._dialect.has_real_folders is None and reply.header(b"last-modified")
         if is_object or (not get.path and b"<ListBucketResult" in reply.body[:256]):
-            raise _lacking(
-                f"{get} was answered with the {'object' if get.path else 'listing'} itself"
-            )
+            raise _lacking(f"{get} was answered with the {'object' if get.path else 'listing'} itself")
         return parse(reply)
 
     try:

@@ -169,7 +169,7 @@ async def test_a_hold_that_would_drop_the_content_type_is_refused(client, name, 
 
 @on("seaweedfs")
 async def test_a_prefix_that_names_a_folder_also_matches_its_neighbours(bucket, witness, monkeypatch):
-    monkeypatch.setattr(folder_order, '_SMALLEST_WINDOW', 2)
+    monkeypatch.setattr(folder_order, "_SMALLEST_WINDOW", 2)
     for key in (keys := ["a b", "a/b", "a/c", "a/d", "a0"]):
         witness.write(key)
     assert [item.key async for item in bucket.list("a", page_size=2)] == keys
@@ -200,7 +200,7 @@ async def test_uploads_with_no_start_time_become_stale(bucket, witness, monkeypa
     indirect=["setup"],
 )
 async def test_every_later_key_is_listed_once(bucket, witness, setup, is_versioned, monkeypatch):
-    monkeypatch.setattr(folder_order, '_SMALLEST_WINDOW', 4)
+    monkeypatch.setattr(folder_order, "_SMALLEST_WINDOW", 4)
     if is_versioned:
         await bucket.set_versioning(True)
     choose = random.Random(1)
