@@ -153,12 +153,16 @@ class ObjectStream(_Connected, io.BufferedIOBase):
         return bytes(self._next_chunk()[: max(size, 1024)])
 
     def readlines(self, hint: int = -1, /) -> list[bytes]:
-        """Return all the lines that are left.
+        """Return the lines that are left.
 
         Args:
-            hint: Ignored.
+            hint: Stop once the lines have this many bytes. By default, read them all.
         """
-        return list(iter(self.readline, b""))
+        lines, size = [], 0
+        while not 0 < (hint or 0) <= size and (line := self.readline()):
+            lines.append(line)
+            size += len(line)
+        return lines
 
     def _next_chunk(self) -> bytes | memoryview:
         if not (chunks := self._async._chunks):

@@ -224,7 +224,8 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
         if maxdepth is not None and maxdepth < 1:
             raise InvalidArgument("maxdepth must be at least 1")
         found: dict[str, Info] = {}
-        if not (path := self._strip_protocol(path)):
+        as_given, path = path, self._strip_protocol(path)
+        if not path:
             found = await super()._find(path, maxdepth, withdirs, detail=True)
         else:
             with contextlib.suppress(FileNotFoundError):
@@ -233,7 +234,7 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
                         found[name] = entry
                     while len(name := name.rpartition("/")[0]) >= len(path) and name not in found:
                         found[name] = _folder(name)
-                found = found or ({} if prefix else {path: await self._info(path)})
+                found = found or ({} if prefix else {path: await self._info(as_given)})
         deepest = path.count("/") + (maxdepth or len(max(found, key=len, default="")))
         start = (path and f"{path}/") + prefix if prefix else ""
         names = [name for name in sorted(found) if name.count("/") <= deepest and name.startswith(start)]

@@ -172,5 +172,5 @@ async def test_streams_can_be_read(bucket, box, witness):
     witness.write("lines", b"a\nb\nc")
     witness.write("packed", gzip.compress(b"a\nb"))
     with box.stream("lines") as lines, box.stream("packed") as packed:
-        assert (lines.readline(), lines.readlines()) == (b"a\n", [b"b\n", b"c"])
+        assert (lines.readline(), lines.readlines(1), lines.readlines()) == (b"a\n", [b"b\n"], [b"c"])
         assert list(gzip.open(packed, "rt")) == ["a\n", "b"]  # noqa: SIM115

@@ -163,6 +163,7 @@ def test_a_call_that_would_do_nothing_or_something_else_raises(fs, box, name, tm
         (FileNotFoundError, lambda: fs.cp(sub, f"{name}-missing/new", recursive=True)),
         (FileNotFoundError, lambda: fs.mkdir(f"{name}-missing/new")),
         (FileNotFoundError, lambda: fs.cat_file(f"{name}/missing", 5, 5)),
+        (FileNotFoundError, lambda: fs.rm(f"{sub}/a/", recursive=True, maxdepth=1)),
         (FileExistsError, lambda: fs.makedirs(sub)),
         (InvalidArgument, lambda: fs.pipe_file(both[0], b"x", mode="append")),
         (InvalidArgument, lambda: fs.cp(both, [f"{name}/new"])),
