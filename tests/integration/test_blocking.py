@@ -241,3 +241,10 @@ def test_a_forked_child_leaves_its_parents_calls_and_streams_alone(minio, box):
         leave_after(lambda: bucket.put("small", b"x", progress=lambda count: fork()))
     """
     assert output(script(minio, box.name, text)) == f"True\n{len(DATA) * 4}\nTrue\n"
+
+
+def test_deleting_a_listing_lists_again_until_it_is_empty(minio, box):
+    box.put("x", b"")
+    (witness := Witness(boto3_client(minio), box.name)).write("x/y")
+    box.delete_many(box.list())
+    assert witness.keys() == []
