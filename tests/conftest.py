@@ -17,8 +17,9 @@ from tests.support.scripted import Scripted
 OTHER_STORES = ("seaweedfs", "ceph", "rclone")
 REPEATS = ("minio+httpx", "minio_nginx", "minio_cache")
 
-settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=150)
-settings.load_profile("quick")
+settings.register_profile("full", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.register_profile("quick", settings.get_profile("full"), max_examples=20)
+settings.load_profile("full")
 
 # A shell starts background jobs with SIGINT ignored. Children would inherit that, and the Ctrl-C tests would hang.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -50,7 +51,7 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.xdist_group(server))
     elif "module" in scopes.values():
         item.add_marker(pytest.mark.xdist_group(item.path.stem))
-    if waits or any(name in shared for name in (*OTHER_STORES, *REPEATS)):
+    if waits or any(name in shared for name in (*OTHER_STORES, *REPEATS, "minio_tls")):
         item.add_marker(pytest.mark.slow)
 
 

@@ -102,6 +102,7 @@ def test_links(page):
 
 
 @pytest.mark.parametrize("store", ["MinIO", "SeaweedFS", "Ceph"])
+@pytest.mark.slow
 def test_the_table_lists_exactly_the_expected_failures(store):
     calls = [node for file in Path(__file__).parent.glob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
     marks = [call.args for call in calls if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "differs"]

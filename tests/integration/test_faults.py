@@ -122,6 +122,7 @@ def test_cut_bodies_and_lost_replies(app, sts_blocking_bucket, sts_faults):
     assert got == DATA[:1234]
 
 
+@pytest.mark.slow
 def test_forms_minio_py_and_child_processes(sts_sandbox, sts_blocking_bucket, sts_environ, sts_faults):
     form, root = sts_blocking_bucket.presign_post(key_prefix="in/"), sts_sandbox.root_credentials
     sts_faults.fail("PostObject", key="in/cat.jpg", status=429)
@@ -176,6 +177,7 @@ def test_a_mistake_is_an_error_at_once(sts_faults, mistake, advice):
         mistake(sts_faults)
 
 
+@pytest.mark.slow
 def test_a_killed_node_refuses_connections_through_the_proxy(sts_sandbox, sts_faults):
     sts_sandbox.kill_node(0)
     with pytest.raises(httpx.ConnectError):

@@ -21,6 +21,7 @@ async def narrow(sandbox, setup, bucket):
             yield client.bucket(bucket.name)
 
 
+@pytest.mark.slow
 async def test_verified_reads_of_an_object_in_parts(narrow):
     async def streamed():
         async with narrow.stream("k", verify=True) as body:

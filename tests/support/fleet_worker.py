@@ -5,6 +5,9 @@ import json
 import sys
 
 from sts_sdk import Client, RedisCache, WebIdentity
+from sts_sdk._auth import shared
+
+shared.WAIT_SECONDS = 10  # On a busy machine, a healthy cache would count as down.
 
 
 async def main(endpoint, sts_endpoint, role_arn, url):

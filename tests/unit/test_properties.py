@@ -68,6 +68,7 @@ def test_the_gate_is_fifo_and_keeps_its_limit_under_any_interleaving(steps):
 
 @pytest.mark.usefixtures("quick_retries")
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 async def test_pool_and_refresh_under_random_faults_cancellations_and_time(server, travel, seed):
     chance, owners, in_flight, violations, outcomes = random.Random(seed), {}, Counter(), [], Counter()
 

@@ -36,6 +36,7 @@ def gaps(entry):
 
 
 @pytest.mark.parametrize("chapter", CHAPTERS)
+@pytest.mark.slow
 def test_arguments_fields_and_results_are_documented(chapter):
     entries = [one for entry in reference.chapters()[chapter][1] for one in (entry, *entry.members)]
     faults = [f"{entry.title}: {', '.join(found)}" for entry in entries if (found := gaps(entry))]
@@ -52,6 +53,7 @@ def test_every_write_says_whether_it_is_safe_to_repeat():
     assert [name for name, text in writes.items() if not re.search(r"safe\s+to\s+retry|a repeat", text)] == []
 
 
+@pytest.mark.slow
 def test_the_reference_has_every_name_that_exists_at_run_time():
     headings = set(re.findall(r"^#{3,4} (?:[a-z]+\.)?(\S+)$", reference.render(), re.MULTILINE))
     wanted = set(api.fixtures())
@@ -62,6 +64,7 @@ def test_the_reference_has_every_name_that_exists_at_run_time():
     assert wanted - headings == {"Client.close"}  # the blocking client's `aclose`
 
 
+@pytest.mark.slow
 def test_the_reference_is_up_to_date():
     is_current = reference.PAGE.read_text(encoding="utf-8") == reference.render()
     assert is_current, "docs/api.md is stale: run scripts/make-reference, and commit it"

@@ -79,6 +79,7 @@ async def test_backoff_grows_with_jitter_and_retry_after_is_obeyed_within_a_cap(
     assert server.requests[4].at - server.requests[3].at >= 1
 
 
+@pytest.mark.slow
 async def test_retries_add_little_load_to_an_overloaded_store(server):
     server.on_s3 = error(503, "SlowDown")
     bucket = server.bucket()
