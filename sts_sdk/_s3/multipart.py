@@ -229,8 +229,9 @@ def _fail_on_conflict(reply: ErrorReply) -> Decision | None:
 
 def written_in_document(key: str, tag: str, reply: Reply) -> WriteResult:
     """Parse the reply to a Complete or a Copy, which can hold an error despite status 200."""
-    etag = bare_etag(document(reply, tag).findtext("ETag"))  # some stores leave it empty, and `confirm` then asks
-    return WriteResult(key, etag, reply.header(b"x-amz-version-id"))
+    etag = bare_etag(document(reply, tag).findtext("ETag"))
+    # Some stores leave it empty or count no parts, and `confirm` then asks for it.
+    return WriteResult(key, "" if etag.endswith("-0") else etag, reply.header(b"x-amz-version-id"))
 
 
 async def abort_multipart_upload(self: Target, key: str, upload_id: str) -> None:

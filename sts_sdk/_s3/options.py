@@ -205,8 +205,9 @@ class Write(NamedTuple):
     conditions: dict[str, str]  # for the request that makes the object visible
     customer_key: dict[str, str]  # for every request
     checksum: str
-    route: Route = Route.PUT  # this and `needs` are set by `route.choose`
+    route: Route = Route.PUT  # this and the rest are set by `route.choose`
     needs: frozenset[Need] = frozenset()
+    doubts: frozenset[Need] = frozenset()  # beyond the table's, since this identity may not ask about the bucket
 
 
 def plan_write(target: Target, key: str, options: WriteOptions, checksum: Checksum) -> Write:

@@ -8,16 +8,18 @@ import contextlib
 from collections.abc import AsyncIterator, Collection, Sequence
 from urllib.parse import parse_qsl
 
-from .._core.replies import ignore
+from .._core.replies import document, ignore
 from .._core.request import Request
+from .._http.reply import Reply
 from .._stores import Need, Route, Table, is_special_key
 from ..errors import AccessDenied, Error, IntegrityError, InvalidArgument, NotFound, PreconditionFailed, ServiceError
 from ..models import WriteResult
-from . import listing, reading, settings, tagging
+from . import listing, reading, tagging
 from .headers import META, WRITE_ID, bare_etag, lists_etag, metadata_text
 from .info import ObjectInfo
 from .markers import guard_marker, require_no_object_above
 from .options import CONTENT_OPTIONS, SSE, Encryption, Write
+from .subresource import read_setting
 from .target import Target
 
 _CONDITIONS = {Need.IF_ABSENT, Need.IF_MATCH, Need.IF_PRESENT}
@@ -27,6 +29,7 @@ _BUCKET_SETTING = {Need.TAGS: "tagging", Need.LOCK: "object-lock", Need.ENCRYPTI
 _TOO_LARGE: Table = {Need.OVER_5_GB: (Route.PUT, Route.COPY)}
 _CONTENT_HEADERS = [name.replace("_", "-") for name in CONTENT_OPTIONS]
 _ADVICE = {
+    Need.OBJECT: "Enable versioning, or use put",
     Need.IF_ABSENT: "Give each write a key of its own",
     Need.IF_MATCH: "Give each write a key of its own",
     Need.TAGS: "Call set_tags once the object is stored",
@@ -47,9 +50,10 @@ def is_plain(target: Target, write: Write) -> bool:
     rules = target._dialect.writes
     if write.conditions or rules.turns_object_into_folder or not target._has_dialect or is_special_key(write.key):
         return False
-    return not write.headers or not any(
-        _listed(table, _needs(write), Route.PUT) for table in (rules.drops, rules.doubts, rules.follow_ups)
-    )
+    if not write.headers:
+        return True
+    needs = _needs(write)
+    return not any(_listed(table, needs, Route.PUT) for table in (rules.drops, rules.doubts, rules.follow_ups))
 
 
 async def choose(
@@ -65,35 +69,25 @@ async def choose(
     if needs - _SAME_EVERYWHERE:
         await target._learn_store()
     rules = target._dialect.writes
-    route = _first_that_keeps(target, write, routes, needs, *() if is_ours else (rules.follow_ups,))
-    for need in _listed(rules.doubts, needs & _BUCKET_SETTING.keys(), route):
+    write = await _take_route(target, write._replace(needs=needs), routes, {} if is_ours else rules.follow_ups)
+    for need in _listed(rules.doubts, needs & _BUCKET_SETTING.keys(), write.route):
         await _require_feature(target, write, need)
-    if Need.MARKER_CONTENT in needs and not rules.has_versions_of_markers and await settings.get_versioning(target):
-        raise _refused(write, f"this store keeps no versions of {Need.MARKER}", Need.MARKER)
-    if write.conditions and rules.drops_conditions_with_versioning:
-        with contextlib.suppress(AccessDenied):  # looking at the object first is then all that can be done
-            await _require_no_versioning(target, write)
     if rules.turns_object_into_folder:
         await require_no_object_above(target, write.key)
-    return write._replace(route=route, needs=needs)
+    return write
 
 
 async def require_link(target: Target, write: Write, more: Collection[Need] = ()) -> None:
     """Refuse a link or form whose write the store would not keep. Nobody can look first for a device."""
-    needs = _needs(write, more)
     await guard_marker(target, write.key, is_link=True)
-    if needs - _SAME_EVERYWHERE:
-        await target._learn_store()
+    if not (needs := _needs(write, more)) - _SAME_EVERYWHERE:
+        return
+    await target._learn_store()
     if write.conditions and target._dialect.writes.newer:
         await target._ask_store()
     if target._has_dialect:
-        rules = target._dialect.writes
-        unchecked = {need: routes for need, routes in rules.doubts.items() if need in _CONDITIONS}
-        if write.conditions and rules.drops_conditions_with_versioning:
-            unchecked = {}
-            with contextlib.suppress(AccessDenied):
-                await _require_no_versioning(target, write)
-        _first_that_keeps(target, write, [Route.PUT], needs, unchecked)
+        unchecked = {need: routes for need, routes in target._dialect.writes.doubts.items() if need in _CONDITIONS}
+        await _take_route(target, write._replace(needs=needs), [Route.PUT], unchecked)
 
 
 def _needs(write: Write, more: Collection[Need] = ()) -> frozenset[Need]:
@@ -126,30 +120,35 @@ def _listed(table: Table, needs: Collection[Need], route: Route) -> set[Need]:
     return {need for need in needs if route in table.get(need, ())}
 
 
-def _first_that_keeps(
-    target: Target, write: Write, routes: Sequence[Route], needs: Collection[Need], *also_dropped: Table
-) -> Route:
-    dropped: dict[Route, Need] = {}
+async def _take_route(target: Target, write: Write, routes: Sequence[Route], also_dropped: Table) -> Write:
+    rules = target._dialect.writes
+    dropped: list[tuple[Need, str]] = []
     for route in routes:
         if route is Route.COPY_IN_PARTS and "UploadPartCopy" in target._dialect.lacks:
             continue
-        tables = (target._dialect.writes.drops, _TOO_LARGE, *also_dropped)
-        if not (lost := set[Need]().union(*(_listed(table, needs, route) for table in tables))):
-            return route
-        dropped[route] = min(lost, key=list(Need).index)
-    faults = " or ".join(f"{need} {route}" for route, need in dropped.items())
-    if len(set(dropped.values())) == 1 < len(dropped):
-        faults = dropped[routes[0]]
-    raise _refused(write, f"this store ({target._dialect.name}) cannot be relied on for {faults}", dropped[routes[0]])
+        where, doubts = str(route), set[Need]()
+        lost = set[Need]().union(*(_listed(one, write.needs, route) for one in (rules.drops, _TOO_LARGE, also_dropped)))
+        at_risk = {status: _listed(one, write.needs, route) for status, one in rules.drops_with_versioning.items()}
+        if not lost and any(at_risk.values()):
+            try:
+                status = await read_setting(target, "versioning", _versioning_status) or ""
+                lost, where = at_risk.get(status, lost), f"in a bucket whose versioning is {status.lower()}"
+            except AccessDenied:
+                doubts = doubts.union(*at_risk.values())
+        if not lost:
+            return write._replace(route=route, doubts=frozenset(doubts))
+        dropped.append((min(lost, key=list(Need).index), where))
+    need, places = dropped[0][0], " or ".join(dict.fromkeys(where for _, where in dropped))
+    needs = " and ".join(dict.fromkeys(need for need, _ in dropped))
+    raise _refused(write, f"this store ({target._dialect.name}) cannot be relied on for {needs} {places}", need)
+
+
+def _versioning_status(reply: Reply) -> str | None:
+    return document(reply, "VersioningConfiguration").findtext("Status")
 
 
 def _refused(write: Write, why: str, need: Need) -> InvalidArgument:
     return InvalidArgument(f"{write.key!r:.200} was not written: {why}. {_ADVICE.get(need, 'Leave that out')}")
-
-
-async def _require_no_versioning(target: Target, write: Write) -> None:
-    if await settings.get_versioning(target):
-        raise _refused(write, "this store ignores if_absent and if_match in a bucket with versioning", Need.IF_MATCH)
 
 
 async def _require_feature(target: Target, write: Write, need: Need) -> None:
@@ -186,7 +185,7 @@ async def conditions(target: Target, write: Write, request: Request) -> AsyncIte
 
 
 def _doubted(target: Target, write: Write) -> set[Need]:
-    return _listed(target._dialect.writes.doubts, write.needs, write.route)
+    return _listed(target._dialect.writes.doubts, write.needs, write.route) | write.doubts
 
 
 async def _check_conditions(target: Target, write: Write, request: Request) -> None:
@@ -254,7 +253,9 @@ async def _read_back(target: Target, write: Write, result: WriteResult, doubted:
         if not doubted & _READ_BACK:
             return result  # someone has deleted it since
         raise NotKept(f"the store accepted {write.key!r:.200}, but does not have it. Try another key") from None
-    if result.etag not in ("", info.etag):  # someone has replaced it since
+    if result.etag not in ("", info.etag):  # someone has replaced it since, unless that needs a version of its own
+        if Need.OBJECT in doubted and result.version_id in (None, "null") and info.version_id not in (None, "null"):
+            raise NotKept(f"the store accepted {write.key!r:.200}, but still serves the old version. Enable versioning")
         if result.version_id is None and info.version_id is not None:
             async for version in listing.list_versions(target, write.key):
                 if version.key != write.key or version.etag == result.etag:

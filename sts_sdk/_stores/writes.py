@@ -49,11 +49,12 @@ def _conditions(*routes: Route) -> dict[Need, tuple[Route, ...]]:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WriteRules:
-    """A route keeps every need, unless one of the three tables lists it."""
+    """A route keeps every need, unless one of the tables lists it."""
 
     drops: Table = field(default_factory=dict)  # the write takes another route, or is refused
     doubts: Table = field(default_factory=dict)  # the client looks first, or reads back
     follow_ups: Table = field(default_factory=dict)  # dropped, but a second request can supply it
+    drops_with_versioning: Mapping[str, Table] = field(default_factory=dict)  # by the bucket's versioning status
     # A profile describes the oldest release that we know. A reply whose headers match this shows a newer one.
     newer: "tuple[Mapping[bytes, str], WriteRules] | None" = None
 
@@ -62,8 +63,6 @@ class WriteRules:
     hidden_keys: re.Pattern[str] | None = None  # the store's own names, which no listing shows
     marker_shares_path_with_object: bool = False  # a write or delete of `a/` then reaches the object `a`
     turns_object_into_folder: bool = False  # when `a/b` is written beside `a`
-    has_versions_of_markers: bool = True
-    drops_conditions_with_versioning: bool = False
 
     # Deletes
     deletes_marker_for_key: bool = False  # `a/`, if there is no `a`
@@ -103,13 +102,18 @@ UNKNOWN = WriteRules(
 _MINIO = WriteRules(
     drops=_conditions(Route.COPY),
     doubts={Need.IF_PRESENT: _ALL},
+    drops_with_versioning={"Enabled": {Need.MARKER_CONTENT: _ALL}},  # it keeps one version of a marker
     hidden_keys=re.compile(r"__XLDIR__(?:/|\Z)"),
-    has_versions_of_markers=False,
     command_metadata=("snowball-auto-extract",),
 )
 # Its own rate limit headers came after `If-None-Match: *`. Those of gateways also say when the limit is reset.
 _MINIO_SINCE_MID_2024 = {b"x-ratelimit-limit": r"\d+", b"x-ratelimit-remaining": r"\d+", b"x-ratelimit-reset": ""}
-MINIO = replace(_MINIO, doubts=_conditions(*_ALL), newer=(_MINIO_SINCE_MID_2024, _MINIO))
+MINIO = replace(
+    _MINIO,
+    drops={**_MINIO.drops, Need.LOCK: (Route.COPY,)},
+    doubts=_conditions(*_ALL),
+    newer=(_MINIO_SINCE_MID_2024, _MINIO),
+)
 
 _SEAWEEDFS = WriteRules(
     drops={
@@ -122,6 +126,7 @@ _SEAWEEDFS = WriteRules(
         Need.MARKER_CONTENT: _ALL,
     },
     doubts={Need.LOCK: _IN_PARTS},
+    drops_with_versioning={"Suspended": {Need.OBJECT: _IN_PARTS}},  # reads go on getting the old one
     rewritten_keys=re.compile(r"\\"),
     hidden_keys=re.compile(r"(?:(?:^|/)\.uploads|\.versions)(?:/|\Z)"),
     marker_shares_path_with_object=True,
@@ -142,9 +147,9 @@ SEAWEEDFS = replace(
 
 CEPH = WriteRules(
     drops={**_conditions(*_ALL_BUT_PUT), Need.LOCK: _ALL_BUT_PUT, Need.ENCRYPTION: _COPIES, Need.UNDERSCORE: _ALL},
-    doubts={**_conditions(Route.PUT), Need.LOCK: (Route.PUT,), Need.VERSION_ID: _ALL_BUT_PUT},
+    doubts={Need.LOCK: (Route.PUT,), Need.VERSION_ID: _ALL_BUT_PUT},
     follow_ups={Need.TAGS: _ALL_BUT_PUT},
-    drops_conditions_with_versioning=True,
+    drops_with_versioning=dict.fromkeys(("Enabled", "Suspended"), _conditions(Route.PUT)),
     needs_unquoted_if_match=True,
     needs_every_part_named=True,
 )

@@ -98,7 +98,7 @@ async def copy(
 
     # Stores refuse a copy onto itself that replaces nothing, and one of them crashes.
     is_replaced = (source.name, source_key) == (self.name, key) or any(options.get(n) is not None for n in _REPLACED)
-    needs = _needs_of_source(info) | ({Need.REPLACEMENT} if is_replaced else set())
+    needs = _needs_of_source(self, info) | ({Need.REPLACEMENT} if is_replaced else set())
     routed = await choose(self, await as_upload(write) if is_replaced else write, _ROUTES, needs)
     if routed.route is not Route.COPY and not is_replaced:
         routed = await choose(self, await as_upload(write), _ROUTES[1:], needs)
@@ -111,7 +111,10 @@ async def copy(
             request = self._request("CopyObject", "PUT", key, headers=headers)
             request = request._replace(extra_time=info.size / _SLOWEST_COPY)
             result = await self._send(request, partial(multipart.written_in_document, key, "CopyObjectResult"))
-            return await confirm(self, routed, result)
+            expected = _inherited(info, options) | routed.headers
+            return await confirm(
+                self, routed._replace(headers=expected, needs=routed.needs | {Need.REPLACEMENT}), result
+            )
         if routed.route is Route.COPY_IN_PARTS:
             async with open_upload(self, routed) as upload_id:
                 is_pinned = self._dialect.writes.takes_source_condition_on_part
@@ -124,10 +127,10 @@ async def copy(
         return await store(self, (await as_upload(write))._replace(checksum=checksum), body)
 
 
-def _needs_of_source(info: ObjectInfo) -> set[Need]:
+def _needs_of_source(target: Target, info: ObjectInfo) -> set[Need]:
     """A route that drops a new lock or encryption also mishandles the source's own."""
     holds = {
-        Need.OVER_5_GB: info.size > MAX_SINGLE_COPY,
+        Need.OVER_5_GB: info.size > MAX_SINGLE_COPY and "UploadPartCopy" not in target._dialect.lacks,
         Need.MARKER_CONTENT: info.size > 0,
         Need.LOCK: "x-amz-object-lock-mode" in info.headers or info.headers.get("x-amz-object-lock-legal-hold") == "ON",
         Need.ENCRYPTION: any(name.startswith(SSE) for name in info.headers),
@@ -141,7 +144,8 @@ def _inherited(info: ObjectInfo, options: WriteOptions) -> dict[str, str]:
     return {
         name: value
         for name, value in info.headers.items()
-        if name.replace("-", "_") in CONTENT_OPTIONS or (keep_metadata and name.startswith(META) and name != WRITE_ID)
+        if name.replace("-", "_") in (*CONTENT_OPTIONS, "expires")
+        or (keep_metadata and name.startswith(META) and name != WRITE_ID)
     }
 
 

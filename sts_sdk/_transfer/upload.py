@@ -24,6 +24,7 @@ from ..config import Checksum
 from ..errors import OutcomeUnknown, ServiceError
 from ..models import WriteResult
 from .aborting import open_upload
+from .content_types import guess_type
 from .limiter import limiter_of
 from .parallel import check_concurrency, run_all
 from .progress import Progress, check_progress, report
@@ -205,17 +206,8 @@ def _open(
 ) -> tuple[OwnFile | bytes | None, str]:
     """The open file (a small one's bytes, and `None` for a FIFO) and its content type, in one trip to a thread."""
     if (kind := options.get("content_type")) is None:
-        kind = _guess_type(path, options.get("content_encoding"))
+        kind = guess_type(path, options.get("content_encoding"))
     if stat.S_ISFIFO(os.stat(path).st_mode):
         return None, kind
     file = files.enter_context(OwnFile(os.fspath(path)))
     return read_if_small(file) or file, kind
-
-
-def _guess_type(path: str | os.PathLike[str], content_encoding: str | None) -> str:
-    import mimetypes  # reads the system's tables on first use
-
-    kind, packing = mimetypes.guess_type(f"file{''.join(os.path.basename(path).lower().partition('.')[1:])}")
-    if packing and not content_encoding:  # a .tar.gz is a gzip file, not a tar file
-        return "application/gzip" if packing == "gzip" else "application/octet-stream"
-    return kind or "application/octet-stream"

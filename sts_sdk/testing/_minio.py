@@ -104,8 +104,7 @@ def contents(client: NodeClient, launches: list[Launch]) -> Contents:
 
 
 def remove_bucket(client: NodeClient, launches: list[Launch], name: str) -> None:
-    """Abort the open uploads, which would outlive the bucket, and delete it by force."""
-    client.abort_uploads(name)
+    """Delete a bucket by force."""
     if client.send("DELETE", f"/{name}", {"x-minio-force-delete": "true"}, also=(400, 404, 405)).status in (400, 405):
         # No request deletes an object that is locked in compliance mode.
         for drive in filter(None, (launch.drive for launch in launches)):

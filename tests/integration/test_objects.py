@@ -88,7 +88,7 @@ async def test_metadata_comes_back_as_given(bucket):
     assert (await bucket.stat("k")).metadata == metadata
 
 
-@pytest.mark.differs("ceph", "A `_` in a metadata name comes back as `-`", raises=AssertionError)
+@pytest.mark.differs("ceph", "A `_` in a metadata name is refused", raises=InvalidArgument)
 async def test_an_underscore_in_a_metadata_name(bucket):
     await bucket.put("k", b"", metadata={"a_b": "1"})
     assert (await bucket.stat("k")).metadata == {"a_b": "1"}
@@ -245,20 +245,20 @@ async def test_listings_are_in_byte_order(bucket, witness):
     assert await keys_of(bucket.list()) == ["o/a-b", "o/a/b"]
 
 
-@pytest.mark.differs("seaweedfs", "A backslash in a key becomes `/`", raises=AssertionError)
+@pytest.mark.differs("seaweedfs", "A backslash in a key is refused", raises=InvalidArgument)
 async def test_backslashes_are_kept(bucket, witness):
     await bucket.put("a\\b", b"")
     assert witness.keys() == ["a\\b"]
 
 
-@pytest.mark.differs("seaweedfs", "A key that ends in `/` loses its body", raises=AssertionError)
+@pytest.mark.differs("seaweedfs", "A key that ends in `/` cannot hold a body", raises=InvalidArgument)
 async def test_a_key_with_a_final_slash_keeps_its_body(bucket, witness):
     await bucket.put("dir/", b"body")
     assert witness.read("dir/") == b"body"
 
 
 @pytest.mark.differs("minio", "With both `x` and `x/y` stored, listings lack one", raises=AssertionError)
-@pytest.mark.differs("seaweedfs", "With both `x` and `x/y` stored, listings lack one", raises=AssertionError)
+@pytest.mark.differs("seaweedfs", "`x/y` is refused beside the object `x`", raises=InvalidArgument)
 async def test_a_key_that_is_also_a_folder(bucket):
     await bucket.put("x", b"1")
     await bucket.put("x/y", b"2")
@@ -289,7 +289,6 @@ async def test_copy(client, bucket, witness):
         await bucket.copy("missing", "x")
 
 
-@pytest.mark.differs("seaweedfs", "`copy` cannot change the content type", raises=AssertionError)
 async def test_a_copy_with_a_new_type_keeps_the_rest(bucket):
     await bucket.put("source", b"data", content_type="text/x-one", cache_control="no-store", metadata={"n": "1"})
     await bucket.copy("source", "k", content_type="text/x-two")
@@ -297,7 +296,6 @@ async def test_a_copy_with_a_new_type_keeps_the_rest(bucket):
     assert (info.content_type, info.cache_control, info.metadata) == ("text/x-two", "no-store", {"n": "1"})
 
 
-@pytest.mark.differs("seaweedfs", "`copy` adds `metadata` and `tags` to the source's", raises=AssertionError)
 async def test_a_copy_with_new_metadata_keeps_the_rest(bucket):
     await bucket.put("source", b"data", content_type="text/x-one", metadata={"n": "1"})
     await bucket.copy("source", "k", metadata={"m": "2"})

@@ -99,7 +99,6 @@ async def test_an_upload_by_hand_keeps_its_tags(bucket, witness):
     assert tags_of(witness, "k") == {"a": "b"}
 
 
-@pytest.mark.differs("ceph", "No `version_id` in the result of a copy or an upload in parts", raises=AssertionError)
 async def test_copies_and_uploads_in_parts_name_their_version(bucket, witness):
     await bucket.set_versioning(True)
     for result in (await bucket.put("k", TWO_PARTS), await bucket.copy("k", "copy")):

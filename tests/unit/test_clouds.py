@@ -72,6 +72,11 @@ async def test_conditional_writes(cloud, how):
             else bucket.put(key, data, part_size=PART, **condition)
         )
 
+    if isinstance(cloud, Gcs):  # it ignores conditions, and a look beforehand is not atomic
+        with pytest.raises(InvalidArgument, match="if_absent"):
+            await write("new", if_absent=True)
+        assert "new" not in cloud.objects
+        return
     for key, condition in [("k", {"if_absent": True}), ("k", {"if_match": "other"}), ("new", {"if_match": old.etag})]:
         with pytest.raises(PreconditionFailed):
             await write(key, **condition)

@@ -82,7 +82,7 @@ async def test_a_source_that_is_stuck_does_not_hold_up_cancellation(server):
 
 async def test_the_callers_buffer_is_released(server):
     data = bytearray(6 << 20)
-    await server.bucket().put("k", data, part_size=5 << 20)
+    await server.bucket(dialect="aws").put("k", data, part_size=5 << 20)
     data.clear()  # a view that we still held would make this raise
     assert len(server.requests) == 4
 

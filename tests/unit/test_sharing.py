@@ -185,4 +185,4 @@ async def test_a_failed_upload_releases_an_mmap(server, size):
 async def test_a_gateway_timeout_leaves_a_conditional_write_unknown(server):
     server.on_s3 = lambda request: Answer(403 if request.method == "HEAD" else 504)
     with pytest.raises(OutcomeUnknown, match="504"):
-        await server.bucket(max_attempts=1).put("k", b"x", if_absent=True)
+        await server.bucket(max_attempts=1, dialect="aws").put("k", b"x", if_absent=True)

@@ -141,7 +141,7 @@ def assert_botocore_signs_it_the_same(server, request, keys, service):
 
 @identities
 async def test_requests_that_the_client_sends_agree_with_botocore(server, identity):
-    client = server.client(identity, region="eu-west-1")
+    client = server.client(identity, region="eu-west-1", dialect="aws")
     bucket = client.bucket("box")
     await bucket.put(ODD_KEY, b"body", content_type="text/plain;  a=b", metadata={"name": "ü  x"}, tags={"a b": "c&d"})
     await bucket.get(ODD_KEY, version_id="v+1/=")
@@ -163,7 +163,7 @@ async def test_an_assume_role_request_agrees_with_botocore(server):
 
 @identities
 async def test_presigned_urls_agree_with_botocore(server, identity):
-    client = server.client(identity, region="eu-west-1")
+    client = server.client(identity, region="eu-west-1", dialect="aws")
     bucket, keys = client.bucket("box"), await client.credentials()
     download = await bucket.presign_get(ODD_KEY, expires=60, download_name="ü 1.txt")
     upload = await bucket.presign_put(ODD_KEY, expires=60, size=4, content_type="text/plain", metadata={"a": "b"})

@@ -4,8 +4,17 @@ import json
 
 import pytest
 
-from sts_sdk import ClientCredentials, InvalidArgument, LifecycleRule, ProtocolError, ServiceError, WebIdentity
-from tests.support.scripted import Answer, error, listing, stored
+from sts_sdk import (
+    ClientCredentials,
+    IntegrityError,
+    InvalidArgument,
+    LifecycleRule,
+    Policy,
+    ProtocolError,
+    ServiceError,
+    WebIdentity,
+)
+from tests.support.scripted import Answer, error, listing, stored, sts_error
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 
@@ -80,3 +89,32 @@ async def test_listen_does_not_wait_for_a_feature_that_is_missing(server, answer
     with pytest.raises(ServiceError) as caught:
         await anext(aiter(server.bucket().listen(reconnect_for=2)))
     assert (caught.value.code, len(server.requests)) == ("NotImplemented", 1)
+
+
+async def test_a_store_that_knows_no_wildcard_actions_gets_their_names(server):
+    def exchange(request):
+        actions = [action for one in json.loads(request.form["Policy"])["Statement"] for action in one["Action"]]
+        if unknown := [action for action in actions if "*" in action]:
+            return sts_error(500, "InternalError", f"parse policy err invalid action: '{unknown[0]}'")
+        return server.grant(request)
+
+    server.on_sts = exchange
+    client = server.client(None)
+    for token in ("one", "two"):
+        await client.with_identity(WebIdentity(token, policy=Policy.for_prefix("box", "a/"))).credentials()
+    assert len(server.exchanges) == 3
+    assert "s3:AbortMultipartUpload" in server.exchanges[-1].form["Policy"]
+
+
+def test_the_policy_of_a_bucket_lets_its_uploads_be_listed():
+    statements = json.loads(Policy.for_bucket("box", "write").to_json())["Statement"]
+    assert {
+        "Effect": "Allow",
+        "Action": ["s3:ListBucketMultipartUploads"],
+        "Resource": ["arn:aws:s3:::box"],
+    } in statements
+
+
+async def test_metadata_that_the_store_dropped_is_reported(server):
+    with pytest.raises(IntegrityError, match="did not keep x-amz-meta-owner"):
+        await server.bucket().put("k", b"data", metadata={"owner": "alice"})
