@@ -78,6 +78,8 @@ class Reader:
         headers = {
             name: value for name, value in self._request.headers.items() if not name.startswith(("if-", "range"))
         }
+        if self._request.query not in ("", "versionId=null"):  # a fixed version; a store may test the latest's ETag
+            return self._request._replace(headers=headers)
         return self._request._replace(headers=headers | {"if-match": self.info.headers["etag"].removeprefix("W/")})
 
     def __enter__(self) -> Self:

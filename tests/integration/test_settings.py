@@ -58,7 +58,6 @@ async def test_object_tags(bucket, witness):
     assert witness.get_object_tagging(Key="k")["TagSet"] == []
 
 
-@pytest.mark.differs("seaweedfs", "`copy` adds `metadata` and `tags` to the source's", raises=AssertionError)
 async def test_a_copy_with_new_tags(bucket):
     await bucket.put("k", b"", tags={"old": "1"})
     await bucket.copy("k", "retagged", tags={"new": "2"})

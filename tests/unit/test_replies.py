@@ -262,7 +262,7 @@ async def test_a_lost_reply_and_an_old_object_is_a_plain_failure(server):
 async def test_a_conditional_write_that_is_never_answered_is_unknown(server):
     server.on_s3 = CLOSE
     with pytest.raises(OutcomeUnknown):
-        await server.bucket().put("k", b"x", if_absent=True)
+        await server.bucket(dialect="aws").put("k", b"x", if_absent=True)
 
 
 async def test_a_raw_post_is_not_repeated(server):
@@ -278,7 +278,7 @@ async def test_batch_delete_has_a_digest_and_reports_each_key(server):
     )
     server.on_s3 = Answer(body=f"<DeleteResult>{failures}</DeleteResult>")
     with pytest.raises(BatchError, match="2 of 3") as caught:
-        await server.bucket().delete_many(["a", "<", "c"])
+        await server.bucket(dialect="aws").delete_many(["a", "<", "c"])
     assert {key: failure.code for key, failure in caught.value.failures.items()} == {"a": "AccessDenied", "<": "Odd"}
     assert (
         server.requests[0].headers["content-md5"]
@@ -352,7 +352,7 @@ async def test_parts_that_the_store_lost_are_sent_once_more(server, monkeypatch,
 async def test_lost_parts_that_cannot_be_resent(server, monkeypatch, data, options, losses):
     lose_the_parts(server, monkeypatch, losses)
     with pytest.raises(OutcomeUnknown, match="may or may not"):
-        await server.bucket().put("k", data, part_size=PART, **options)
+        await server.bucket(dialect="aws").put("k", data, part_size=PART, **options)
     assert sum("uploads" in sent.query for sent in server.requests) == losses
 
 
