@@ -17,7 +17,7 @@ from ..models import WriteResult
 from . import listing, reading, tagging
 from .headers import META, WRITE_ID, bare_etag, lists_etag, metadata_text
 from .info import ObjectInfo
-from .markers import guard_marker, require_no_object_above
+from .markers import guard_marker, is_object, require_no_object_above
 from .options import CONTENT_OPTIONS, SSE, Encryption, Write
 from .subresource import read_setting
 from .target import Target
@@ -74,6 +74,10 @@ async def choose(
         await _require_feature(target, write, need)
     if rules.turns_object_into_folder:
         await require_no_object_above(target, write.key)
+    if rules.turns_object_into_folder and Need.IF_ABSENT in needs and Need.MARKER not in needs:
+        with contextlib.suppress(AccessDenied):  # the store would take a folder for the object
+            if await _first_key(target, f"{write.key}/"):
+                raise _refused(write, "this store cannot hold an object with the name of a folder", Need.MARKER)
     return write
 
 
@@ -285,12 +289,13 @@ def _lost_headers(write: Write, info: ObjectInfo, is_replacement: bool) -> list[
 async def _require_listed(target: Target, write: Write) -> None:
     """A store may drop a marker's final slash. `guard_marker` has seen that the key without it was free."""
     name = write.key.rstrip("/")
-    if not await _is_listed(target, write.key):
-        if await _is_listed(target, name):
+    if await _first_key(target, write.key) != write.key:
+        if await is_object(target, name):
             await target._send(target._request("DeleteObject", "DELETE", name), ignore)
         raise _refused(write, f"this store cannot hold {Need.MARKER}", Need.MARKER)
 
 
-async def _is_listed(target: Target, key: str) -> bool:
-    async with contextlib.aclosing(aiter(listing.list_objects(target, key, page_size=1))) as entries:  # type: ignore[type-var]
-        return (first := await anext(entries, None)) is not None and first.key == key
+async def _first_key(target: Target, prefix: str) -> str | None:
+    async for entry in listing.list_objects(target, prefix, page_size=1):
+        return entry.key
+    return None

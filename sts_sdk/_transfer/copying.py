@@ -2,7 +2,7 @@
 
 import contextlib
 from functools import partial
-from typing import TypedDict, Unpack
+from typing import Unpack
 
 from .. import _xml
 from .._core.replies import document
@@ -16,6 +16,7 @@ from .._s3.options import (
     CONTENT_OPTIONS,
     SSE,
     Encryption,
+    ReadOptions,
     Write,
     WriteOptions,
     checksum_kind,
@@ -39,11 +40,6 @@ _SLOWEST_COPY = 10 << 20  # bytes a second: a store may be silent until a copy i
 _ROUTES = (Route.COPY, Route.COPY_IN_PARTS, Route.PARTS, Route.PUT)
 _REPLACED = ("metadata", "tags", *CONTENT_OPTIONS)
 _REPLACE = {"x-amz-metadata-directive": "REPLACE"}
-
-
-class _SourceOptions(TypedDict):
-    version_id: str | None
-    encryption: Encryption | None
 
 
 async def copy(
@@ -80,13 +76,16 @@ async def copy(
     write = plan_write(self, key, options, "none")
     self._path(key)
     source = self if source_bucket is None else self._other_bucket(bucket_name(source_bucket))
-    reading_options: _SourceOptions = {"version_id": source_version_id, "encryption": source_encryption}
+    reading_options: ReadOptions = {"version_id": source_version_id, "encryption": source_encryption}
     info = await reading.stat(source, source_key, **reading_options)
     version = checked_query({"versionId": source_version_id})
     origin = {"x-amz-copy-source": f"/{source.name}{source._path(source_key)}{version and '?'}{version}"}
     for name, value in customer_key_headers(self, source_encryption).items():
         origin[name.replace("x-amz-", "x-amz-copy-source-")] = value
-    pin = dict.fromkeys(self._dialect.copy_condition_headers, f'"{info.etag}"')
+    pin: dict[str, str] = {}
+    if source_version_id in (None, "null"):  # any other version cannot change
+        pin = dict.fromkeys(self._dialect.copy_condition_headers, f'"{info.etag}"')
+        reading_options["if_match"] = info.etag
 
     async def as_upload(write: Write) -> Write:
         """With all that a plain copy would carry over."""
@@ -120,9 +119,9 @@ async def copy(
                 is_pinned = self._dialect.writes.takes_source_condition_on_part
                 parts = await _copy_parts(self, routed, upload_id, info.size, origin | pin if is_pinned else origin)
                 if not is_pinned:
-                    await reading.stat(source, source_key, if_match=info.etag, **reading_options)
+                    await reading.stat(source, source_key, **reading_options)
                 return await multipart.complete(self, routed, upload_id, parts)
-    async with self._until_closed(), reading.stream(source, source_key, if_match=info.etag, **reading_options) as body:
+    async with self._until_closed(), reading.stream(source, source_key, **reading_options) as body:
         checksum = checksum_kind("sha256", options)
         return await store(self, (await as_upload(write))._replace(checksum=checksum), body)
 

@@ -45,13 +45,19 @@ async def test_if_match_does_not_bring_back_a_deleted_object_behind_a_proxy(sand
     assert witness.keys() == []
 
 
+LISTINGS = ["ListObjectsV2", "ListObjectVersions"]
+
+
 @pytest.mark.parametrize(
     ("dialect", "expected"),
     [
         ("minio", ["HeadObject", "PutObject", "DeleteObject", "DeleteBucket"]),
-        ("SeaweedFS\n", ["PutObject", "DeleteObject", "ListObjectsV2", "DeleteBucket"]),
+        (
+            "SeaweedFS\n",
+            ["HeadObject", "PutObject", "HeadObject", "HeadObject", "DeleteObject", *LISTINGS, "DeleteBucket"],
+        ),
         ("aws", ["PutObject", "DeleteObject", "DeleteBucket"]),
-        ("generic", ["HeadObject", "PutObject", "DeleteObject", "ListObjectsV2", "DeleteBucket"]),
+        ("generic", ["HeadObject", "PutObject", "DeleteObject", *LISTINGS, "DeleteBucket"]),
     ],
 )
 async def test_a_named_dialect_wins_and_decides_the_guards(minio, name, dialect, expected):

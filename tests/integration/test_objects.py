@@ -170,14 +170,18 @@ async def test_conditional_writes(bucket, witness):
     assert witness.read("k") == b"3"
 
 
-async def test_if_match_needs_an_object(bucket):
-    with pytest.raises(PreconditionFailed):
-        await bucket.put("k", b"x", if_match="0" * 32)
+@pytest.mark.differs("ceph", "No conditions on an upload by hand or from a device", raises=InvalidArgument)
+async def test_if_match_on_an_upload_by_hand_needs_an_object(bucket):
     upload_id = await bucket.create_multipart_upload("k")
     parts = [await bucket.upload_part("k", upload_id, 1, b"x")]
     with pytest.raises(PreconditionFailed):
         await bucket.complete_multipart_upload("k", upload_id, parts, if_match="0" * 32)
-    await bucket.abort_multipart_upload("k", upload_id)
+    assert not await bucket.exists("k")
+
+
+async def test_if_match_needs_an_object(bucket):
+    with pytest.raises(PreconditionFailed):
+        await bucket.put("k", b"x", if_match="0" * 32)
     await bucket.put("source", b"x")
     with pytest.raises(PreconditionFailed):
         await bucket.copy("source", "k", if_match="0" * 32)
@@ -238,7 +242,6 @@ async def test_listing(client, bucket, witness):
     )
 
 
-@pytest.mark.differs("seaweedfs", "Listings are ordered by folder, not by bytes", raises=AssertionError)
 async def test_listings_are_in_byte_order(bucket, witness):
     for key in ["o/a-b", "o/a/b"]:
         witness.write(key)

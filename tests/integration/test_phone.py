@@ -176,17 +176,17 @@ async def test_a_phone_dies_halfway_and_resumes(sandbox, client, bucket, witness
             await phone.put(links[1].url, headers=links[1].headers | {"content-length": "1000"}, content=bytes(1000))
         ).status_code == 403, "one byte too many"
         await asyncio.gather(*[send_part(phone, link) for link in links])
-        await mine.complete_upload(ticket + "\r\n", if_absent=True)
+        await mine.complete_upload(ticket + "\r\n", if_absent=sandbox.store != "ceph")
     assert witness.read("users/al/video") == VIDEO
     assert (witness.head_object(Key="users/al/video")["ContentType"], witness.uploads()) == ("video/mp4", [])
 
 
 @pytest.mark.parametrize("size", [0, 7])
-async def test_a_tiny_resumable_upload_and_abort(bucket, witness, phone, size):
+async def test_a_tiny_resumable_upload_and_abort(sandbox, bucket, witness, phone, size):
     witness.write("k", b"old")
     ticket = await bucket.begin_upload("k", size)
     await send_part(phone, *await bucket.presign_parts(ticket))
-    with pytest.raises(PreconditionFailed):
+    with pytest.raises(InvalidArgument if sandbox.store == "ceph" else PreconditionFailed):
         await bucket.complete_upload(ticket, if_absent=True)
     await bucket.complete_upload(ticket)
     assert witness.read("k") == VIDEO[:size]

@@ -77,7 +77,7 @@ async def test_conditions_hold(first_call, witness, call):
 @on_ceph
 async def test_a_condition_that_cannot_be_checked_writes_nothing(confined, witness):
     witness.write("al/k", b"old")
-    with pytest.raises(AccessDenied, match="ignores if_absent"):
+    with pytest.raises(AccessDenied, match="may ignore if_absent"):
         await confined("write").put("al/k", TWO_PARTS, if_absent=True)
     assert (witness.read("al/k"), witness.uploads()) == (b"old", [])
 

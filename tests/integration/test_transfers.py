@@ -135,7 +135,9 @@ async def test_options_hold_for_multipart(bucket, witness):
     options = {"content_type": "a/b", "metadata": {"n": "1"}, "tags": {"t": "1"}, "part_size": PART}
     result = await bucket.put("k", DATA, if_absent=True, **options)
     seen = witness.head_object(Key="k")
-    assert (seen["ContentType"], list(seen["Metadata"].values()), seen["ETag"]) == ("a/b", ["1"], f'"{result.etag}"')
+    assert seen["ContentType"] == "a/b"
+    assert {name.lower(): value for name, value in seen["Metadata"].items()}["n"] == "1"
+    assert seen["ETag"] == f'"{result.etag}"'
     assert witness.get_object_tagging(Key="k")["TagSet"] == [{"Key": "t", "Value": "1"}]
     for condition in ({"if_absent": True}, {"if_match": "0" * 32}):
         with pytest.raises(PreconditionFailed):
@@ -177,7 +179,6 @@ async def test_checksums(sandbox, bucket, witness, tmp_path, checksum, size):
         assert ("ChecksumCRC32" in witness.head_object(Key="k", ChecksumMode="ENABLED")) == (checksum == "crc32")
 
 
-@pytest.mark.differs("seaweedfs", 'Only `checksum="md5"` is checked on upload', raises=pytest.fail.Exception)
 async def test_the_store_refuses_a_body_corrupted_in_transit(client, bucket, monkeypatch):
     send = target_module.send
 
@@ -368,9 +369,6 @@ async def test_the_multipart_steps(bucket, witness):
     assert witness.keys() == ["a b/k"]
 
 
-@pytest.mark.differs(
-    "seaweedfs", "Unfinished uploads have no start time, so none counts as stale", raises=AssertionError
-)
 @pytest.mark.slow
 async def test_stale_uploads(bucket, witness):
     for key in ("tmp/a b+c", "tmp/d", "keep"):

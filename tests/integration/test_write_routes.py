@@ -113,13 +113,12 @@ async def test_a_lock_holds_on_every_route(locked, witness):
         await locked.copy("source", "copy", **lock),
         await locked.put("stream", iter([LARGE]), part_size=PART, **lock),
     ):
-        found = witness.head_object(Key=result.key)
-        assert found["ObjectLockMode"] == "GOVERNANCE"
-        assert found["ObjectLockLegalHoldStatus"] == "ON"
-        assert found["VersionId"] == result.version_id
+        assert witness.get_object_retention(Key=result.key)["Retention"]["Mode"] == "GOVERNANCE"
+        assert witness.get_object_legal_hold(Key=result.key)["LegalHold"]["Status"] == "ON"
+        assert witness.head_object(Key=result.key)["VersionId"] == result.version_id
     assert witness.read("stream") == LARGE
     await locked.copy("copy", "free")
-    assert "ObjectLockMode" not in witness.head_object(Key="free")
+    assert await locked.get_retention("free") is None
 
 
 @on("rclone")
@@ -166,7 +165,7 @@ async def test_what_cannot_be_kept_on_any_route_is_refused(bucket, witness):
     with pytest.raises(InvalidArgument, match="retention or legal_hold"):
         await bucket.begin_upload("k", 1, legal_hold=True)
     await bucket.set_versioning(True)
-    with pytest.raises(InvalidArgument, match="with versioning"):
+    with pytest.raises(InvalidArgument, match="versioning is enabled"):
         await bucket.put("k", b"", if_absent=True)
     assert witness.keys() == []
 

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 from sts_sdk import AssumeRole, Credentials, WebIdentity
 from sts_sdk._sigv4 import UNSIGNED, SigningKey, encode_path, encode_query, sign_headers, sign_query
-from tests.support.scripted import KEYS, listing
+from tests.support.scripted import KEYS, listing, stored
 
 SUITE = Path(__file__).parents[3] / "shared/data/sigv4-suite/v4"
 NOT_FOR_S3 = re.compile(r"post-sts-header-after|get-(relative|slash).*-normalized")
@@ -144,6 +144,7 @@ async def test_requests_that_the_client_sends_agree_with_botocore(server, identi
     client = server.client(identity, region="eu-west-1", dialect="aws")
     bucket = client.bucket("box")
     await bucket.put(ODD_KEY, b"body", content_type="text/plain;  a=b", metadata={"name": "ü  x"}, tags={"a b": "c&d"})
+    server.s3.append(stored(x_amz_version_id="v+1/="))
     await bucket.get(ODD_KEY, version_id="v+1/=")
     await bucket.stat(ODD_KEY)
     await bucket.create_multipart_upload(ODD_KEY)
