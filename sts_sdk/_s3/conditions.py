@@ -18,14 +18,16 @@ from .target import Target
 async def send_read(target: Target, key: str, request: Request, bounds: Bounds | None = None) -> Reply:
     """Send the first GET or HEAD of a read. With no `bounds`, the whole object may come in place of a range."""
     is_plain = not (request.headers or request.query) and target._dialect.has_real_folders is False
+    sent = request
+    if request.query and target._dialect.has_real_folders:  # it would test the conditions against the latest version
+        sent = _without(request, "if-")
     try:
-        reply = await target._send(request, raw_reply if is_plain else partial(_check_read, request, bounds))
+        reply = await target._send(sent, raw_reply if is_plain else partial(_check_read, request, bounds))
     except ServiceError as error:
         if error.status != 416 or bounds is None or bounds[0] >= 0:
             raise
         # Some stores refuse to send the last bytes of an object that has fewer.
-        whole = request._replace(headers={name: value for name, value in request.headers.items() if name != "range"})
-        reply = await target._send(whole, partial(_check_read, whole, bounds))
+        reply = await target._send(_without(sent, "range"), partial(_check_read, request, bounds))
     if target._dialect.has_real_folders is not False:
         try:
             if await _is_folder(target, key, request, reply):
@@ -34,6 +36,11 @@ async def send_read(target: Target, key: str, request: Request, bounds: Bounds |
             reply.close()
             raise
     return reply
+
+
+def _without(request: Request, start: str) -> Request:
+    headers = {name: value for name, value in request.headers.items() if not name.startswith(start)}
+    return request._replace(headers=headers)
 
 
 async def _is_folder(target: Target, key: str, request: Request, reply: Reply) -> bool:

@@ -58,6 +58,15 @@ async def test_an_unknown_version_is_not_the_latest(bucket, witness, tmp_path):
         await bucket.set_tags("k", {"a": "b"}, version_id=UNKNOWN_VERSION)
 
 
+@on("seaweedfs")
+async def test_a_condition_is_about_the_version_that_is_read(bucket, witness):
+    await bucket.set_versioning(True)
+    old, new = witness.write("k", b"old"), witness.write("k", b"new")
+    assert (await bucket.get("k", version_id=old["VersionId"], if_match=old["ETag"])).data == b"old"
+    with pytest.raises(PreconditionFailed):
+        await bucket.stat("k", version_id=old["VersionId"], if_match=new["ETag"])
+
+
 @on("rclone")
 async def test_a_final_slash_is_part_of_the_key(bucket, witness):
     witness.write("k")
