@@ -35,6 +35,7 @@ class Report:
     faults: dict = field(default_factory=dict)  # the text of each failed story, by kind of fault
 
     def add_fault(self, seed, story, fault):
+        self.outcomes[story.name, "failed"] += 1
         text = "\n    ".join([f"  seed {seed}:", *story.lines, f"=> {fault}"])
         self.faults.setdefault(f"{story.name}: {fault.kind}", []).append(text)
 
