@@ -117,12 +117,15 @@ def list_objects(
             elif delimiter and after.endswith("/") and self._dialect.stops_after_folder:
                 start = _no_key_before(after)
             # Only a cursor inside the prefix is sent: some stores would start from its folder, whatever its policy.
-            is_inside = start > prefix and not is_past_prefix
+            is_inside = (start > prefix or marker.get("start-after") == prefix) and not is_past_prefix
             items, following = await ask({**marker, "start-after": start if is_inside else None})
             if is_past_prefix:
                 return [], None
             if not self._dialect.has_real_folders or marker:  # the first reply may show what the store is
                 items = under(prefix, items)
+                is_shortcut = page_size == 1 and not (marker or following) and [one.key for one in items] == [prefix]
+                if is_shortcut and self._dialect.stops_after_folder:  # older releases look no further than that key
+                    following = {"start-after": prefix}
                 if self._dialect.has_real_folders is None:
                     items.sort(key=attrgetter("key"))
                     if delimiter:

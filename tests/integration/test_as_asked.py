@@ -238,6 +238,14 @@ async def test_a_listing_goes_on_after_a_folder_that_has_a_marker(bucket, witnes
     assert [item.key async for item in bucket.list(delimiter="/", page_size=1)] == ["a/", "b/", "c/"]
 
 
+@on("minio")
+async def test_a_listing_goes_on_after_the_key_that_is_its_prefix(bucket, witness):
+    for key in (keys := ["d", "d-e"]):
+        witness.write(key)
+    assert [item.key async for item in bucket.list("d", page_size=1)] == keys
+    assert [item.key async for item in bucket.list("d-e", page_size=1)] == ["d-e"]
+
+
 @on("seaweedfs")
 async def test_an_emptied_folder_is_not_listed(bucket, witness):
     witness.write("a/b")
