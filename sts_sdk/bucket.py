@@ -41,8 +41,7 @@ class Bucket(Target):
         encryption: An `Encryption`. By default the bucket's.
         retention, legal_hold: A `Retention`, and `True` for a hold. The bucket needs object lock.
         if_absent, if_match: The conditions: write only if the key is free, or only over this ETag. Otherwise the call
-            raises `PreconditionFailed`. Where the store ignores them (GCS; Ceph for a copy or an upload in parts), the
-            client checks just before it writes, which is not atomic.
+            raises `PreconditionFailed`.
 
     Read options:
         version_id: The version to read. By default the latest.
@@ -60,7 +59,7 @@ class Bucket(Target):
         concurrency: How many parts or ranges, or files of a folder, go at once. By default, as many as makes it faster.
 
     Any call can raise:
-        InvalidArgument: If the client refuses a key, an option or another value.
+        InvalidArgument: If the client refuses a value, or the store would change a key or drop an option.
         ExchangeError: If it gets no credentials: `TokenRejected`, `ExchangeUnavailable` or `ExchangeMisconfigured`.
         AccessDenied: If the store refuses the credentials, or their policy does not allow the call.
         NotFound: If the bucket does not exist.

@@ -291,7 +291,8 @@ class Client:
             The bucket.
 
         Raises:
-            ServiceError: If the name is taken: `BucketAlreadyOwnedByYou` or `BucketAlreadyExists`.
+            ServiceError: If the name is taken (`BucketAlreadyOwnedByYou` or `BucketAlreadyExists`), or the bucket would
+                have no object lock.
         """
         bucket = self.bucket(new_bucket_name(name))
         await buckets.create(Target(self._s3.for_buckets(), self._login, name), exist_ok, object_lock)
@@ -306,7 +307,7 @@ class Client:
             name: The bucket's name.
 
         Raises:
-            ServiceError: With the code `BucketNotEmpty`, if it holds objects.
+            ServiceError: With the code `BucketNotEmpty`, if it holds objects, versions or delete markers.
         """
         await buckets.delete(Target(self._s3.for_buckets(), self._login, self.bucket(name).name))
 
