@@ -43,7 +43,7 @@ class Store:
         """Detect the dialect from a reply. STS may be another kind of server, so S3 has the last word."""
         if not self._is_settled and (self.dialect is GENERIC or is_from_s3):
             self._detect(reply, is_from_s3)
-        if self.dialect.writes.newer and is_from_s3 and (rules := self.dialect.writes.shown_by(reply.header)):
+        if self.dialect.writes.releases and is_from_s3 and (rules := self.dialect.writes.shown_by(reply.header)):
             self.dialect = replace(self.dialect, writes=rules)
 
     def _detect(self, reply: Reply, is_from_s3: bool) -> None:

@@ -17,13 +17,13 @@ from ..models import WriteResult
 from . import listing, reading, tagging
 from .headers import META, WRITE_ID, bare_etag, lists_etag, metadata_text
 from .info import ObjectInfo
-from .markers import guard_marker, is_object, require_no_object_above
+from .markers import first_key, guard_marker, is_object, require_no_keys_below, require_no_object_above
 from .options import CONTENT_OPTIONS, SSE, Encryption, Write
 from .subresource import read_setting
 from .target import Target
 
 _CONDITIONS = {Need.IF_ABSENT, Need.IF_MATCH, Need.IF_PRESENT}
-_SAME_EVERYWHERE = {Need.OBJECT, Need.VERSION_ID, Need.METADATA}  # no store takes another route for these
+_NEED_NO_DETECTION = {Need.OBJECT, Need.VERSION_ID, Need.METADATA, Need.GZIP}
 _READ_BACK = {Need.OBJECT, Need.LOCK, Need.ENCRYPTION, Need.METADATA, Need.REPLACEMENT}
 _BUCKET_SETTING = {Need.TAGS: "tagging", Need.LOCK: "object-lock", Need.ENCRYPTION: "encryption"}
 _TOO_LARGE: Table = {Need.OVER_5_GB: (Route.PUT, Route.COPY)}
@@ -34,6 +34,7 @@ _ADVICE = {
     Need.IF_MATCH: "Give each write a key of its own",
     Need.TAGS: "Call set_tags once the object is stored",
     Need.LOCK: "Call set_retention or set_legal_hold once the object is stored",
+    Need.GZIP: "Pass cache_control='no-transform'",
     Need.UNDERSCORE: "Use '-'",
     Need.MARKER: "Use another key",
     Need.MARKER_CONTENT: "Use another key",
@@ -66,7 +67,7 @@ async def choose(
     await target._sign_in()  # the reply of STS may show the dialect
     needs = _needs(write, more)
     await guard_marker(target, write.key)
-    if needs - _SAME_EVERYWHERE:
+    if needs - _NEED_NO_DETECTION:
         await target._learn_store()
     rules = target._dialect.writes
     write = await _take_route(target, write._replace(needs=needs), routes, {} if is_ours else rules.follow_ups)
@@ -74,20 +75,18 @@ async def choose(
         await _require_feature(target, write, need)
     if rules.turns_object_into_folder:
         await require_no_object_above(target, write.key)
-    if rules.turns_object_into_folder and Need.IF_ABSENT in needs and Need.MARKER not in needs:
-        with contextlib.suppress(AccessDenied):  # the store would take a folder for the object
-            if await _first_key(target, f"{write.key}/"):
-                raise _refused(write, "this store cannot hold an object with the name of a folder", Need.MARKER)
+    if rules.destroys_keys_below or (rules.turns_object_into_folder and Need.IF_ABSENT in needs):
+        await require_no_keys_below(target, write.key)
     return write
 
 
 async def require_link(target: Target, write: Write, more: Collection[Need] = ()) -> None:
     """Refuse a link or form whose write the store would not keep. Nobody can look first for a device."""
     await guard_marker(target, write.key, is_link=True)
-    if not (needs := _needs(write, more)) - _SAME_EVERYWHERE:
+    if not (needs := _needs(write, more)) - _NEED_NO_DETECTION:
         return
     await target._learn_store()
-    if write.conditions and target._dialect.writes.newer:
+    if write.conditions and target._dialect.writes.releases:
         await target._ask_store()
     if target._has_dialect:
         unchecked = {need: routes for need, routes in target._dialect.writes.doubts.items() if need in _CONDITIONS}
@@ -111,6 +110,8 @@ def _needs(write: Write, more: Collection[Need] = ()) -> frozenset[Need]:
                 needs.add(Need.UNDERSCORE)
             if not value:
                 needs.add(Need.EMPTY_VALUE)
+    if write.headers.get("content-encoding") == "gzip" and "no-transform" not in write.headers.get("cache-control", ""):
+        needs.add(Need.GZIP)
     if write.key.endswith("/"):
         needs.add(Need.MARKER)
         if needs & {Need.TAGS, Need.LOCK, Need.ENCRYPTION, Need.METADATA}:
@@ -289,13 +290,7 @@ def _lost_headers(write: Write, info: ObjectInfo, is_replacement: bool) -> list[
 async def _require_listed(target: Target, write: Write) -> None:
     """A store may drop a marker's final slash. `guard_marker` has seen that the key without it was free."""
     name = write.key.rstrip("/")
-    if await _first_key(target, write.key) != write.key:
+    if await first_key(target, write.key) != write.key:
         if await is_object(target, name):
             await target._send(target._request("DeleteObject", "DELETE", name), ignore)
         raise _refused(write, f"this store cannot hold {Need.MARKER}", Need.MARKER)
-
-
-async def _first_key(target: Target, prefix: str) -> str | None:
-    async for entry in listing.list_objects(target, prefix, page_size=1):
-        return entry.key
-    return None

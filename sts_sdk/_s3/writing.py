@@ -11,7 +11,7 @@ from ..errors import Error, NotFound, OutcomeUnknown, PreconditionFailed, Servic
 from ..models import WriteResult
 from .headers import MAX_METADATA, META, WRITE_ID, bare_etag
 from .info import ObjectInfo
-from .markers import guard_marker, is_object
+from .markers import guard_marker, is_object, require_no_keys_below
 from .options import Write
 from .route import as_failed_condition, conditions, confirm, stat_of
 from .target import Target
@@ -94,9 +94,14 @@ async def delete(self: Target, key: str, *, version_id: str | None = None, bypas
     if version_id is not None:
         self._require("ListObjectVersions")  # a store without versions might delete the object itself
     await guard_marker(self, key)
+    if key.endswith("/") and self._dialect.has_real_folders:  # the folder itself, which a delete marker leaves listed
+        request = self._request("DeleteObject", "DELETE", key, {"versionId": version_id or "null"}, headers)
+    elif await may_delete_another(self, key, version_id) and not await _is_present(self, key, version_id):
+        return
+    if self._dialect.writes.destroys_keys_below:
+        await require_no_keys_below(self, key)
     try:
-        if not await may_delete_another(self, key, version_id) or await _is_present(self, key, version_id):
-            await self._send(request, ignore)
+        await self._send(request, ignore)
     except NotFound as error:
         if error.code not in ("NoSuchKey", "NoSuchVersion"):
             raise
@@ -104,12 +109,12 @@ async def delete(self: Target, key: str, *, version_id: str | None = None, bypas
 
 async def may_delete_another(target: Target, key: str, version_id: str | None) -> bool:
     """Whether this store might delete something else, if the key or version does not exist."""
-    if version_id is not None:
-        await target._learn_store()
-        return target._dialect.writes.overlooks_unknown_version
-    await target._sign_in()
+    await (target._sign_in() if version_id is None else target._learn_store())
     rules = target._dialect.writes
-    return not key.endswith("/") and (rules.deletes_marker_for_key or (rules.deletes_object_above and "/" in key))
+    if version_id is not None and rules.overlooks_unknown_version:
+        return True
+    is_risky = rules.deletes_marker_for_key or rules.destroys_keys_below or (rules.deletes_object_above and "/" in key)
+    return is_risky and not key.endswith("/")
 
 
 async def _is_present(target: Target, key: str, version_id: str | None) -> bool:

@@ -32,6 +32,7 @@ class Need(StrEnum):
     REPLACEMENT = "new headers, metadata or tags"
     MARKER = "a key that ends in '/'"
     MARKER_CONTENT = "a body, metadata or tags under a key that ends in '/'"
+    GZIP = "content_encoding gzip with no no-transform in cache_control"
     OVER_5_GB = "over 5 GB"
 
 
@@ -55,14 +56,15 @@ class WriteRules:
     doubts: Table = field(default_factory=dict)  # the client looks first, or reads back
     follow_ups: Table = field(default_factory=dict)  # dropped, but a second request can supply it
     drops_with_versioning: Mapping[str, Table] = field(default_factory=dict)  # by the bucket's versioning status
-    # A profile describes the oldest release that we know. A reply whose headers match this shows a newer one.
-    newer: "tuple[Mapping[bytes, str], WriteRules] | None" = None
+    # Rules for other releases, by the headers that show one. A profile's own hold until a reply does.
+    releases: "tuple[tuple[Mapping[bytes, str], WriteRules], ...]" = ()
 
     # Keys
     rewritten_keys: re.Pattern[str] | None = None  # taken for another key
     hidden_keys: re.Pattern[str] | None = None  # the store's own names, which no listing shows
     marker_shares_path_with_object: bool = False  # a write or delete of `a/` then reaches the object `a`
-    turns_object_into_folder: bool = False  # when `a/b` is written beside `a`
+    turns_object_into_folder: bool = False  # or otherwise loses one, when `a/b` is written beside `a`
+    destroys_keys_below: bool = False  # `a/b`, when `a` is written or deleted
 
     # Deletes
     deletes_marker_for_key: bool = False  # `a/`, if there is no `a`
@@ -80,9 +82,10 @@ class WriteRules:
     needs_every_part_named: bool = False  # in Complete, so no part can be left out of the object
 
     def shown_by(self, header: Callable[[bytes], str | None]) -> "WriteRules | None":
-        """The rules of a newer release, if a reply's headers show one."""
-        if self.newer and all(re.fullmatch(pattern, header(name) or "") for name, pattern in self.newer[0].items()):
-            return self.newer[1]
+        """The rules of the release that a reply's headers show, if any."""
+        for fingerprint, rules in self.releases:
+            if all(re.fullmatch(pattern, header(name) or "") for name, pattern in fingerprint.items()):
+                return rules
         return None
 
 
@@ -108,12 +111,14 @@ _MINIO = WriteRules(
 )
 # Its own rate limit headers came after `If-None-Match: *`. Those of gateways also say when the limit is reset.
 _MINIO_SINCE_MID_2024 = {b"x-ratelimit-limit": r"\d+", b"x-ratelimit-remaining": r"\d+", b"x-ratelimit-reset": ""}
-MINIO = replace(
+_ANY_MINIO = replace(
     _MINIO,
     drops={**_MINIO.drops, Need.LOCK: (Route.COPY,)},
     doubts=_conditions(*_ALL),
-    newer=(_MINIO_SINCE_MID_2024, _MINIO),
+    releases=((_MINIO_SINCE_MID_2024, _MINIO),),
 )
+_OLD_MINIO = replace(_ANY_MINIO, turns_object_into_folder=True, destroys_keys_below=True)
+MINIO = replace(_ANY_MINIO, releases=(*_ANY_MINIO.releases, ({b"x-xss-protection": ".+"}, _OLD_MINIO)))
 
 _SEAWEEDFS = WriteRules(
     drops={
@@ -142,7 +147,7 @@ SEAWEEDFS = replace(
     _SEAWEEDFS,
     drops={**_SEAWEEDFS.drops, Need.MARKER: _ALL},
     doubts={**_SEAWEEDFS.doubts, **_conditions(*_ALL), Need.OBJECT: _ALL},
-    newer=({b"x-amz-request-id": "[0-9A-F]{24}"}, _SEAWEEDFS),
+    releases=(({b"x-amz-request-id": "[0-9A-F]{24}"}, _SEAWEEDFS),),
 )
 
 CEPH = WriteRules(
@@ -157,7 +162,7 @@ CEPH = WriteRules(
 AWS = WriteRules(drops=_conditions(Route.COPY))
 
 R2 = WriteRules(
-    drops=_conditions(Route.COPY),
+    drops={**_conditions(Route.COPY), Need.GZIP: _ALL},  # it would serve the object inflated
     needs_equal_parts=True,
     has_full_object_crc=False,
     takes_source_condition_on_part=False,

@@ -24,7 +24,9 @@ def box(minio, name):
 
 
 def script(minio, name, text):
-    start = f"from sts_sdk import blocking\nbucket = blocking.Client.from_env().bucket({name!r})\n"
+    # In development mode, asyncio reports slow steps on a busy machine.
+    start = "import logging; logging.getLogger('asyncio').addFilter(lambda r: not r.msg.startswith('Executing'))\n"
+    start += f"from sts_sdk import blocking\nbucket = blocking.Client.from_env().bucket({name!r})\n"
     command = [sys.executable, "-X", "dev", "-c", start + inspect.cleandoc(text)]
     return subprocess.Popen(command, env=minio.environ("a"), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 

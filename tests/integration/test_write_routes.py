@@ -76,6 +76,23 @@ async def test_an_object_is_not_turned_into_a_folder(bucket, witness):
     assert witness.keys() == ["x"]
 
 
+@on("seaweedfs")
+async def test_a_marker_is_deleted_with_versioning_too(bucket, witness):
+    await bucket.set_versioning(True)
+    witness.write("k/", b"")
+    await bucket.delete("k/")
+    assert witness.keys() == []
+
+
+@on("seaweedfs")
+async def test_a_large_write_is_seen_while_versioning_is_suspended(bucket, witness):
+    await bucket.set_versioning(True)
+    await bucket.put("k", b"old")
+    await bucket.set_versioning(False)
+    await bucket.put("k", LARGE, part_size=PART)
+    assert witness.read("k") == LARGE
+
+
 @on("seaweedfs", "rclone")
 async def test_deleting_what_is_not_there_deletes_nothing_else(bucket, witness):
     witness.write("a", b"kept")
