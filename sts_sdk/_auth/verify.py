@@ -43,6 +43,11 @@ class OidcVerifier:
     def __reduce__(self) -> tuple[object, ...]:
         return OidcVerifier, (list(self._keys), self._audiences)
 
+    @property
+    def _has_several_issuers(self) -> bool:
+        """Whether two users may have one `sub`. An issuer that is named with and without its scheme counts once."""
+        return len(self._keys) > 1
+
     async def _verify(self, token: str, summary: tokens.Summary, context: Context) -> None:
         """No message quotes the token: its claims are a stranger's text, or a user's private data."""
         if summary.issuer is None or not (header := tokens.claims(token, 0)):
