@@ -1,18 +1,15 @@
 """`delete_folder`: deletes what a listing shows, until it shows nothing."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterable
 
 from .._s3.listing import list_objects, list_versions
 from .._s3.multipart import abort_multipart_upload
 from .._s3.target import Target
 from .._s3.unfinished import MultipartUpload, list_multipart_uploads
-from ..errors import BatchError
-from .deleting import delete_many
+from .deleting import delete_many, until_none_left
 from .folders import as_folder
 from .parallel import run_all
 from .stored_folders import remove_empty_folders
-
-_MOST_PASSES = 50
 
 
 async def delete_folder(self: Target, prefix: str, *, versions: bool = False, dry_run: bool = False) -> int:
@@ -51,18 +48,6 @@ async def delete_folder(self: Target, prefix: str, *, versions: bool = False, dr
     deleted = await until_none_left(delete_listed, f"{self.name}/{prefix}")
     await remove_empty_folders(self, prefix)
     return aborted + deleted
-
-
-async def until_none_left(delete_listed: Callable[[], Awaitable[int]], place: str) -> int:
-    """Repeat a pass until it deletes nothing: on some stores the object `x` hides `x/y` from listings."""
-    total = 0
-    for _ in range(_MOST_PASSES):
-        if not (count := await delete_listed()):
-            return total
-        total += count
-    raise BatchError(
-        f"{place} still has objects after {_MOST_PASSES} passes of deleting. Stop what writes there, and try again"
-    )
 
 
 async def _count(entries: AsyncIterable[object]) -> int:

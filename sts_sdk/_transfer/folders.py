@@ -21,7 +21,7 @@ from .download import Download
 from .parallel import check_concurrency, run_all
 from .progress import Progress, check_progress
 from .saving import PartialFile, SavedFiles, is_partial
-from .stored_folders import FolderCheck, remove_empty_folders
+from .stored_folders import FolderCheck, file_and_folder, remove_empty_folders
 from .upload import put, upload_file
 
 # With an explicit `concurrency`, which counts files.
@@ -113,8 +113,10 @@ async def upload_one(
     try:
         return await upload(progress=progress)
     except ServiceError as error:
-        if error.status != 500 or not await remove_empty_folders(target, f"{key}/"):
+        if error.status != 500 or not target._dialect.has_real_folders:
             raise
+        if not await remove_empty_folders(target, f"{key}/", version=None):  # with versioning, none is in the way
+            raise file_and_folder(key, f"{key}/") from error
         return await upload()
     except FileNotFoundError as error:
         if error.filename != file:
@@ -125,7 +127,7 @@ async def upload_one(
 
 async def copy_one(source: Target, key: str, target: Target, new_key: str, options: WriteOptions) -> WriteResult:
     """Copy one object of a folder, or its marker."""
-    if key.endswith("/") and target._dialect.writes.marker_shares_path_with_object:  # a real folder, which has no bytes
+    if key.endswith("/") and target._dialect.has_real_folders:  # a real folder, which has no bytes
         return await put(target, new_key, b"")
     return await copy(target, key, new_key, source_bucket=source.name, **options)
 

@@ -5,11 +5,11 @@ import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 
-from .._s3 import reading
-from .._s3.listing import ListedObject, list_objects
+from .._core.replies import ignore
+from .._s3.listing import ListedObject, first_key, list_objects
+from .._s3.markers import is_object
 from .._s3.target import Target
-from .._s3.writing import delete
-from ..errors import AccessDenied, InvalidArgument, ServiceError
+from ..errors import AccessDenied, InvalidArgument, NotFound
 from .local_tree import folders_of
 
 
@@ -30,7 +30,7 @@ class FolderCheck:
             if folder not in self._is_object:
                 async with self._locks[folder]:
                     if folder not in self._is_object:
-                        self._is_object[folder] = bool(await is_stored(target, folder))
+                        self._is_object[folder] = bool(await is_object(target, folder))
             if self._is_object[folder]:
                 raise file_and_folder(key, folder)
         with contextlib.suppress(AccessDenied, InvalidArgument):  # it may not list, or no longer key is possible
@@ -55,16 +55,6 @@ class FolderCheck:
         return True
 
 
-async def is_stored(target: Target, key: str) -> bool | None:
-    """Whether there is such an object. `None` if the identity may not know."""
-    try:
-        return await reading.exists(target, key)
-    except ServiceError as error:
-        if error.status not in (400, 403):
-            raise
-        return error.status == 400 or None  # 400 is the answer for an object with a customer key
-
-
 def file_and_folder(key: str, other: str) -> InvalidArgument:
     """The error for a key that an object stands in the way of."""
     return InvalidArgument(
@@ -73,20 +63,20 @@ def file_and_folder(key: str, other: str) -> InvalidArgument:
     )
 
 
-async def remove_empty_folders(target: Target, prefix: str) -> bool:
-    """Where folders are real and outlive their objects, remove this one. False if it has an object."""
-    if not target._dialect.writes.marker_shares_path_with_object:
-        return False
-    folders = [prefix]
-    for folder in folders:
-        async for item in list_objects(target, folder, delimiter="/"):
-            if not item.key.endswith("/"):
-                return False
-            if item.key != folder:
-                folders.append(item.key)
-    if prefix and await is_stored(target, prefix[:-1]) is not False:  # its marker's path is that object's
-        folders.remove(prefix)
-    for folder in filter(None, reversed(folders)):
-        with contextlib.suppress(AccessDenied, InvalidArgument):  # it holds nothing, and the store tidies up later
-            await delete(target, folder)
+async def remove_empty_folders(target: Target, prefix: str, version: str | None = "null") -> bool:
+    """Where folders are real and outlive their objects, remove this one. False if something is left in it.
+
+    With no `version` it needs fewer rights, but in a bucket with versioning it only adds delete markers.
+    """
+    path, tried = [prefix] if target._dialect.has_real_folders else [], set[str]()
+    with contextlib.suppress(AccessDenied, NotFound, InvalidArgument):  # this is only tidying up
+        while path:
+            if inner := await first_key(target, folder := path[-1]):
+                if inner == folder or inner in tried or not inner.endswith("/"):
+                    return False
+                path.append(inner)
+                continue
+            tried.add(path.pop())
+            if folder and (path or await is_object(target, folder[:-1]) is False):  # it would reach that object
+                await target._send(target._request("DeleteObject", "DELETE", folder, {"versionId": version}), ignore)
     return True

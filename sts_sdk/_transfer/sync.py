@@ -12,21 +12,21 @@ from itertools import chain
 from typing import Literal, Unpack
 
 from .._s3.listing import list_objects
+from .._s3.markers import is_object
 from .._s3.options import Encryption, WriteOptions, customer_key_headers, plan_write
 from .._s3.target import Target
 from .._threads import iterate, off_loop
 from ..config import Checksum
 from ..errors import InvalidArgument, NotFound
 from . import fingerprints, local_tree
-from .delete_folder import until_none_left
-from .deleting import delete_many
+from .deleting import delete_many, until_none_left
 from .download import Download
 from .folders import RANGES_PER_FILE, as_folder, for_each, upload_one
 from .local_tree import folders_of
 from .parallel import check_concurrency, run_all
 from .progress import Progress, check_progress
 from .saving import PartialFile, SavedFiles, same_file
-from .stored_folders import FolderCheck, file_and_folder, is_stored, remove_empty_folders
+from .stored_folders import FolderCheck, file_and_folder, remove_empty_folders
 from .sync_plan import Candidate, Plan
 
 _DELETES_AT_ONCE = 1000
@@ -296,7 +296,7 @@ class _SyncDown(_Sync):
         async def look_for_object(name: str) -> None:
             """On some stores the object `x` hides `x/y` from listings."""
             with contextlib.suppress(InvalidArgument):  # no key has such a name
-                if await is_stored(target, self._prefix + name):
+                if await is_object(target, self._prefix + name):
                     return
             first.append(name)
 

@@ -139,15 +139,6 @@ class NodeClient:
         with Client(self.url, root, region=region, max_attempts=1, **options) as client, suppress(Error):
             client.bucket(name).delete_folder("", versions=True)
 
-    def abort_uploads(self, bucket: str) -> None:
-        """Abort a bucket's open uploads."""
-        with _as_sdk_error(f"Listing the uploads of {bucket}"):
-            listing = ElementTree.fromstring(self.send("GET", f"/{bucket}?uploads=", also=(404,)).data)
-        for upload in listing.iterfind("{*}Upload"):
-            key, upload_id = (upload.findtext(f"{{*}}{name}", "") for name in ("Key", "UploadId"))
-            # MinIO also lists those of other buckets, and answers 404 for them.
-            self.send("DELETE", f"/{bucket}/{quote(key)}?uploadId={quote(upload_id, safe='')}", also=(404,))
-
     def send(
         self,
         method: str,

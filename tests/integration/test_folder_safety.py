@@ -56,6 +56,7 @@ async def test_delete_folder_with_versions_leaves_nothing(bucket, witness):
     for key in ("d/open", "d2/open"):
         witness.create_multipart_upload(Key=key)
     assert await bucket.delete_folder("d", versions=True, dry_run=True) == 5
+    await bucket.delete_folder("d")
     witness.write("d/marker/", b"")
     await bucket.delete_folder("d", versions=True)
     left = witness.list_object_versions()
@@ -109,10 +110,10 @@ async def test_a_folder_becomes_a_file(bucket, witness, tmp_path):
 
 @on("seaweedfs")
 async def test_an_emptied_folder_does_not_block_a_file(bucket, witness, tmp_path, quick_retries):
-    witness.write("a/b/c")
-    witness.delete_object(Key="a/b/c")
-    await bucket.sync_up("", make(tmp_path, {"a": b"new"}))
-    assert witness.read("a") == b"new"
+    witness.write("home/a/b/c")
+    witness.delete_object(Key="home/a/b/c")
+    await bucket.sync_up("home", make(tmp_path, {"a": b"new"}))
+    assert witness.read("home/a") == b"new"
 
 
 @on("minio")
