@@ -2,7 +2,9 @@
 
 import math
 import re
+import socket
 from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
@@ -11,6 +13,7 @@ from .errors import InvalidArgument
 Word = TypeVar("Word", bound=str)
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+USE_HTTPS = "Use https or, if that network is private, pass Client(allow_http=True) or set AWS_ALLOW_HTTP=true"
 _HOST = re.compile(r"[a-z0-9_.-]+|[0-9a-f:.]+")
 _PATH = re.compile(r"(?:/[\w~-][\w.~-]*)*", re.ASCII)
 _is_any_bucket = re.compile(r"(?!.*\.\.|\d+(?:\.\d+){3}$)[a-zA-Z0-9][\w.-]{2,254}", re.ASCII).fullmatch
@@ -31,6 +34,17 @@ class Origin(NamedTuple):
     def root(self) -> str:
         """The URL without its path."""
         return f"{self.scheme}://{self.authority}"
+
+    @property
+    def is_exposed(self) -> bool:
+        """Whether what is sent here could cross the internet unencrypted."""
+        if self.scheme == "https":
+            return False
+        host = self.host.rstrip(".")
+        try:
+            return ip_address(host if ":" in host else socket.inet_aton(host)).is_global
+        except (OSError, ValueError):
+            return "." in host and not host.endswith((".localhost", ".local", ".internal", ".svc"))
 
     def __str__(self) -> str:
         return f"{self.root}{self.path}"

@@ -20,7 +20,7 @@ from ._core.runtime import Runtime
 from ._core.service import S3Service, StsService
 from ._core.signing import Login
 from ._core.store import Store
-from ._input import Origin, bucket_name, choice, integer, new_bucket_name, parse_origin, region_name, seconds
+from ._input import USE_HTTPS, Origin, bucket_name, choice, integer, new_bucket_name, parse_origin, region_name, seconds
 from ._s3 import buckets
 from ._s3.target import Target
 from ._stores import DIALECT_NAMES
@@ -47,6 +47,7 @@ class ClientOptions(TypedDict, total=False):
     addressing: Literal["auto", "path", "virtual"]
     dialect: str | None
     strict_links: bool | None
+    allow_http: bool
     verifier: OidcVerifier | None
     shared_cache: SharedCache | None
     ssl_context: SSLContext | None
@@ -78,8 +79,10 @@ class Client:
         addressing: `"auto"` puts the bucket in the host name for AWS, and in the path for other stores.
         dialect: The kind of store: `"minio"`, `"seaweedfs"`, `"ceph"`, `"aws"`, `"r2"`, `"gcs"` or `"generic"`.
             With `None` it is detected from the host name or the first reply.
-        strict_links: Sign a header into PUT links and part links that keeps a device from turning them into a copy.
-            The device must then send `link.headers`. `None` means on where a copy can cross a policy (SeaweedFS).
+        strict_links: Keep a link to what it says, and refuse to sign one where the store makes that impossible. With
+            `False`, whoever sees a link may be able to do all that its signer may.
+        allow_http: Let tokens, passwords and temporary credentials go by `http://` to a public host. Loopback and
+            private addresses, one-word names and those under `.local`, `.internal` and `.svc` always work.
         verifier: An `OidcVerifier`, so that bad tokens never reach STS or the shared cache.
         shared_cache: A `RedisCache` or another `SharedCache`, so that a fleet makes one exchange for each user.
         ssl_context: For a private CA or a client certificate. Applies to S3, STS and the identity provider.
@@ -109,7 +112,8 @@ class Client:
         public_endpoint: str | None = None,
         addressing: Literal["auto", "path", "virtual"] = "auto",
         dialect: str | None = None,
-        strict_links: bool | None = None,
+        strict_links: bool | None = True,
+        allow_http: bool = False,
         verifier: OidcVerifier | None = None,
         shared_cache: SharedCache | None = None,
         ssl_context: SSLContext | None = None,
@@ -128,8 +132,8 @@ class Client:
     ):
         if ssl_context is not None and not isinstance(ssl_context, SSLContext):
             raise InvalidArgument("ssl_context must be an SSLContext, as from ssl.create_default_context(cafile=...)")
-        if strict_links is not None and not isinstance(strict_links, bool):
-            raise InvalidArgument(f"strict_links must be True, False or None, not {strict_links!r}")
+        if not isinstance(strict_links, bool | None) or not isinstance(allow_http, bool):
+            raise InvalidArgument("strict_links and allow_http must each be True or False")
         if verifier is not None and not isinstance(verifier, OidcVerifier):
             raise InvalidArgument("verifier must be an OidcVerifier(issuer, audience)")
         if shared_cache is not None and not isinstance(shared_cache, SharedCache):
@@ -141,7 +145,8 @@ class Client:
             public_endpoint=None if public_endpoint is None else parse_origin(public_endpoint, "public_endpoint"),
             addressing=choice(addressing, "addressing", "auto", "path", "virtual"),
             dialect=None if dialect is None else choice(dialect, "dialect", *DIALECT_NAMES),
-            strict_links=strict_links,
+            strict_links=strict_links is not False,
+            allow_http=allow_http,
             ssl_context=ssl_context,
             http_client=http_client,
             trust_env=trust_env,
@@ -159,7 +164,7 @@ class Client:
         runtime = Runtime(config)
         self._s3 = S3Service(runtime, Store(config, runtime.telemetry), config.endpoints)
         self._cache = IdentityCache(CredentialSource(StsService(self._s3), verifier, shared_cache))
-        self._login = self._cache.login(identity)
+        self._login = self._login_of(identity)
         self._is_view = False
         runtime.client_for = self._view
 
@@ -202,7 +207,12 @@ class Client:
         """
         if identity is None:
             raise InvalidArgument("with_identity needs an identity, such as WebIdentity(token)")
-        return self._view(self._cache.login(identity))
+        return self._view(self._login_of(identity))
+
+    def _login_of(self, identity: Identity | Credentials | None) -> Login | None:
+        if (origin := self._s3.runtime.config.exposed_origin) and isinstance(identity, Identity):
+            raise InvalidArgument(f"tokens and credentials would go to {origin} unencrypted. {USE_HTTPS}")
+        return self._cache.login(identity)
 
     def _view(self, login: Login | None) -> Self:
         view = object.__new__(type(self))

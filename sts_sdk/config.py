@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from ssl import SSLContext
 from typing import TYPE_CHECKING, Literal
 
@@ -21,7 +22,7 @@ Checksum = Literal["sha256", "md5", "crc32", "none"]
 """How an upload is protected: the signed SHA-256 alone, that and MD5 or CRC32, or no hashing."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class _Config:
     """`Client` documents each of these."""
 
@@ -31,7 +32,8 @@ class _Config:
     public_endpoint: Origin | None
     addressing: str
     dialect: str | None
-    strict_links: bool | None
+    strict_links: bool
+    allow_http: bool
     ssl_context: SSLContext | None
     http_client: "httpx.AsyncClient | None"
     trust_env: bool
@@ -45,3 +47,9 @@ class _Config:
     pool_timeout: float
     raw_keys: bool
     on_event: Callable[[Event], object] | None
+
+    @cached_property
+    def exposed_origin(self) -> Origin | None:
+        """An endpoint to which no token or temporary credentials may go, if any."""
+        origins = () if self.allow_http else (*self.endpoints, self.sts_endpoint)
+        return next((origin for origin in origins if origin and origin.is_exposed), None)

@@ -14,9 +14,9 @@ from .._core.request import Request
 from .._core.retry import Attempts
 from .._core.service import ProviderService, StsService
 from .._http.reply import Reply
-from .._input import Origin
+from .._input import USE_HTTPS, Origin
 from .._threads import must_finish, new_thread, wait_despite_cancel
-from ..errors import Error, ExchangeUnavailable
+from ..errors import Error, ExchangeMisconfigured, ExchangeUnavailable
 
 T = TypeVar("T")
 
@@ -49,6 +49,10 @@ class Context:
 
     async def send_to_provider(self, origin: Origin, request: Request, parse: Callable[[Reply], T]) -> T:
         """Send an unsigned request, with the usual retries."""
+        if origin.is_exposed and not self._runtime.config.allow_http:
+            raise ExchangeMisconfigured(
+                f"the identity provider at {origin.root} was not asked, since it is unencrypted. {USE_HTTPS}"
+            )
         provider = self._provider(origin)
         return await send(provider, request, None, parse, Attempts(provider, None, current_sign_in.get()))
 

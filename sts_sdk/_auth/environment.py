@@ -24,6 +24,7 @@ class Environment:
     def client_arguments(self, given: dict[str, Any]) -> dict[str, Any]:
         """`given`, with missing arguments taken from the variables."""
         arguments = {"region": self["AWS_REGION"] or self["AWS_DEFAULT_REGION"], **given}
+        arguments.setdefault("allow_http", self.allows_http)
         general, for_s3 = self._url("AWS_ENDPOINT_URL"), self._url("AWS_ENDPOINT_URL_S3")
         if "endpoint" not in given:
             arguments["endpoint"] = (for_s3 or general or self._default_endpoint(arguments["region"])).split(",")
@@ -38,6 +39,11 @@ class Environment:
         if "identity" not in given:
             arguments["identity"] = self.identity()
         return arguments
+
+    @property
+    def allows_http(self) -> bool:
+        """Whether tokens may go unencrypted to a public host."""
+        return (self["AWS_ALLOW_HTTP"] or "").lower() in ("true", "1")
 
     @property
     def has_identity(self) -> bool:

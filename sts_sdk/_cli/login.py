@@ -32,6 +32,8 @@ def login(settings: Settings, scope: tuple[str, ...]) -> None:
         previous = None
     if settings.oauth_client:
         issuer, client_id = settings.oauth_client
+        if previous and (previous.issuer, previous.client_id) == settings.oauth_client:
+            settings.keep_limits_of(previous)
     elif previous:
         issuer, client_id, scope = previous.issuer, previous.client_id, scope or (previous.scope,)
         settings.fill_in_from(previous)
@@ -98,7 +100,8 @@ async def _revoke(old: Login) -> str:
     form = {"token": old.refresh_token, "token_type_hint": "refresh_token", "client_id": old.client_id}
     try:
         tls: Any = ssl.create_default_context(cafile=old.ca_bundle) if old.ca_bundle else None
-        async with asyncio.timeout(_REVOKE_SECONDS), Client(old.endpoints, ssl_context=tls, max_attempts=2) as client:
+        client = Client(old.endpoints, ssl_context=tls, max_attempts=2, allow_http=Environment(os.environ).allows_http)
+        async with asyncio.timeout(_REVOKE_SECONDS), client:
             metadata = await discover(client._cache.source.context, old.issuer)
             if "revocation_endpoint" not in metadata:
                 return "The provider offers no way to revoke the refresh token"

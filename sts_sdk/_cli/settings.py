@@ -91,8 +91,7 @@ class Settings:
             login = saved_login.read()
             if login is None or (login.issuer, login.client_id) != self.oauth_client:
                 return self.signing_in_with(DeviceCode(*self.oauth_client, prompt=show_prompt))
-            if not self._named_store():
-                self.fill_in_from(login)
+            self.keep_limits_of(login)
             return self.signing_in_with(SavedToken(login))
         if not self.environment.has_identity and (login := saved_login.read()):
             self.fill_in_from(login)
@@ -109,6 +108,12 @@ class Settings:
         }
         identity = WebIdentity(token, **role | self.narrowing)
         return self.environment.client_arguments({"on_event": say_skipped, "identity": identity})
+
+    def keep_limits_of(self, login: Login) -> None:
+        """For a command that repeats the login's issuer: its policy always holds, and at its own store the rest too."""
+        self.narrowing = {"policy": login.policy} | self.narrowing
+        with contextlib.suppress(InvalidArgument):  # the command names another store
+            self.fill_in_from(login)
 
     def fill_in_from(self, login: Login) -> None:
         """Take what is not set from the login. Its token must not go to a store that it was not made for."""

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sts_sdk import ClientCredentials, TokenRejected, WebIdentity, blocking
+from sts_sdk import ClientCredentials, Policy, TokenRejected, WebIdentity, blocking
 from sts_sdk._auth.tokens import claims
 from sts_sdk._cli import login, saved_login
 from tests.support.cli import COMMAND
@@ -57,6 +57,16 @@ def test_one_sign_in_serves_later_commands(sts_sdk, minio, provider, monkeypatch
     for variable, value in minio.environ("tester").items():
         monkeypatch.setenv(variable, value)
     assert user(sts_sdk("credentials").out) == "tester"
+
+
+def test_repeating_the_logins_flags_keeps_its_policy(sts_sdk, box, provider, tmp_path):
+    (tmp_path / "policy.json").write_text(Policy.for_prefix(box.bucket, "mine/").to_json())
+    sts_sdk(*provider.login, "--policy-file", "policy.json")
+    box.write("mine/k")
+    sts_sdk("ls", f"s3://{box.bucket}/mine/", *provider.login[1:])
+    assert "AccessDenied" in sts_sdk("ls", f"s3://{box.bucket}/other/", *provider.login[1:], code=1).err
+    sts_sdk(*provider.login)
+    assert "AccessDenied" in sts_sdk("ls", f"s3://{box.bucket}/other/", code=1).err
 
 
 def test_the_token_goes_to_no_other_store(sts_sdk, minio, provider, monkeypatch):
