@@ -56,8 +56,9 @@ async def test_delete_folder_with_versions_leaves_nothing(bucket, witness):
     for key in ("d/open", "d2/open"):
         witness.create_multipart_upload(Key=key)
     assert await bucket.delete_folder("d", versions=True, dry_run=True) == 5
-    await bucket.delete_folder("d")
     witness.write("d/marker/", b"")
+    await bucket.delete_folder("d")
+    assert witness.keys() == ["d2/a"]
     await bucket.delete_folder("d", versions=True)
     left = witness.list_object_versions()
     assert [entry["Key"] for entry in left["Versions"] + left.get("DeleteMarkers", [])] == ["d2/a"]
