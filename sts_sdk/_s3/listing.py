@@ -1,18 +1,21 @@
 """Listing objects and their versions."""
 
+import asyncio
+import contextlib
 import re
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from operator import attrgetter
+from typing import TypeVar
 from xml.etree.ElementTree import Element
 
 from .. import _xml
 from .._core.replies import document
 from .._http.reply import Reply
 from .._input import integer, utf8
-from ..errors import ProtocolError
+from ..errors import AccessDenied, InvalidArgument, NotFound, ProtocolError
 from .folder_order import all_versions, page_in_key_order
 from .headers import bare_etag
 from .names import has_dot_segment
@@ -20,6 +23,7 @@ from .paging import Listing, Marker, Page, is_truncated, key_decoder, key_marker
 from .target import Target
 
 _MAX_PAGE = 1000
+_HEADS_AT_ONCE = 16
 _LAST_CHARACTER = "\U0010ffff"  # after a folder's name, it skips the folder
 _QUOTE = '(?:&#34;|&quot;|")'
 _SIMPLE = r"<(?:Checksum\w+|StorageClass|ID|DisplayName)>[^<&]*+</\w+>"
@@ -74,6 +78,9 @@ class ObjectVersion:
     last_modified: datetime
     is_latest: bool
     is_delete_marker: bool
+
+
+_Listed = TypeVar("_Listed", ListedObject, ObjectVersion)
 
 
 def list_objects(
@@ -138,7 +145,8 @@ def list_objects(
                 ):
                     following = {"start-after": max(items[-1].key + _LAST_CHARACTER, after)}
                 return [item for item in items if item.key > after] if after else items, following
-        return await page_in_key_order(ask, fold, prefix, delimiter, after, page_size)
+        items, following = await page_in_key_order(ask, fold, prefix, delimiter, after, page_size)
+        return await _with_true_etags(self, items), following
 
     return Listing(fetch)
 
@@ -196,7 +204,7 @@ class _Versions(Listing[ObjectVersion]):
             full_pages = {"max-keys": str(_MAX_PAGE)}
             async for items in all_versions(lambda query: self._ask({**full_pages, **query}), self._prefix):
                 for start in range(0, len(items), self._size):
-                    yield items[start : start + self._size]
+                    yield await _with_true_etags(self._target, items[start : start + self._size])
 
     async def _next_page(self, marker: Marker) -> Page[ObjectVersion]:
         if not self._target._dialect.has_real_folders or marker:
@@ -208,6 +216,24 @@ class _Versions(Listing[ObjectVersion]):
     async def _ask(self, changes: Marker) -> Page[ObjectVersion]:
         request = self._target._request("ListObjectVersions", "GET", query={**self._query, **changes})
         return await self._target._send(request, _versions)
+
+
+async def _with_true_etags(target: Target, items: list[_Listed]) -> list[_Listed]:
+    """A store with real folders lists some objects with no ETag, and those with no version of their own with another."""
+
+    async def mend(item: _Listed) -> _Listed:
+        version = item.version_id if isinstance(item, ObjectVersion) else None
+        is_object = not (item.is_delete_marker if isinstance(item, ObjectVersion) else item.is_folder)
+        if is_object and (version == "null" or not item.etag):
+            with contextlib.suppress(AccessDenied, InvalidArgument, NotFound):
+                head = target._request("HeadObject", "HEAD", item.key, {"versionId": version})
+                return replace(item, etag=await target._send(head, lambda reply: bare_etag(reply.header(b"etag"))))
+        return item
+
+    if all(isinstance(item, ListedObject) and (item.etag or item.is_folder) for item in items):
+        return items
+    groups = [items[start : start + _HEADS_AT_ONCE] for start in range(0, len(items), _HEADS_AT_ONCE)]
+    return [item for group in groups for item in await asyncio.gather(*map(mend, group))]
 
 
 def _query(target: Target, prefix: str, page_size: int) -> dict[str, str]:

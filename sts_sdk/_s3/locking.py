@@ -55,8 +55,7 @@ async def set_retention(
     query = {"retention": "", "versionId": version_id}
     request = self._request("PutObjectRetention", "PUT", key, query, governance_header(bypass_governance), body)
     await guard_marker(self, key)
-    if retention is not None:
-        await _require_lock(self, key, version_id)
+    await _require_lock(self, key, version_id, is_lifted=retention is None)
 
     def is_kept(reply: Reply | None) -> bool:
         stored = _retention(reply) if reply else None
@@ -94,23 +93,26 @@ async def set_legal_hold(self: Target, key: str, on: bool, *, version_id: str | 
     query = {"legal-hold": "", "versionId": version_id}
     request = self._request("PutObjectLegalHold", "PUT", key, query, document=body)
     await guard_marker(self, key)
-    if on:
-        await _require_lock(self, key, version_id)
+    await _require_lock(self, key, version_id, is_lifted=not on)
     await write_object_setting(self, key, request, lambda reply: bool(reply and _is_held(reply)) == bool(on))
 
 
-async def _require_lock(target: Target, key: str, version_id: str | None) -> None:
-    """Refuse a lock that the store would record and not enforce, or that would change the object."""
+async def _require_lock(target: Target, key: str, version_id: str | None, is_lifted: bool) -> None:
+    """Refuse a lock that the store would record and not enforce, or a change to one that would damage the object."""
     await target._sign_in()
     with contextlib.suppress(AccessDenied):
-        if target._dialect.has_real_folders is not False and not await has_object_lock(target):
+        if not is_lifted and target._dialect.has_real_folders is not False and not await has_object_lock(target):
             message = f"bucket {target.name} has no object lock, so {key!r:.200} was not locked"
             raise ServiceError(f"{message}: use one made with object_lock=True", status=400, code="InvalidRequest")
         if (kept := target._dialect.types_kept_by_locking) is not None:
             content_type = (await stat(target, key, version_id=version_id)).content_type
-            if content_type not in kept:
-                message = f"locking {key!r:.200} would drop its content type on this store: lock it as you write it"
-                raise ServiceError(f"{message}, with retention= or legal_hold=", status=501, code="NotImplemented")
+            if content_type not in kept or target._dialect.writes.locking_drops_etag:
+                raise ServiceError(
+                    f"changing the lock of {key!r:.200} would drop its content type or ETag on this store. Lock an "
+                    "object as you write it, or accept that loss and use bucket.request",
+                    status=501,
+                    code="NotImplemented",
+                )
 
 
 def _root(reply: Reply, tag: str) -> Element:

@@ -58,8 +58,8 @@ async def require_no_object_above(target: Target, key: str) -> None:
             break  # above this identity's prefix
         if exists:
             raise InvalidArgument(
-                f"on this store, writing {key!r:.200} could lose the object {name!r:.200}, which it turns into a folder. "
-                "Delete that first, or use another key"
+                f"on this store, writing {key!r:.200} could lose the object {name!r:.200}, "
+                "which it turns into a folder. Delete that first, or use another key"
             )
         looked_at.append((target.name, name))
     folders.update(dict.fromkeys(looked_at, now + _FOLDER_SECONDS))
@@ -67,18 +67,13 @@ async def require_no_object_above(target: Target, key: str) -> None:
 
 async def require_no_keys_below(target: Target, key: str) -> None:
     """Refuse a change to `a` beside `a/b`."""
+    if key.endswith("/"):
+        return
     with contextlib.suppress(AccessDenied):
-        if not key.endswith("/") and (below := await first_key(target, f"{key}/")):
+        async for below in list_objects(target, f"{key}/", page_size=2):
             raise InvalidArgument(
-                f"this store cannot keep {key!r:.200} apart from {below!r:.200}. Delete that first, or use another key"
+                f"this store cannot keep {key!r:.200} apart from {below.key!r:.200}. Delete that first, or use another key"
             )
-
-
-async def first_key(target: Target, prefix: str) -> str | None:
-    """The first key that starts with `prefix`, if any."""
-    async for entry in list_objects(target, prefix, page_size=1):
-        return entry.key
-    return None
 
 
 async def is_object(target: Target, key: str) -> bool | None:

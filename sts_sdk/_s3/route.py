@@ -17,7 +17,7 @@ from ..models import WriteResult
 from . import listing, reading, tagging
 from .headers import META, WRITE_ID, bare_etag, lists_etag, metadata_text
 from .info import ObjectInfo
-from .markers import first_key, guard_marker, is_object, require_no_keys_below, require_no_object_above
+from .markers import guard_marker, is_object, require_no_keys_below, require_no_object_above
 from .options import CONTENT_OPTIONS, SSE, Encryption, Write
 from .subresource import read_setting
 from .target import Target
@@ -75,7 +75,7 @@ async def choose(
         await _require_feature(target, write, need)
     if rules.turns_object_into_folder:
         await require_no_object_above(target, write.key)
-    if rules.destroys_keys_below or (rules.turns_object_into_folder and Need.IF_ABSENT in needs):
+    if rules.destroys_keys_below:
         await require_no_keys_below(target, write.key)
     return write
 
@@ -186,7 +186,17 @@ async def conditions(target: Target, write: Write, request: Request) -> AsyncIte
         headers = {**request.headers, **write.conditions}
         if "if-match" in headers and target._dialect.writes.needs_unquoted_if_match:
             headers["if-match"] = bare_etag(headers["if-match"])
-        yield request._replace(headers=headers)
+        try:
+            yield request._replace(headers=headers)
+        except PreconditionFailed:
+            if (
+                Need.IF_ABSENT in write.needs
+                and target._dialect.has_real_folders
+                and await is_object(target, write.key) is False
+            ):
+                why = "this store takes a folder or a delete marker of that name for an object"
+                raise _refused(write, why, Need.MARKER) from None
+            raise
 
 
 def _doubted(target: Target, write: Write) -> set[Need]:
@@ -290,7 +300,7 @@ def _lost_headers(write: Write, info: ObjectInfo, is_replacement: bool) -> list[
 async def _require_listed(target: Target, write: Write) -> None:
     """A store may drop a marker's final slash. `guard_marker` has seen that the key without it was free."""
     name = write.key.rstrip("/")
-    if await first_key(target, write.key) != write.key:
+    if await listing.first_key(target, write.key) != write.key:
         if await is_object(target, name):
             await target._send(target._request("DeleteObject", "DELETE", name), ignore)
         raise _refused(write, f"this store cannot hold {Need.MARKER}", Need.MARKER)

@@ -94,14 +94,19 @@ async def delete(self: Target, key: str, *, version_id: str | None = None, bypas
     if version_id is not None:
         self._require("ListObjectVersions")  # a store without versions might delete the object itself
     await guard_marker(self, key)
-    if key.endswith("/") and self._dialect.has_real_folders:  # the folder itself, which a delete marker leaves listed
-        request = self._request("DeleteObject", "DELETE", key, {"versionId": version_id or "null"}, headers)
-    elif await may_delete_another(self, key, version_id) and not await _is_present(self, key, version_id):
+    is_folder = key.endswith("/") and self._dialect.has_real_folders
+    if (
+        not is_folder
+        and await may_delete_another(self, key, version_id)
+        and not await _is_present(self, key, version_id)
+    ):
         return
     if self._dialect.writes.destroys_keys_below:
         await require_no_keys_below(self, key)
     try:
-        await self._send(request, ignore)
+        version = await self._send(request, lambda reply: reply.header(b"x-amz-version-id"))
+        if is_folder and version and version_id is None:  # a delete marker leaves the folder itself listed
+            await self._send(self._request("DeleteObject", "DELETE", key, {"versionId": "null"}, headers), ignore)
     except NotFound as error:
         if error.code not in ("NoSuchKey", "NoSuchVersion"):
             raise

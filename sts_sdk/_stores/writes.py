@@ -65,6 +65,7 @@ class WriteRules:
     marker_shares_path_with_object: bool = False  # a write or delete of `a/` then reaches the object `a`
     turns_object_into_folder: bool = False  # or otherwise loses one, when `a/b` is written beside `a`
     destroys_keys_below: bool = False  # `a/b`, when `a` is written or deleted
+    locking_drops_etag: bool = False  # of an object that is there
 
     # Deletes
     deletes_marker_for_key: bool = False  # `a/`, if there is no `a`
@@ -147,6 +148,7 @@ SEAWEEDFS = replace(
     _SEAWEEDFS,
     drops={**_SEAWEEDFS.drops, Need.MARKER: _ALL},
     doubts={**_SEAWEEDFS.doubts, **_conditions(*_ALL), Need.OBJECT: _ALL},
+    locking_drops_etag=True,
     releases=(({b"x-amz-request-id": "[0-9A-F]{24}"}, _SEAWEEDFS),),
 )
 

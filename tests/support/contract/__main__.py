@@ -36,6 +36,7 @@ def run(server, calls, seed, folder):
         first = seed + report.stories
         count = min(-(-left // CALLS_IN_A_STORY), STORIES_BETWEEN_RESETS)
         asyncio.run(tell_stories(server, range(first, first + count), folder, report))
+        print(report.summary(), file=sys.stderr, flush=True)
         if isinstance(server, Sandbox):
             server.reset()
         if calls <= CALLS_IN_A_STORY:

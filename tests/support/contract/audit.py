@@ -24,8 +24,13 @@ class Audit:
         return self.store == "minio" and any(key.startswith(f"{other}/") for other in self.model.history)
 
     def ordered(self, entries, key=None):
-        """An accepted limit: SeaweedFS lists by folder."""
-        return sorted(entries, key=key) if self.store == "seaweedfs" else entries
+        """SeaweedFS lists versions by folder. rclone's pages come in an order of its own."""
+        return sorted(entries, key=key) if self.store == ("seaweedfs" if key else "rclone") else entries
+
+    def may_linger(self, entry):
+        """MinIO lists a folder in which every key has a delete marker."""
+        inside = [key for key in self.model.history if key.startswith(entry[0])]
+        return self.store == "minio" and entry[1] and inside and not any(map(self.model.find, inside))
 
     def check(self, keys, version_ids=None):
         """Compare the whole listing, and what is stored under `keys`: the latest and `version_ids`, or else all."""

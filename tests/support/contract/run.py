@@ -20,7 +20,7 @@ STORIES_AT_ONCE = 4  # so that one call's wait before a retry holds up no other
 # For each store: the share of all calls that it may refuse, and the calls that it may always refuse.
 REFUSALS = {
     "minio": (0.15, ()),
-    "seaweedfs": (0.25, ()),
+    "seaweedfs": (0.25, ("set_retention", "set_legal_hold")),
     "ceph": (0.25, ()),
     "rclone": (0.45, ("set_tags", "get_tags", "set_versioning", "list_versions", *LOCK_CALLS)),
 }

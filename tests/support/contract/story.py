@@ -383,6 +383,7 @@ class Story:
         cursor = self.random.choice(["", "", "", self.some_key(), self.some_prefix()])
         items = await self.collect("list", prefix, delimiter=delimiter, start_after=cursor)
         got, wanted = self.audit.ordered([(item.key, item.is_folder) for item in items]), []
+        got = [entry for entry in got if not self.audit.may_linger(entry)]
         for entry, keys in sorted(self.model.listing(prefix, delimiter, cursor).items()):
             is_around_cursor = entry[0] <= cursor  # S3 lets a store choose whether to repeat that folder
             if entry in got or not (is_around_cursor or all(map(self.audit.may_hide, keys))):
