@@ -203,6 +203,8 @@ class _Versions(Listing[ObjectVersion]):
         if page is None and self._target._dialect.has_real_folders:
             full_pages = {"max-keys": str(_MAX_PAGE)}
             async for items in all_versions(lambda query: self._ask({**full_pages, **query}), self._prefix):
+                if self._target._dialect.writes.has_unsorted_versions:  # a newer one has a smaller id
+                    items.sort(key=lambda one: (one.key, not one.is_latest, one.version_id))
                 for start in range(0, len(items), self._size):
                     yield await _with_true_etags(self._target, items[start : start + self._size])
 
@@ -219,18 +221,18 @@ class _Versions(Listing[ObjectVersion]):
 
 
 async def _with_true_etags(target: Target, items: list[_Listed]) -> list[_Listed]:
-    """A store with real folders lists some objects with no ETag, and those with no version of their own with another."""
+    """A store with real folders lists some objects with no ETag, and some with no version id with a wrong one."""
 
     async def mend(item: _Listed) -> _Listed:
         version = item.version_id if isinstance(item, ObjectVersion) else None
         is_object = not (item.is_delete_marker if isinstance(item, ObjectVersion) else item.is_folder)
-        if is_object and (version == "null" or not item.etag):
+        if is_object and (version == "null" or not item.etag or item.etag.endswith("-0")):
             with contextlib.suppress(AccessDenied, InvalidArgument, NotFound):
                 head = target._request("HeadObject", "HEAD", item.key, {"versionId": version})
                 return replace(item, etag=await target._send(head, lambda reply: bare_etag(reply.header(b"etag"))))
         return item
 
-    if all(isinstance(item, ListedObject) and (item.etag or item.is_folder) for item in items):
+    if all(isinstance(one, ListedObject) and (one.is_folder or one.etag[-2:] not in ("", "-0")) for one in items):
         return items
     groups = [items[start : start + _HEADS_AT_ONCE] for start in range(0, len(items), _HEADS_AT_ONCE)]
     return [item for group in groups for item in await asyncio.gather(*map(mend, group))]

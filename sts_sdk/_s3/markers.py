@@ -17,14 +17,13 @@ _MAX_FOLDERS = 1024
 
 async def guard_marker(target: Target, key: str, *, is_link: bool = False) -> None:
     """Refuse to change `key` if the store would hide it, or take it for another. A link needs no store in reach."""
-    if not is_special_key(key):
-        return
-    await target._learn_store()
+    if is_special_key(key):
+        await target._learn_store()
     target._path(key)  # again, now that the store is known
     rules = target._dialect.writes
     if rules.hidden_keys and (found := rules.hidden_keys.search(key)) and not target._config.raw_keys:
         raise InvalidArgument(
-            f"this store keeps names with {found[0].strip('/')!r} for itself, and no listing would show {key!r:.200}. "
+            f"this store would hide or damage the key {key!r:.200}, because of {found[0].strip('/')!r:.40}. "
             "Use another key. Client(raw_keys=True) sends it unchanged"
         )
     if key[-1] in "/\\" and rules.marker_shares_path_with_object and (target._has_dialect or not is_link):
@@ -72,7 +71,8 @@ async def require_no_keys_below(target: Target, key: str) -> None:
     with contextlib.suppress(AccessDenied):
         async for below in list_objects(target, f"{key}/", page_size=2):
             raise InvalidArgument(
-                f"this store cannot keep {key!r:.200} apart from {below.key!r:.200}. Delete that first, or use another key"
+                f"this store cannot keep {key!r:.200} apart from {below.key!r:.200}. "
+                "Delete that first, or use another key"
             )
 
 

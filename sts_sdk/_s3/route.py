@@ -23,7 +23,7 @@ from .subresource import read_setting
 from .target import Target
 
 _CONDITIONS = {Need.IF_ABSENT, Need.IF_MATCH, Need.IF_PRESENT}
-_NEED_NO_DETECTION = {Need.OBJECT, Need.VERSION_ID, Need.METADATA, Need.GZIP}
+_NEED_NO_DETECTION = {Need.OBJECT, Need.VERSION_ID, Need.METADATA, Need.GZIP, Need.LONG_NAME}
 _READ_BACK = {Need.OBJECT, Need.LOCK, Need.ENCRYPTION, Need.METADATA, Need.REPLACEMENT}
 _BUCKET_SETTING = {Need.TAGS: "tagging", Need.LOCK: "object-lock", Need.ENCRYPTION: "encryption"}
 _TOO_LARGE: Table = {Need.OVER_5_GB: (Route.PUT, Route.COPY)}
@@ -35,10 +35,12 @@ _ADVICE = {
     Need.TAGS: "Call set_tags once the object is stored",
     Need.LOCK: "Call set_retention or set_legal_hold once the object is stored",
     Need.GZIP: "Pass cache_control='no-transform'",
+    Need.LONG_NAME: "Use another key",
     Need.UNDERSCORE: "Use '-'",
     Need.MARKER: "Use another key",
     Need.MARKER_CONTENT: "Use another key",
 }
+_LONGEST_NAME = 246
 _NO_OBJECT = "if_match cannot hold, since there is no such object"
 
 
@@ -112,6 +114,8 @@ def _needs(write: Write, more: Collection[Need] = ()) -> frozenset[Need]:
                 needs.add(Need.EMPTY_VALUE)
     if write.headers.get("content-encoding") == "gzip" and "no-transform" not in write.headers.get("cache-control", ""):
         needs.add(Need.GZIP)
+    if len(write.key.rpartition("/")[2].encode(errors="replace")) > _LONGEST_NAME:
+        needs.add(Need.LONG_NAME)
     if write.key.endswith("/"):
         needs.add(Need.MARKER)
         if needs & {Need.TAGS, Need.LOCK, Need.ENCRYPTION, Need.METADATA}:

@@ -33,6 +33,7 @@ class Need(StrEnum):
     MARKER = "a key that ends in '/'"
     MARKER_CONTENT = "a body, metadata or tags under a key that ends in '/'"
     GZIP = "content_encoding gzip with no no-transform in cache_control"
+    LONG_NAME = "a name of over 246 bytes"
     OVER_5_GB = "over 5 GB"
 
 
@@ -65,6 +66,7 @@ class WriteRules:
     marker_shares_path_with_object: bool = False  # a write or delete of `a/` then reaches the object `a`
     turns_object_into_folder: bool = False  # or otherwise loses one, when `a/b` is written beside `a`
     destroys_keys_below: bool = False  # `a/b`, when `a` is written or deleted
+    has_unsorted_versions: bool = False
     locking_drops_etag: bool = False  # of an object that is there
 
     # Deletes
@@ -148,6 +150,8 @@ SEAWEEDFS = replace(
     _SEAWEEDFS,
     drops={**_SEAWEEDFS.drops, Need.MARKER: _ALL},
     doubts={**_SEAWEEDFS.doubts, **_conditions(*_ALL), Need.OBJECT: _ALL},
+    drops_with_versioning={**_SEAWEEDFS.drops_with_versioning, "Enabled": {Need.LONG_NAME: _ALL}},
+    has_unsorted_versions=True,
     locking_drops_etag=True,
     releases=(({b"x-amz-request-id": "[0-9A-F]{24}"}, _SEAWEEDFS),),
 )
