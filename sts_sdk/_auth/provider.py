@@ -30,6 +30,7 @@ Form = Mapping[str, str | None]
 Resend = Literal["always", "if_unused", "never"]
 
 _DISCOVERY = "/.well-known/openid-configuration"
+_ACCEPTED = "application/json, application/jwk-set+json, */*;q=0.1"  # Kubernetes serves keys only as the second
 _MAX_REPLY = 1 << 20
 _OPERATIONS = {"token_endpoint": "OAuthToken", "device_authorization_endpoint": "OAuthDeviceAuthorization"}
 _SECRET_FIELDS = ("client_assertion", "code_verifier", "device_code", "refresh_token")
@@ -145,17 +146,32 @@ class Provider:
 
 def issuer_url(issuer: str) -> str:
     """Read an issuer, with or without its scheme, a final slash or the discovery path."""
-    issuer = nonempty(issuer, "issuer").rstrip("/").removesuffix(_DISCOVERY)
-    _split(url := issuer if "://" in issuer else f"https://{issuer}")  # refuses a bad URL now, not at the first use
+    return full_url(nonempty(issuer, "issuer").rstrip("/").removesuffix(_DISCOVERY), "issuer")
+
+
+def full_url(url: str, name: str) -> str:
+    """Read a URL, with or without its scheme. A bad one is refused now, not at its first use."""
+    _split(url := url if "://" in url else f"https://{url}", name)
     return url
 
 
-async def discover(context: Context, issuer: str) -> dict[str, Any]:
-    """Fetch a provider's metadata."""
-    metadata = await fetch(context, issuer + _DISCOVERY, "OidcDiscovery")
-    if not _is_same_issuer(issuer, stated := text(metadata, "issuer") or ""):
+async def discover(context: Context, issuer: str, url: str | None = None) -> dict[str, Any]:
+    """Fetch a provider's metadata, from `url` if it is not under the issuer."""
+    metadata = await fetch(context, url := url or issuer + _DISCOVERY, "OidcDiscovery")
+    stated = text(metadata, "issuer") or ""
+    # Keycloak, unless it was given a host name, calls itself by whichever one it was reached at.
+    as_reached = urlsplit(url)._replace(path=urlsplit(issuer).path, query="").geturl()
+    if not (_is_same_issuer(issuer, stated) or _is_same_issuer(as_reached, stated)):
         raise ExchangeMisconfigured(f"{issuer} calls itself {stated!r:.200}: give that as the issuer")
     return metadata
+
+
+async def key_urls(context: Context, issuer: str, discovery_url: str | None) -> list[str]:
+    """Where an issuer's keys may be. One that is reached by an internal name may still list its public one."""
+    listed = secure_url(discovery_url or issuer, await discover(context, issuer, discovery_url), "jwks_uri")
+    if discovery_url and discovery_url.endswith(_DISCOVERY) and listed.startswith(f"{issuer}/"):
+        return [discovery_url.removesuffix(_DISCOVERY) + listed.removeprefix(issuer), listed]
+    return [listed]
 
 
 def secure_url(issuer: str, metadata: dict[str, Any], name: str) -> str:
@@ -169,7 +185,7 @@ async def fetch(context: Context, url: str, operation: str) -> dict[str, Any]:
     """One of a provider's public JSON documents."""
 
     async def build() -> Request:
-        return Request(operation, "GET")
+        return Request(operation, "GET", headers={"accept": _ACCEPTED})
 
     return await Call().send(context, url, build)
 
@@ -197,12 +213,12 @@ def _is_same_issuer(given: str, stated: str) -> bool:
     )
 
 
-def _split(url: str) -> tuple[Origin, str, str]:
+def _split(url: str, name: str = "issuer") -> tuple[Origin, str, str]:
     try:
         parts = urlsplit(url)
     except ValueError as error:
-        raise InvalidArgument(f"the issuer is not a URL: {error}") from None
-    return parse_origin(f"{parts.scheme}://{parts.netloc}", "issuer"), parts.path, parts.query
+        raise InvalidArgument(f"the {name} is not a URL: {error}") from None
+    return parse_origin(f"{parts.scheme}://{parts.netloc}", name), parts.path, parts.query
 
 
 def _json_object(reply: Reply) -> dict[str, Any]:
