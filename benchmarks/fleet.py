@@ -82,7 +82,7 @@ def main(seconds):
     with Sandbox(server_env=MINIO_ENV) as sandbox, Valkey() as valkey, tempfile.TemporaryDirectory() as folder:
         options = {
             "verifier": OidcVerifier(sandbox.issuer.url, sandbox.issuer.client_id),
-            "shared_cache": RedisCache(valkey.url, secret="a secret for one run"),
+            "shared_cache": RedisCache(valkey.url, secret="a secret that serves for one run only"),
         }
         flooded = flood.run(sandbox, seconds, **options)
         (tokens := Path(folder, "tokens")).write_text("\n".join(sandbox.token(f"u{n}") for n in range(_MANY_USERS)))

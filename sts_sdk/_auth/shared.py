@@ -11,6 +11,7 @@ from typing import Protocol, TypeVar, runtime_checkable
 
 from .._core.service import StsService
 from .._http.gate import Gate
+from ..errors import Error
 from ..models import Credentials
 from .context import Context
 from .session import Session
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 WAIT_SECONDS = 0.4  # for one reply
 PROBE_SECONDS = 1  # between tries while the cache is down
+_PROBE_WAIT = 10  # nobody waits for a probe, so it has time to connect
 LEASE_SECONDS = 1.5  # a worker renews it while it exchanges, so this is how long its death delays the others
 _LONGEST_WAIT = 10  # for another worker
 _CALLS_AT_ONCE = 16
@@ -39,7 +41,7 @@ class SharedCache(Protocol):
 
     @property
     def secret(self) -> str | bytes:
-        """What the client derives its keys from. The same in every worker, and never stored."""
+        """What the client derives its keys from: 32 characters or more, the same in every worker, and never stored."""
 
     async def get(self, key: str) -> bytes | None:
         """Return a value, or `None` if there is none.
@@ -88,6 +90,7 @@ class Sharing:
         self._cache, self._sts, self._context = cache, sts, context
         self._secret = Secret(cache.secret, sorted(str(node.origin) for node in sts.nodes))
         self._probe_at: float | None = None  # set while it is down
+        self._probes: dict[asyncio.AbstractEventLoop, asyncio.Task[None]] = {}
         self._gates: dict[asyncio.AbstractEventLoop, Gate] = {}
         self._forgotten: OrderedDict[bytes, float] = OrderedDict()  # when, since a removal may be late or fail
 
@@ -117,7 +120,7 @@ class Sharing:
             return credentials
         finally:
             renewing.cancel()
-            self._finish(self._cache.delete, place.lease_key)
+            self._release(place)
 
     def forget(self, identity_key: bytes) -> None:
         """Never again use what the cache holds now for this identity."""
@@ -127,8 +130,7 @@ class Sharing:
 
     async def remove(self, proof: str) -> None:
         """Remove an entry, if the cache can be reached."""
-        with contextlib.suppress(_Down):
-            await self._call(self._cache.delete, self.place(proof).key)
+        await self._delete(self.place(proof).key)
 
     async def _entry_or_lease(self, session: Session, place: Place) -> Entry | None:
         """A usable entry, or `None` once it is this worker's turn to exchange."""
@@ -143,7 +145,7 @@ class Sharing:
                     continue
                 await self._call(self._cache.set, place.lease_key, lease, LEASE_SECONDS)  # over junk
             if entry := await self._read(session, place):  # the last holder may have finished just now
-                self._finish(self._cache.delete, place.lease_key)
+                self._release(place)
             break
         return entry
 
@@ -176,15 +178,14 @@ class Sharing:
                 lease = place.seal_lease(self._context.now() + 2 * LEASE_SECONDS)
                 await self._call(self._cache.set, place.lease_key, lease, LEASE_SECONDS)
 
-    def _finish(self, method: Callable[[str], Awaitable[object]], key: str, is_probe: bool = False) -> None:
-        """A call that nobody waits for."""
-
-        async def call() -> None:
-            with contextlib.suppress(_Down):
-                await (self._attempt if is_probe else self._call)(method, key)
-
+    def _release(self, place: Place) -> None:
+        """Give up a lease. Nobody waits for that."""
         if not self._sts.runtime.closed:
-            self._sts.runtime.loop_state().must_finish(call())
+            self._sts.runtime.loop_state().must_finish(self._delete(place.lease_key))
+
+    async def _delete(self, key: str) -> None:
+        with contextlib.suppress(_Down):
+            await self._call(self._cache.delete, key)
 
     async def _call(self, method: Callable[..., Awaitable[T]], *arguments: object) -> T:
         """While the cache is down no caller waits for it. A probe in the background finds out when it is back."""
@@ -194,30 +195,44 @@ class Sharing:
             if time.monotonic() > queued_at + _LONGEST_QUEUE:
                 self._went_down("too slow")
             if (probe_at := self._probe_at) is None:
-                return await self._attempt(method, *arguments)
+                return await self._attempt(WAIT_SECONDS, method, *arguments)
         finally:
             gate.give()
-        if time.monotonic() >= probe_at:
-            self._probe_at = time.monotonic() + PROBE_SECONDS
-            self._finish(self._cache.get, self.place("").key, is_probe=True)
+        loop = asyncio.get_running_loop()
+        if time.monotonic() >= probe_at and loop not in self._probes and not self._sts.runtime.closed:
+            self._probes[loop] = loop.create_task(self._probe())
+            self._probes[loop].add_done_callback(lambda _: self._probes.pop(loop))
         raise _Down
 
-    async def _attempt(self, method: Callable[..., Awaitable[T]], *arguments: object) -> T:
+    async def _probe(self) -> None:
+        """It writes, since a replica or a full server still reads. Then it opens the connections that calls will need.
+
+        The cache is up only if it then answers as quickly as callers need.
+        """
+        keys = [self.place(f"probe {number}").lease_key for number in range(_CALLS_AT_ONCE)]
+        for some, wait in ((keys[:1], _PROBE_WAIT), (keys, _PROBE_WAIT), (keys[:1], WAIT_SECONDS)):
+            writes = [self._attempt(wait, self._cache.set, key, b"probe", PROBE_SECONDS) for key in some]
+            if any(isinstance(result, _Down) for result in await asyncio.gather(*writes, return_exceptions=True)):
+                return
+        if self._probe_at is not None:
+            self._probe_at = None
+            self._context.emit("shared_cache_up")
+
+    async def _attempt(self, wait: float, method: Callable[..., Awaitable[T]], *arguments: object) -> T:
         async def call() -> T:
             return await method(*arguments)
 
         task = asyncio.create_task(call())
         try:
             for _ in range(_WAIT_STEPS):  # in steps, so that a busy event loop is not taken for a slow cache
-                if (await asyncio.wait([task], timeout=WAIT_SECONDS / _WAIT_STEPS))[0]:
+                if (await asyncio.wait([task], timeout=wait / _WAIT_STEPS))[0]:
                     break
-            if task.done() and not task.cancelled() and task.exception() is None:
-                if self._probe_at is not None:
-                    self._probe_at = None
-                    self._context.emit("shared_cache_up")
+            if not task.done() or task.cancelled():
+                self._went_down("no reply")
+            elif error := task.exception():  # the text of another's error may hold the cache's URL and password
+                self._went_down(str(error) if isinstance(error, Error) else type(error).__name__)
+            else:
                 return task.result()
-            # An error's text may hold the cache's URL and password.
-            self._went_down(type(task.exception()).__name__ if task.done() and not task.cancelled() else "no reply")
             raise _Down
         finally:
             task.cancel()
@@ -236,6 +251,9 @@ class Sharing:
 
     async def _close(self, loop: asyncio.AbstractEventLoop) -> None:
         self._gates.pop(loop, None)
+        if probe := self._probes.get(loop):
+            probe.cancel()
+            await asyncio.wait([probe])
         if (close := getattr(self._cache, "aclose", None)) is not None:
             with contextlib.suppress(Exception):
                 await asyncio.wait_for(close(), WAIT_SECONDS)

@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 MAX_VALUE = 128 << 10
 
 _NONCE = 12
+_SHORTEST_SECRET = 32
 
 
 class Entry(NamedTuple):
@@ -90,7 +91,8 @@ class Secret:
             from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
         self._cipher = AESGCM
-        self._root = HKDF(SHA256(), 32, b"sts-sdk", json.dumps(sts_origins).encode()).derive(secret_bytes(secret))
+        material = secret_bytes(secret).strip()  # a file's trailing newline must not split a fleet in two
+        self._root = HKDF(SHA256(), 32, b"sts-sdk", json.dumps(sts_origins).encode()).derive(material)
 
     def place(self, proof: str) -> Place:
         """`proof` stands for every parameter of the exchange, the token included."""
@@ -99,8 +101,11 @@ class Secret:
 
 
 def secret_bytes(secret: str | bytes) -> bytes:
-    """Read the `secret` option. A file's trailing newline must not split a fleet in two."""
-    found = secret.strip() if isinstance(secret, bytes) else nonempty(secret, "secret").encode()
-    if not found:
-        raise InvalidArgument("secret is empty: give every worker the same random text of 32 characters or more")
-    return found
+    """Read the `secret` option. White space around text does not count, but random bytes may end in some."""
+    found = secret if isinstance(secret, bytes) else nonempty(secret, "secret")
+    if len(found.strip() if found.isascii() else found) < _SHORTEST_SECRET:
+        raise InvalidArgument(
+            f"the shared cache's secret must have {_SHORTEST_SECRET} characters or more, or it can be guessed. "
+            "Make one with `openssl rand -hex 32`, and give it to every worker"
+        )
+    return found if isinstance(found, bytes) else found.encode()

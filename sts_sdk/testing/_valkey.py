@@ -14,6 +14,9 @@ from ._workspace import Workspace, kill
 class Valkey:
     """Use it in a `with` block. It keeps nothing on disk, and dies with this process."""
 
+    def __init__(self, *options: str):
+        self._options = options
+
     def __enter__(self) -> Self:
         self._program = find_program("valkey-server")
         with ExitStack() as stack:
@@ -30,7 +33,7 @@ class Valkey:
     def start(self) -> None:
         """Start it, empty, on the same port as before."""
         log, options = self._workspace.folder / "log", ["--bind", HOST, "--port", str(self._port), "--save", ""]
-        self._process = self._workspace.spawn([self._program, *options], {}, log)
+        self._process = self._workspace.spawn([self._program, *options, *self._options], {}, log)
         if not wait_until_listening(self._process, self._port):
             raise Error(f"{self._program} did not start:\n{log.read_text()}")
 

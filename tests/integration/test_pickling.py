@@ -45,7 +45,7 @@ def test_a_spawned_pool_keeps_the_identity_the_policy_and_the_private_ca(minio_t
 
 
 async def test_settings_cross_and_connections_do_not(server):
-    cache = RedisCache("redis://127.0.0.1:1", secret="s")
+    cache = RedisCache("redis://127.0.0.1:1", secret="s" * 32)
     client = server.client(public_endpoint="https://files.example/s3", region="eu", timeout=3, shared_cache=cache)
     await client.bucket("box").get("k")
     bucket = pickle.loads(pickle.dumps(client.bucket("box")))

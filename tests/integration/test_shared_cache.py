@@ -16,6 +16,7 @@ from sts_sdk._auth import shared
 from tests.support.scripted import HANG, error, until
 
 WORKER = Path(__file__).parents[1] / "support/fleet_worker.py"
+SECRET = "s" * 32
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def stored(valkey):
 
 @pytest.fixture
 def worker(server, valkey):
-    def new(identity=None, secret="secret", **options):
+    def new(identity=None, secret=SECRET, **options):
         identity = identity or WebIdentity("token")
         return server.client(identity, shared_cache=RedisCache(valkey.url, secret=secret), **options)
 
@@ -76,14 +77,16 @@ async def test_a_worker_that_dies_in_mid_exchange_holds_nobody_up(minio, valkey,
         await until(lambda: server.exchanges, 60)
     assert stored.keys()
     client = server.client(
-        WebIdentity("token", role_arn=minio.role_arn), shared_cache=RedisCache(valkey.url, secret="secret")
+        WebIdentity("token", role_arn=minio.role_arn), shared_cache=RedisCache(valkey.url, secret=SECRET)
     )
     assert (await asyncio.wait_for(client.credentials(), 20)).access_key == "KEY1"
 
 
 async def test_the_cache_shows_nothing_and_expires_with_the_credentials(minio, valkey, stored):
     identity = WebIdentity(token := minio.token("alice", ttl=1000), role_arn=minio.role_arn)
-    clients = [minio.client(identity=identity, shared_cache=RedisCache(valkey.url, secret=s)) for s in ("s", "s\n")]
+    clients = [
+        minio.client(identity=identity, shared_cache=RedisCache(valkey.url, secret=s)) for s in (SECRET, f"{SECRET}\n")
+    ]
     async with clients[0] as first, clients[1] as second:
         keys = await first.credentials()
         assert (await second.credentials(), second.stats().exchanges, second.dialect) == (keys, 0, "minio")
@@ -101,7 +104,7 @@ async def test_only_the_same_proof_finds_an_entry(worker, server, tmp_path):
     await worker(WebIdentity(file)).credentials()
     assert len(server.exchanges) == 1
     others = [
-        worker(secret="another"),
+        worker(secret=SECRET.upper()),
         worker(WebIdentity("other")),
         worker(WebIdentity(lambda: "third")),
         worker(WebIdentity("token", role_arn="arn:role")),
@@ -209,7 +212,7 @@ async def test_rejected_credentials_are_not_read_back(worker, server):
 
 async def test_a_refused_token_stores_nothing(minio, valkey, stored):
     identity = WebIdentity(minio.forged_token("alice"), role_arn=minio.role_arn)
-    async with minio.client(identity=identity, shared_cache=RedisCache(valkey.url, secret="s")) as client:
+    async with minio.client(identity=identity, shared_cache=RedisCache(valkey.url, secret=SECRET)) as client:
         with pytest.raises(TokenRejected):
             await client.credentials()
     assert stored.keys() == []
@@ -217,7 +220,7 @@ async def test_a_refused_token_stores_nothing(minio, valkey, stored):
 
 def test_forget_removes_an_entry_that_another_worker_made(minio, valkey, stored):
     options = {"identity": WebIdentity(minio.token("alice"), role_arn=minio.role_arn)}
-    options["shared_cache"] = RedisCache(valkey.url, secret="s")
+    options["shared_cache"] = RedisCache(valkey.url, secret=SECRET)
     with minio.blocking_client(**options) as first, minio.blocking_client(**options) as second:
         old = first.credentials()
         second.forget()
@@ -238,7 +241,7 @@ async def test_an_outage_fails_nobody_and_is_waited_for_once(worker, valkey, mon
     await asyncio.gather(*(sign_in(f"during{number}") for number in range(50)))
     with monkeypatch.context() as patch:
         patch.setattr(shared, "WAIT_SECONDS", 1000)
-        patch.setattr(client._cache.source.sharing, "_finish", lambda *_, **__: None)  # no probe
+        patch.setattr(shared, "_PROBE_WAIT", 1000)
         await asyncio.wait_for(sign_in("later"), 20)
     valkey.kill()
     valkey.start()
@@ -252,7 +255,7 @@ async def test_an_outage_fails_nobody_and_is_waited_for_once(worker, valkey, mon
 
 async def test_a_cache_of_ones_own(server):
     class InMemory(dict):
-        secret = "secret"
+        secret = SECRET
 
         async def get(self, key):
             return super().get(key)
@@ -279,7 +282,7 @@ from sts_sdk import RedisCache, WebIdentity, blocking
 from sts_sdk._auth import shared
 shared.WAIT_SECONDS = 10
 endpoint, role, url, *tokens = sys.argv[1:]
-with blocking.Client(endpoint, shared_cache=RedisCache(url, secret="s")) as client:
+with blocking.Client(endpoint, shared_cache=RedisCache(url, secret="s" * 32)) as client:
     users = [client.with_identity(WebIdentity(token, role_arn=role)) for token in tokens]
     [user.credentials() for user in users]
     jobs = [gevent.spawn(lambda user: user.forget() or asyncio._get_running_loop(), user) for user in users]
@@ -293,7 +296,7 @@ with blocking.Client(endpoint, shared_cache=RedisCache(url, secret="s")) as clie
 
 async def test_a_slow_cache_with_a_long_queue_counts_as_down(server, monkeypatch):
     class Slow:
-        secret = "secret"
+        secret = SECRET
 
         async def get(self, *_):
             await asyncio.sleep(0.05)

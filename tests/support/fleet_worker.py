@@ -15,7 +15,7 @@ async def main(endpoint, sts_endpoint, role_arn, url):
         bucket = client.with_identity(WebIdentity(token, role_arn=role_arn)).bucket("photos")
         return (await bucket.presign_get("a", expires=60, stable_for=6 * 86400)).url
 
-    async with Client(endpoint, sts_endpoint=sts_endpoint, shared_cache=RedisCache(url, secret="secret")) as client:
+    async with Client(endpoint, sts_endpoint=sts_endpoint, shared_cache=RedisCache(url, secret="s" * 32)) as client:
         print(flush=True)
         while line := await asyncio.to_thread(sys.stdin.readline):
             links = await asyncio.gather(*map(link, line.split()))
