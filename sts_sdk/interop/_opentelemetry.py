@@ -49,16 +49,16 @@ class Instruments:
 
     @contextmanager
     def __call__(self, service: str, request: Request) -> Iterator[Span]:
-        labels = {"rpc.service": service, "rpc.method": request.operation}
-        if service != "OAuth":
-            labels["rpc.system"] = "aws-api"
+        labels: dict[str, str | int] = {"rpc.system.name": "oauth", "rpc.service": service}
+        labels["rpc.method"] = request.operation
+        if service != "OAuth":  # the conventions for AWS SDKs still have the older name
+            labels["rpc.system.name"] = labels["rpc.system"] = "aws-api"
         place = {"aws.s3.bucket": request.bucket, "aws.s3.key": request.bucket and unquote(request.path[1:])}
         attempts, began = 0, time.monotonic()
 
         def attempted(origin: Origin, reply: Reply | None) -> None:
             nonlocal attempts
-            labels["server.address"] = origin.host
-            span.set_attribute("server.port", origin.port)
+            labels["server.address"], labels["server.port"] = origin.host, origin.port
             if reply is not None and reply.status:
                 span.set_attribute("http.response.status_code", reply.status)
                 if request_id := reply.header(b"x-amz-request-id") or reply.header(b"x-amzn-requestid"):

@@ -51,6 +51,9 @@ def test_spans_nest_under_the_callers_and_metrics_name_no_user(minio, name):
     assert [point.value for point in points["sts_sdk.cache.identities"]] == [1]
     assert [point.value for point in points["http.client.open_connections"]] == [0, 2]
     assert sum(point.count for point in points["rpc.client.call.duration"]) == 3
+    for point in points["rpc.client.call.duration"]:
+        assert point.attributes["rpc.system.name"] == "aws-api"
+        assert minio.endpoint.endswith(f":{point.attributes['server.port']}")
     assert "alice" not in repr(points)
 
 
