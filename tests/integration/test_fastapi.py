@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+import re
 import socket
+from pathlib import Path
 from typing import Annotated
 
 import httpx
@@ -64,6 +66,19 @@ async def test_sign_in(sandbox, phone, app):
     assert app.openapi()["paths"]["/o/{key}"]["put"]["security"] == [{"SignedIn": []}]
     with pytest.raises(sts_sdk.InvalidArgument, match="role_arn"):
         SignedIn(Client("host"), role_arn="photos")
+
+
+async def test_the_documented_route_answers_head(sandbox, bucket, witness):
+    page = (Path(__file__).parents[2] / "docs/fleet.md").read_text()
+    code = re.search(r"## FastAPI.*?```python\n(.*?)```", page, re.DOTALL)[1].replace('"photos"', repr(bucket.name))
+    witness.write("users/alice/a", b"meow")
+    async with sandbox.client(identity=None) as store:
+        given = {"endpoint": sandbox.endpoint, "role_arn": sandbox.role_arn, "store": store}
+        exec(code.replace("Client(endpoint)", "store"), given)
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(given["app"]), base_url="http://app") as phone:
+            headers = {"Authorization": f"Bearer {sandbox.token('alice')}"}
+            reply = await phone.head("/photos/users/alice/a", headers=headers)
+    assert (reply.status_code, reply.headers["content-length"]) == (200, "4")
 
 
 async def test_errors(phone, witness):
