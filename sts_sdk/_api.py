@@ -10,6 +10,7 @@ from ._auth.identities import (
     WebIdentity,
 )
 from ._auth.oauth import ClientCredentials, DeviceCode, DevicePrompt, RefreshToken
+from ._auth.placeholders import segment
 from ._auth.policy import Policy
 from ._auth.redis_cache import RedisCache
 from ._auth.shared import SharedCache
@@ -115,6 +116,7 @@ __all__ = [
     "UploadTicket",
     "WebIdentity",
     "WriteResult",
+    "segment",
 ]
 
 # Tracebacks and pickles then name `sts_sdk.Client`, not a private module that may move.

@@ -27,7 +27,7 @@ from ..errors import (
 from ..models import Credentials
 from . import sts_errors, tokens
 from .identities import Identity, Parameters
-from .policy import fill_subject, needs_subject, spelled_out
+from .policy import fill_from, needs_subject, spelled_out
 
 _SECRET_FIELDS = ("WebIdentityToken", "Token", "WebIdentityAccessToken", "LDAPPassword")
 _KEY_TAGS = ("AccessKeyId", "SecretAccessKey", "SessionToken", "Expiration")
@@ -71,7 +71,7 @@ class Exchange:
         identity, fields = self._identity, self._parameters
         self._policy = policy = self._choose_policy()
         if policy is not None:
-            filled = fill_subject(policy, tokens.claims(self._token).get("sub")) if needs_subject(policy) else policy
+            filled = fill_from(policy, tokens.claims(self._token)) if needs_subject(policy) else policy
             fields = fields | {"Policy": filled}
         form = _shared_fields(identity._action, identity._role_arn, identity._session_name, identity._duration)
         self._form = (f"{form}&{own_fields}" if (own_fields := encode_query(fields)) else form).encode()
@@ -105,7 +105,7 @@ class Exchange:
             raise sts_errors.explain(self._sts.store.dialect, self._error_class, error) from None
         except TransportError as error:
             raise sts_errors.from_transport(error) from None
-        if needs_subject(self._identity._policy) and credentials.subject != self._claimed_subject():
+        if "{sub}" in (self._policy or "") and credentials.subject != self._claimed_subject():
             raise ExchangeMisconfigured(
                 f"the store accepted the subject {credentials.subject!r:.80}, but {{sub}} was filled with the "
                 "token's own, which differs: write the prefix out"

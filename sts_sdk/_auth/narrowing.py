@@ -1,29 +1,29 @@
 """Intersects two session policies, since an exchange takes only one. Where in doubt, it allows less."""
 
-import json
 import re
+from collections.abc import Callable
+from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any
 
+from .._stores.policy_rules import IMPLYING_ACTIONS, SERVICES_WITHOUT_RESOURCES, takes_condition
 from ..errors import InvalidArgument
-from .policy import session_policy
+from .policy import Statement, merged, session_policy, statements_of
 
 _UNDERSTOOD = {"Sid", "Effect", "Action", "Resource", "Condition"}
 _VARIABLE = re.compile(r"\$?\{[^}]*\}")
-
-Statement = dict[str, Any]
+_HOLDS_WITHOUT_KEY = re.compile("Not|IfExists|Null|ForAllValues")
 
 
 @lru_cache(maxsize=256)
 def intersect(first: str, second: str) -> str:
     """A policy that allows only what both allow."""
-    ours, theirs = (json.loads(text)["Statement"] for text in (first, second))
+    ours, theirs = statements_of(first), statements_of(second)
     allowed = [both for one in _allows(ours) for other in _allows(theirs) if (both := _in_both(one, other))]
     if not allowed:
         raise InvalidArgument("this policy allows nothing that the view's earlier policy does, and cannot widen it")
     denied = [{**one, "Sid": None} for one in (*ours, *theirs) if one.get("Effect") != "Allow"]
     statements = [{name: value for name, value in one.items() if value} for one in (*allowed, *denied)]
-    return session_policy({"Statement": list({json.dumps(one): one for one in statements}.values())}) or ""
+    return session_policy({"Statement": merged(statements)}) or ""
 
 
 def _allows(statements: list[Statement]) -> list[Statement]:
@@ -36,24 +36,55 @@ def _allows(statements: list[Statement]) -> list[Statement]:
 
 
 def _in_both(one: Statement, other: Statement) -> Statement | None:
-    both = {name: _narrower(one.get(name), other.get(name)) for name in ("Action", "Resource")}
-    conditions = {operator: dict(tests) for operator, tests in one.get("Condition", {}).items()}
-    for operator, tests in other.get("Condition", {}).items():
+    conditions = {operator: dict(tests) for operator, tests in (one.get("Condition") or {}).items()}
+    for operator, tests in (other.get("Condition") or {}).items():
         for name, values in tests.items():
             if (earlier := conditions.setdefault(operator, {}).setdefault(name, values)) != values:
-                if operator != "StringLike" or not (narrower := _narrower(earlier, values)):
+                if operator != "StringLike" or not (narrower := _narrower(earlier, values, _covers)):
                     return None
                 conditions[operator][name] = narrower
-    return {"Effect": "Allow", **both, "Condition": conditions} if all(both.values()) else None
+    if not (resources := _narrower(one.get("Resource"), other.get("Resource"), _covers)):
+        return None
+    actions = _narrower(one.get("Action"), other.get("Action"), _covers_action)
+    for side in (one, other):
+        actions = [_no_wider(action, side["Action"]) for action in actions if _can_carry_conditions(action, side)]
+    return {"Effect": "Allow", "Action": actions, "Resource": resources, "Condition": conditions} if actions else None
 
 
-def _narrower(ours: object, theirs: object) -> list[str]:
+def _can_carry_conditions(action: str, statement: Statement) -> bool:
+    """An action whose requests lack a condition's key never met that condition, so it can be left out."""
+    for operator, tests in (statement.get("Condition") or {}).items():
+        if action not in statement["Action"] and (keys := [key for key in tests if not takes_condition(action, key)]):
+            if _HOLDS_WITHOUT_KEY.search(operator):
+                raise InvalidArgument(
+                    f"to combine the two policies, {action} would need the condition on {keys[0]}, which stores "
+                    "refuse: give that condition a statement of its own, with only the actions that it is for"
+                )
+            return False
+    return True
+
+
+def _no_wider(action: str, allowed: list[str]) -> str:
+    """`action`, in a spelling that implies no other action unless `allowed` has that too."""
+    if action in IMPLYING_ACTIONS and action not in allowed:
+        implied, alone = IMPLYING_ACTIONS[action]
+        return action if any(_covers_action(wide, implied) for wide in allowed) else alone
+    return action
+
+
+def _narrower(ours: object, theirs: object, covers: Callable[[str, str], bool]) -> list[str]:
     """The patterns of either list that a pattern of the other covers."""
     one, other = (
         [str(item) for item in (side if isinstance(side, list) else [side]) if item] for side in (ours, theirs)
     )
     pairs = [(pattern, others) for patterns, others in ((one, other), (other, one)) for pattern in patterns]
-    return list(dict.fromkeys(pattern for pattern, others in pairs if any(_covers(wide, pattern) for wide in others)))
+    return list(dict.fromkeys(pattern for pattern, others in pairs if any(covers(wide, pattern) for wide in others)))
+
+
+def _covers_action(wide: str, narrow: str) -> bool:
+    """Only a `*` stands for other characters here: a `?` must not match the `*` of `narrow`."""
+    is_unconfined = wide.startswith("*") and narrow.startswith(SERVICES_WITHOUT_RESOURCES)
+    return not is_unconfined and fnmatchcase(narrow, re.sub(r"[?\[]", r"[\g<0>]", wide))
 
 
 def _covers(wide: str, narrow: str) -> bool:

@@ -8,59 +8,85 @@ from typing import Any, Literal, NamedTuple, Self
 
 from .._input import bucket_name, choice
 from .._stores import PolicyStyle, policy_style
-from ..errors import InvalidArgument, UnusableToken
+from ..errors import ExchangeMisconfigured, InvalidArgument, UnusableToken
+from .placeholders import PLACEHOLDER, fill, segment_fault, values_of
 
 MAX_POLICY = 2048
 
 _MAX_KEY = 1024
-_SUBJECT = "{sub}"
-_SUBJECT_ROOM = 64
-_WIDENS = re.compile(r"[*?$\\]")
+_MAX_CLAIM = 255  # OpenID Connect's limit for a subject
+_SHORTEST_VALUES = {"{sub}": "x", "{iss}": "x"}
+_LONG_VALUES = {"{sub}": "x" * 64, "{iss}": "x" * 128}
 # The guard of folder markers needs GetObjectAttributes. A store that does not know it takes this wildcard for the ACL.
 _READ = ["s3:GetObject", "s3:GetObjectTagging", "s3:GetObjectVersion", "s3:GetObjectA*"]
 # Stores name their multipart actions differently and refuse unknown ones, but all take these wildcards.
-_WRITE = ["s3:PutObject", "s3:PutObjectTagging", "s3:DeleteObject", "s3:*Multipart*", "s3:*Part*"]
+_WRITE = ["s3:PutObject", "s3:PutObjectTagging", "s3:DeleteObject*", "s3:*Multipart*", "s3:*Part*"]
+# Objects, versions and uploads. Some stores refuse a condition on the prefix if the last is named.
+_LIST = "s3:ListBucket*"
 # For a store that knows no wildcard but `s3:*`.
 _SPELLED_OUT = {
-    "s3:GetObjectA*": "s3:GetObjectAttributes",
-    "s3:*Multipart*": "s3:AbortMultipartUpload",
-    "s3:*Part*": "s3:ListMultipartUploadParts",
+    "s3:GetObjectA*": ["s3:GetObjectAttributes"],
+    "s3:DeleteObject*": ["s3:DeleteObject", "s3:DeleteObjectVersion"],
+    "s3:*Multipart*": ["s3:AbortMultipartUpload"],
+    "s3:*Part*": ["s3:ListMultipartUploadParts"],
+    _LIST: ["s3:ListBucket", "s3:ListBucketVersions"],
 }
 _ANY_STORE = PolicyStyle()
 
 Access = Literal["read", "write", "read-write"]
+Statement = dict[str, Any]
 
 
 class _Scope(NamedTuple):
-    """What one call of `for_prefix` or `for_bucket` allows."""
+    """What one call of `for_key`, `for_prefix` or `for_bucket` allows."""
 
     bucket: str
-    prefix: str
+    pattern: str  # a key, or a prefix and `*`
     access: str
 
 
 class Policy:
-    """An IAM policy. `{sub}` in it stands for the exchanged token's subject. `a | b` has the statements of both.
+    """An IAM policy. `a | b` allows what either does, and merges statements to save room.
+
+    `{sub}` in it stands for the exchanged token's subject, and `{iss}` for `segment` of its issuer.
 
     Args:
         document: A dict, JSON text or another `Policy`.
 
     Raises:
-        InvalidArgument: If it is not JSON, or has no statement.
+        InvalidArgument: If it is not JSON, has no statement, or has a malformed one.
     """
 
-    __slots__ = ("_json", "_scopes")
+    __slots__ = ("_json", "_parts")
 
     def __init__(self, document: "PolicyLike"):
         self._json: str = document._json if isinstance(document, Policy) else _normalise(document)
-        self._scopes: tuple[_Scope, ...] = _scopes_of(document)
+        # What `|` has joined: scopes, which a cloud's role words differently, and the text of other policies.
+        self._parts: tuple[_Scope | str, ...] = document._parts if isinstance(document, Policy) else (self._json,)
 
     @classmethod
-    def _allowing(cls, bucket: str, prefix: str, access: Access) -> Self:
-        scope = _Scope(bucket_name(bucket), prefix, choice(access, "access", "read", "write", "read-write"))
+    def _allowing(cls, bucket: str, pattern: str, access: Access) -> Self:
+        scope = _Scope(bucket_name(bucket), pattern, choice(access, "access", "read", "write", "read-write"))
         policy = cls({"Statement": _statements(scope, _ANY_STORE)})
-        policy._scopes = (scope,)
+        policy._parts = (scope,)
         return policy
+
+    @classmethod
+    def for_key(cls, bucket: str, key: str, access: Access = "read-write") -> Self:
+        """Return a policy that allows access to one object and its versions, and no listing.
+
+        Args:
+            bucket: The bucket's name.
+            key: The object's key, such as `users/{sub}/avatar.jpg`.
+            access: As in `for_prefix`.
+
+        Raises:
+            InvalidArgument: If the key ends in `/`, or has a wildcard, or an empty or dot segment.
+        """
+        if not isinstance(key, str) or not key or key.endswith("/"):
+            raise InvalidArgument(f"the key {key!r:.80} names no object: use Policy.for_prefix for a folder")
+        _check_segments(key, f"the key {key!r}")
+        return cls._allowing(bucket, key, access)
 
     @classmethod
     def for_prefix(cls, bucket: str, prefix: str, access: Access = "read-write") -> Self:
@@ -69,7 +95,7 @@ class Policy:
         Args:
             bucket: The bucket's name.
             prefix: A folder that ends in `/`, such as `users/{sub}/`.
-            access: `"read"` includes listing, and `"write"` includes deleting.
+            access: `"read"` includes listing, and `"write"` includes deleting. Both cover old versions too.
 
         Raises:
             InvalidArgument: If the prefix is empty, lacks its final `/`, or has a wildcard or a dot segment.
@@ -78,12 +104,10 @@ class Policy:
             raise InvalidArgument("the prefix is empty, which limits nothing: use Policy.for_bucket for that")
         if not prefix.endswith("/"):
             raise InvalidArgument(f"the prefix {prefix!r} would also match its neighbours: end it with '/'")
-        if re.search("[{}]", prefix.replace(_SUBJECT, "")):
-            raise InvalidArgument(f"the prefix {prefix!r} has braces, and {_SUBJECT} is the only placeholder")
-        for segment in prefix[:-1].split("/"):
-            if fault := _segment_fault(segment):
-                raise InvalidArgument(f"the prefix {prefix!r} cannot go into a policy: a segment {fault}")
-        return cls._allowing(bucket, prefix, access)
+        if re.search("[{}]", PLACEHOLDER.sub("", prefix)):
+            raise InvalidArgument(f"the prefix {prefix!r} has braces, and the only placeholders are {{sub}}, {{iss}}")
+        _check_segments(prefix[:-1], f"the prefix {prefix!r}")
+        return cls._allowing(bucket, f"{prefix}*", access)
 
     @classmethod
     def for_bucket(cls, bucket: str, access: Access = "read-write") -> Self:
@@ -93,17 +117,16 @@ class Policy:
             bucket: The bucket's name.
             access: As in `for_prefix`.
         """
-        return cls._allowing(bucket, "", access)
+        return cls._allowing(bucket, "*", access)
 
     def to_json(self) -> str:
-        """Return the policy as compact JSON, with any `{sub}` still in place."""
+        """Return the policy as compact JSON, with any `{sub}` and `{iss}` still in place."""
         return self._json
 
     def __or__(self, other: "PolicyLike") -> "Policy":
-        statements = json.loads(self._json)["Statement"]
-        statements += [new for new in json.loads(Policy(other)._json)["Statement"] if new not in statements]
-        both = Policy({"Statement": statements})
-        both._scopes = (*_scopes_of(self), *_scopes_of(other))
+        other = Policy(other)
+        both = Policy({"Statement": merged(statements_of(self._json) + statements_of(other._json))})
+        both._parts = self._parts + other._parts
         return both
 
     def __ror__(self, other: "PolicyLike") -> "Policy":
@@ -127,110 +150,121 @@ def session_policy(policy: PolicyLike | None) -> str | None:
     if policy is None:
         return None
     text = policy._json if isinstance(policy, Policy) else _normalise(policy)
-    _check_size(text.replace(_SUBJECT, "x") if len(text) > MAX_POLICY else text)
+    if len(text) > MAX_POLICY and (size := len(fill(text, _SHORTEST_VALUES))) > MAX_POLICY:
+        raise InvalidArgument(_too_large(size))
     return text
 
 
 def cloud_policy(policy: PolicyLike | None, role_arn: str | None) -> str | None:
-    """The text to send instead if the role is a cloud's, which needs more of `for_prefix` and `for_bucket`."""
+    """The text to send instead if the role is a cloud's, which needs more of `for_prefix` and its like."""
     if role_arn is None or not isinstance(policy, Policy) or (style := policy_style(role_arn)) is None:
         return None
-    return _restyle(policy._json, _scopes_of(policy), style)
+    return _restyle(policy._parts, style) if any(isinstance(part, _Scope) for part in policy._parts) else None
 
 
 @lru_cache(maxsize=64)
-def _restyle(text: str, scopes: tuple[_Scope, ...], style: PolicyStyle) -> str:
-    document = json.loads(text)
+def _restyle(parts: tuple[_Scope | str, ...], style: PolicyStyle) -> str:
+    statements: list[Statement] = []
     key_actions: list[str] = []
-    for scope in scopes:
-        for plain, styled in zip(_statements(scope, _ANY_STORE), _statements(scope, style), strict=True):
-            document["Statement"] = [styled if old == plain else old for old in document["Statement"]]
-        key_actions += style.keys_to_write if "write" in scope.access else style.keys_to_read
+    for part in parts:
+        if isinstance(part, str):
+            statements += statements_of(part)
+        else:
+            statements += _statements(part, style)
+            key_actions += style.keys_to_write if "write" in part.access else style.keys_to_read
     if key_actions:
         only_through_s3 = {"StringLike": {"kms:ViaService": ["s3.*"]}}
         actions = list(dict.fromkeys(key_actions))
-        document["Statement"].append(
-            {"Effect": "Allow", "Action": actions, "Resource": "*", "Condition": only_through_s3}
-        )
-    styled_text, bare = _normalise(document), PolicyStyle(style.partition)
+        statements.append({"Effect": "Allow", "Action": actions, "Resource": ["*"], "Condition": only_through_s3})
+    text, bare = _normalise({"Statement": merged(statements)}), PolicyStyle(style.partition)
     # A policy that fitted without the further actions must still work.
-    return (
-        styled_text
-        if len(styled_text) <= MAX_POLICY - _SUBJECT_ROOM * text.count(_SUBJECT) or style == bare
-        else _restyle(text, scopes, bare)
-    )
+    return text if len(fill(text, _LONG_VALUES)) <= MAX_POLICY or style == bare else _restyle(parts, bare)
 
 
 def spelled_out(text: str) -> str:
     """The policy with names in place of the wildcard actions that `for_prefix` allows."""
     document = json.loads(text)
     for statement in document["Statement"]:
-        if statement.get("Effect") == "Allow" and "Action" in statement:
-            statement["Action"] = [_SPELLED_OUT.get(action, action) for action in statement["Action"]]
+        if statement.get("Effect") == "Allow" and statement.get("Action"):
+            statement["Action"] = [name for one in statement["Action"] for name in _SPELLED_OUT.get(one, [one])]
     return _normalise(document)
 
 
-def _scopes_of(policy: object) -> tuple[_Scope, ...]:
-    return getattr(policy, "_scopes", ())
+def statements_of(text: str) -> list[Statement]:
+    """The statements of a policy's normalised text."""
+    return list(json.loads(text)["Statement"])
+
+
+def merged(statements: list[Statement]) -> list[Statement]:
+    """The same rights in fewer bytes: statements that differ only in their resources, or prefixes, become one."""
+    for path in (("Condition", "StringLike", "s3:prefix"), ("Resource",)):
+        by_the_rest: dict[str, tuple[Statement, list[Any]]] = {}
+        for statement in json.loads(json.dumps(statements)):
+            holder = statement
+            for name in path[:-1]:
+                holder = holder.get(name) or {}
+            values = []
+            if holder.get(path[-1]) and isinstance(holder[path[-1]], list):
+                values, holder[path[-1]] = holder[path[-1]], ["..."]
+            first, union = by_the_rest.setdefault(json.dumps(statement, sort_keys=True), (statement, []))
+            union += [value for value in values if value not in union]
+            if values and first is statement:
+                holder[path[-1]] = union
+        statements = [statement for statement, _ in by_the_rest.values()]
+    return statements
 
 
 def needs_subject(text: str | None) -> bool:
-    """Whether the policy can only be sent with a token's subject filled in."""
-    return text is not None and _SUBJECT in text
+    """Whether the policy can only be sent with a token's subject or issuer filled in."""
+    return text is not None and ("{sub}" in text or "{iss}" in text)
 
 
-def fill_subject(text: str, subject: object) -> str:
-    """Replace `{sub}` with `subject`. Refuse a subject that would give access outside its own prefix."""
-    if not isinstance(subject, str):
-        raise UnusableToken("the policy uses {sub}, but the token is not a JWT with a sub claim of text")
-    if fault := _segment_fault(subject):
-        raise UnusableToken(f"the token's subject {subject!r:.80} cannot go into a policy: it {fault}")
-    if len(filled := text.replace(_SUBJECT, json.dumps(subject)[1:-1])) > MAX_POLICY:
-        raise UnusableToken(f"the token's subject is so long that the session policy passes {MAX_POLICY:,} bytes")
-    if _has_overlong_resource(filled):
-        raise UnusableToken(f"the token's subject is so long that its prefix passes a key's {_MAX_KEY:,} bytes")
-    return filled
+def fill_from(text: str, claims: Mapping[str, Any]) -> str:
+    """The policy for a token with these claims. If it is too large, only an outsize claim is the token's fault."""
+    values = values_of(text, claims)
+    if len(filled := fill(text, values)) > MAX_POLICY:
+        fault = _too_large(len(filled))
+    elif _has_overlong_resource(filled):
+        fault = f"the session policy names a key or prefix of over {_MAX_KEY:,} bytes: use a shorter one"
+    else:
+        return filled
+    if len(values.get("{sub}", "").encode()) > _MAX_CLAIM:
+        raise UnusableToken(f"the token's subject has over {_MAX_CLAIM} bytes, and with it {fault}")
+    raise ExchangeMisconfigured(f"with the token's claims filled in, {fault}")
 
 
 def _has_overlong_resource(text: str) -> bool:
     """No key can match such a resource, and it crashes some stores."""
     if len(text) <= _MAX_KEY:
         return False
-    found = [one.get(name) for one in json.loads(text)["Statement"] for name in ("Resource", "NotResource")]
-    arns = [str(arn).rstrip("*") for arns in found if isinstance(arns, list) for arn in arns]
+    found = [one.get(name) for one in statements_of(text) for name in ("Resource", "NotResource")]
+    arns = [arn.rstrip("*") for arns in found for arn in arns or ()]
     return any(len(half.encode(errors="replace")) > _MAX_KEY for arn in arns for half in arn.split("/", 1))
 
 
-def _segment_fault(segment: str) -> str | None:
-    if found := _WIDENS.search(segment):
-        return f"has {found[0]!r}, which stores read as a wildcard, a variable or a separator"
-    if "/" in segment:
-        return "has '/', and so would lie inside another user's prefix"
-    if segment.strip() in ("", ".", ".."):
-        return "is empty or a dot segment, which stores resolve to another place"
-    return None if segment.isprintable() else "has a character that cannot be printed"
+def _check_segments(path: str, what: str) -> None:
+    if fault := next(filter(None, map(segment_fault, path.split("/"))), None):
+        raise InvalidArgument(f"{what} cannot go into a policy: a segment {fault}")
 
 
-def _check_size(text: str) -> None:
-    if len(text) > MAX_POLICY:
-        raise InvalidArgument(
-            f"the session policy takes {len(text):,} bytes, and stores allow {MAX_POLICY:,}: "
-            "use fewer or shorter prefixes, or move rules into the role's policy"
-        )
+def _too_large(size: int) -> str:
+    return (
+        f"the session policy takes {size:,} bytes, and stores allow {MAX_POLICY:,}: "
+        "use fewer or shorter prefixes, or move rules into the role's policy"
+    )
 
 
-def _statements(scope: _Scope, style: PolicyStyle) -> list[dict[str, Any]]:
+def _statements(scope: _Scope, style: PolicyStyle) -> list[Statement]:
     arn, reads = f"arn:{style.partition}:s3:::{scope.bucket}", "read" in scope.access
     actions = [*_READ, *style.read] * reads + [*_WRITE, *style.write] * ("write" in scope.access)
-    statements: list[dict[str, Any]] = [{"Effect": "Allow", "Action": actions, "Resource": [f"{arn}/{scope.prefix}*"]}]
-    if "write" in scope.access and not scope.prefix:
+    statements: list[Statement] = [{"Effect": "Allow", "Action": actions, "Resource": [f"{arn}/{scope.pattern}"]}]
+    if "write" in scope.access and scope.pattern == "*":
         statements.append({"Effect": "Allow", "Action": ["s3:ListBucketMultipartUploads"], "Resource": [arn]})
-    if reads:
+    if reads and scope.pattern.endswith("*"):
         # Some stores deny every listing unless both resources are named.
-        listing = ["s3:ListBucket", *style.listing]
-        statements.append({"Effect": "Allow", "Action": listing, "Resource": [arn, f"{arn}/*"]})
-        if scope.prefix:
-            statements[-1]["Condition"] = {"StringLike": {"s3:prefix": [f"{scope.prefix}*"]}}
+        statements.append({"Effect": "Allow", "Action": [_LIST], "Resource": [arn, f"{arn}/*"]})
+        if scope.pattern != "*":
+            statements[-1]["Condition"] = {"StringLike": {"s3:prefix": [scope.pattern]}}
     return statements
 
 
@@ -248,8 +282,13 @@ def _normalise(document: Mapping[str, Any] | str) -> str:
         raise InvalidArgument("the policy is empty: give it a Statement, or pass None for no session policy")
     for statement in statements:
         for name in ("Action", "NotAction", "Resource", "NotResource"):
-            if isinstance(statement.get(name), str):
-                statement[name] = [statement[name]]
+            if isinstance(names := statement.get(name), str):
+                statement[name] = [names]
+            elif names is not None and not (isinstance(names, list) and all(isinstance(one, str) for one in names)):
+                raise InvalidArgument(f"a statement's {name} must be text, or a list of texts")
+        tests = statement.get("Condition")
+        if tests is not None and not (isinstance(tests, dict) and all(isinstance(one, dict) for one in tests.values())):
+            raise InvalidArgument("a statement's Condition must have the form {operator: {key: values}}")
     text = json.dumps({"Version": "2012-10-17", **parsed, "Statement": statements}, separators=(",", ":"))
     if _has_overlong_resource(text):
         raise InvalidArgument(f"the policy names a key or prefix of over {_MAX_KEY:,} bytes, which no key can match")

@@ -15,6 +15,7 @@ from .container import ContainerCredentials
 from .context import Context, current_sign_in
 from .exchange import Exchange
 from .identities import Identity
+from .placeholders import refuse_shared_homes
 from .session import Session
 from .shared import SharedCache, Sharing
 from .verify import OidcVerifier
@@ -35,10 +36,16 @@ class CredentialSource:
         self.sharing = None if shared_cache is None else Sharing(shared_cache, sts, self.context)
         self._rejected: OrderedDict[tuple[bytes, str], tuple[float, TokenRejected]] = OrderedDict()
 
+    def check(self, identity: Identity | Credentials | None) -> None:
+        """Refuse an identity whose policy would give the users of two of the verifier's issuers one home."""
+        if self.verifier is not None and self.verifier._has_several_issuers and isinstance(identity, Identity):
+            refuse_shared_homes(identity._policy or "")
+            self.check(identity._signed_by)
+
     async def sign_in(self, session: Session, signed_by: Login | None, attempts: Attempts) -> Credentials:
         """New credentials for a session. `signed_by` signs the exchange, if its action needs that."""
         current_sign_in.set(attempts)
-        identity = session.identity
+        self.check(identity := session.identity)
         if isinstance(identity, ContainerCredentials):
             return await identity._fetch(self.context)
         parameters = await identity._resolve(self.context)

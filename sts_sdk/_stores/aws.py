@@ -65,7 +65,6 @@ def policy_style(role_arn: str) -> PolicyStyle | None:
         partition=match[1],
         read=("s3:GetObjectVersionTagging",),
         write=("s3:PutObjectVersionTagging",),
-        listing=("s3:ListBucketVersions",),
         keys_to_read=("kms:Decrypt",),
         keys_to_write=("kms:GenerateDataKey", "kms:Decrypt"),  # uploads in parts decrypt too
     )

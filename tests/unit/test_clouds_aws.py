@@ -192,7 +192,7 @@ async def test_a_prefix_policy_suits_the_role(aws, region, access):
     expected = {
         **dict.fromkeys(["s3:GetObject", "s3:GetObjectVersionTagging"], reads and objects),
         **dict.fromkeys(["s3:PutObject", "s3:PutObjectVersionTagging"], writes and objects),
-        "s3:ListBucketVersions": reads and listing,
+        "s3:ListBucket*": reads and listing,
         "kms:GenerateDataKey": writes and keys,
         "kms:Decrypt": keys,
     }

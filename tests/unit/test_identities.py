@@ -29,7 +29,7 @@ from sts_sdk import (
 )
 from sts_sdk._auth import cache, source
 from sts_sdk._auth.exchange import Exchange
-from sts_sdk._auth.policy import fill_subject
+from sts_sdk._auth.policy import fill_from
 from tests.support.scripted import KEYS, sts_error, until
 
 HOME = Policy.for_prefix("box", "users/{sub}/")
@@ -216,7 +216,7 @@ async def test_subjects_that_would_widen_the_policy(server, subject):
 @given(st.text(min_size=1, max_size=30))
 def test_a_subject_cannot_inject_into_the_policy(subject):
     try:
-        filled = json.loads(fill_subject(HOME.to_json(), subject))
+        filled = json.loads(fill_from(HOME.to_json(), {"sub": subject}))
     except InvalidArgument:
         assert set(subject) & set("*?$\\/") or subject.strip() in ("", ".", "..") or not subject.isprintable()
     else:
@@ -244,14 +244,14 @@ def test_an_empty_policy_never_means_no_limit(empty):
 async def test_the_size_limit_also_counts_the_subject(server):
     with pytest.raises(InvalidArgument, match="2,048"):
         WebIdentity("t", policy=Policy.for_prefix("box", "x" * 900 + "/"))
-    with pytest.raises(InvalidArgument, match="2,048"):
+    with pytest.raises(TokenRejected, match="2,048"):
         await key_of(server.client(None), token("x" * 900), policy=HOME)
 
 
 def test_policies_combine_in_any_form():
     shared = Policy.for_prefix("box", "shared/", "Read")
     both = HOME | shared
-    assert len(json.loads(both.to_json())["Statement"]) == 4
+    assert len(json.loads(both.to_json())["Statement"]) == 3
     assert both == json.loads(HOME.to_json()) | shared == HOME | f"\ufeff{shared.to_json()}\r\n" == both | HOME
 
 
