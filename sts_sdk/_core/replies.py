@@ -160,8 +160,8 @@ def refuse_web_page(reply: Reply, has_body: bool) -> None:
     """
     if not (reply.header(b"content-type") or "").startswith("text/html") or reply.header(b"etag"):
         return
-    if reply.header(b"x-amz-request-id") and reply.header(b"last-modified"):
-        return
+    if reply.header(b"last-modified") and any(b"x-amz-" in name.lower() for name in reply.raw_headers):
+        return  # an object with no ETag
     if reply.status == 204 or reply.header(b"content-length") == "0":
         return
     start = reply.body[:1024].strip().lower()

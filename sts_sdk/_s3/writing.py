@@ -7,6 +7,7 @@ from functools import partial
 from .._core.replies import ignore
 from .._core.request import Request
 from .._http.reply import Body, Reply
+from .._stores import Need, Route
 from ..errors import Error, NotFound, OutcomeUnknown, PreconditionFailed, ServiceError
 from ..models import WriteResult
 from .headers import MAX_METADATA, META, WRITE_ID, bare_etag
@@ -101,7 +102,10 @@ async def delete(self: Target, key: str, *, version_id: str | None = None, bypas
         and not await _is_present(self, key, version_id)
     ):
         return
-    if self._dialect.writes.destroys_keys_below:
+    rules = self._dialect.writes
+    if is_folder and Route.PUT in rules.drops.get(Need.MARKER, ()):
+        return  # this store holds no markers
+    if rules.destroys_keys_below:
         await require_no_keys_below(self, key)
     try:
         version = await self._send(request, lambda reply: reply.header(b"x-amz-version-id"))
@@ -110,6 +114,9 @@ async def delete(self: Target, key: str, *, version_id: str | None = None, bypas
     except NotFound as error:
         if error.code not in ("NoSuchKey", "NoSuchVersion"):
             raise
+    if Need.OBJECT in rules.doubts and version_id is None and await is_object(self, key):
+        message = f"{request} was accepted, but the object is still there. If versioning is suspended, enable it"
+        raise ServiceError(message, status=501, code="NotImplemented")
 
 
 async def may_delete_another(target: Target, key: str, version_id: str | None) -> bool:
