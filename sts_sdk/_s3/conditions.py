@@ -19,8 +19,8 @@ async def send_read(target: Target, key: str, request: Request, bounds: Bounds |
     """Send the first GET or HEAD of a read. With no `bounds`, the whole object may come in place of a range."""
     is_plain = not (request.headers or request.query) and target._dialect.has_real_folders is False
     sent = request
-    if request.query and target._dialect.has_real_folders:  # it would test the conditions against the latest version
-        sent = _without(request, "if-")
+    if target._dialect.has_real_folders:  # it tests conditions against the latest version, or an ETag that it hides
+        sent = _without(request, "if-" if request.query else "if-match")
     try:
         reply = await target._send(sent, raw_reply if is_plain else partial(_check_read, request, bounds))
     except ServiceError as error:

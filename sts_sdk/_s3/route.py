@@ -193,14 +193,11 @@ async def conditions(target: Target, write: Write, request: Request) -> AsyncIte
         try:
             yield request._replace(headers=headers)
         except PreconditionFailed:
-            if (
-                Need.IF_ABSENT in write.needs
-                and target._dialect.has_real_folders
-                and await is_object(target, write.key) is False
-            ):
-                why = "this store takes a folder or a delete marker of that name for an object"
-                raise _refused(write, why, Need.MARKER) from None
-            raise
+            if not target._dialect.has_real_folders:
+                raise
+            await _check_conditions(target, write, request)
+            why = "this store wrongly finds the condition broken, as it does over a folder or a delete marker"
+            raise _refused(write, why, Need.MARKER) from None
 
 
 def _doubted(target: Target, write: Write) -> set[Need]:
