@@ -40,10 +40,8 @@ def test_spans_nest_under_the_callers_and_metrics_name_no_user(minio, name):
                 bucket.get("alice/missing")
         spans, points, keys = recorded.spans(), recorded.points(), client.credentials()
     names = {span.context.span_id: span.name for span in spans.values()}
-    assert {span.name: names[span.parent.span_id] for span in spans.values() if span.parent} == {
-        "STS.AssumeRoleWithWebIdentity": "S3.PutObject",
-        **dict.fromkeys(["S3.PutObject", "S3.GetObject"], "request"),
-    }
+    parents = {span.name: names[span.parent.span_id] for span in spans.values() if span.parent}
+    assert parents == dict.fromkeys(["STS.AssumeRoleWithWebIdentity", "S3.PutObject", "S3.GetObject"], "request")
     put, get = spans["S3.PutObject"].attributes, spans["S3.GetObject"]
     assert (put["aws.s3.bucket"], put["aws.s3.key"], put["http.response.status_code"]) == (name, "alice/é", 200)
     assert (get.status.is_ok, get.attributes["error.type"]) == (False, "NotFound")
@@ -53,7 +51,8 @@ def test_spans_nest_under_the_callers_and_metrics_name_no_user(minio, name):
     assert sum(point.count for point in points["rpc.client.call.duration"]) == 3
     for point in points["rpc.client.call.duration"]:
         assert point.attributes["rpc.system.name"] == "aws-api"
-        assert minio.endpoint.endswith(f":{point.attributes['server.port']}")
+        endpoint = minio.sts_endpoint if point.attributes["rpc.service"] == "STS" else minio.endpoint
+        assert endpoint.endswith(f":{point.attributes['server.port']}")
     assert "alice" not in repr(points)
 
 
