@@ -81,7 +81,8 @@ class SignedIn(HTTPBearer):
         self._identity = partial(
             WebIdentity, role_arn=role_arn, policy=policy, duration=duration, session_name=session_name
         )
-        client.with_identity(self._identity("token"))  # a wrong option fails now, and not in each request
+        client.with_identity(sample := self._identity("token"))  # a wrong option fails now, and not in each request
+        client._cache.source.check(sample)
 
     async def __call__(self, request: Request) -> Client:  # type: ignore[override]
         """Return the user's view, once the store has accepted their token. FastAPI calls this.

@@ -68,6 +68,13 @@ async def test_sign_in(sandbox, phone, app):
         SignedIn(Client("host"), role_arn="photos")
 
 
+async def test_homes_that_two_issuers_would_share_are_refused_at_start_up(sandbox):
+    async with Client(sandbox.endpoint, verifier=sts_sdk.OidcVerifier(["a.example", "b.example"], "app")) as store:
+        SignedIn(store, policy=Policy.for_prefix("photos", "users/{iss}/{sub}/"))
+        with pytest.raises(sts_sdk.InvalidArgument, match="iss"):
+            SignedIn(store, policy=Policy.for_prefix("photos", "users/{sub}/"))
+
+
 async def test_the_documented_route_answers_head(sandbox, bucket, witness):
     page = (Path(__file__).parents[2] / "docs/fleet.md").read_text()
     code = re.search(r"## FastAPI.*?```python\n(.*?)```", page, re.DOTALL)[1].replace('"photos"', repr(bucket.name))
