@@ -30,6 +30,7 @@ class Need(StrEnum):
     UNDERSCORE = "a '_' in a metadata name"
     EMPTY_VALUE = "an empty metadata value"
     REPLACEMENT = "new headers, metadata or tags"
+    ONTO_ITSELF = "a copy onto itself"
     MARKER = "a key that ends in '/'"
     MARKER_CONTENT = "a body, metadata or tags under a key that ends in '/'"
     GZIP = "content_encoding gzip with no no-transform in cache_control"
@@ -108,7 +109,10 @@ UNKNOWN = WriteRules(
 _MINIO = WriteRules(
     drops=_conditions(Route.COPY),
     doubts={Need.IF_PRESENT: _ALL},
-    drops_with_versioning={"Enabled": {Need.MARKER_CONTENT: _ALL}},  # it keeps one version of a marker
+    drops_with_versioning={
+        "Enabled": {Need.MARKER_CONTENT: _ALL},  # it keeps one version of a marker
+        "Suspended": {Need.ONTO_ITSELF: (Route.COPY,)},  # it changes the old version
+    },
     hidden_keys=re.compile(r"__XLDIR__(?:/|\Z)"),
     command_metadata=("snowball-auto-extract",),
 )

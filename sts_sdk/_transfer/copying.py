@@ -96,8 +96,11 @@ async def copy(
         return write._replace(headers=headers)
 
     # Stores refuse a copy onto itself that replaces nothing, and one of them crashes.
-    is_replaced = (source.name, source_key) == (self.name, key) or any(options.get(n) is not None for n in _REPLACED)
-    needs = _needs_of_source(self, info) | ({Need.REPLACEMENT} if is_replaced else set())
+    needs = _needs_of_source(self, info)
+    if (source.name, source_key) == (self.name, key):
+        needs.add(Need.ONTO_ITSELF)
+    if is_replaced := Need.ONTO_ITSELF in needs or any(options.get(name) is not None for name in _REPLACED):
+        needs.add(Need.REPLACEMENT)
     routed = await choose(self, await as_upload(write) if is_replaced else write, _ROUTES, needs)
     if routed.route is not Route.COPY and not is_replaced:
         routed = await choose(self, await as_upload(write), _ROUTES[1:], needs)

@@ -78,6 +78,10 @@ class Model:
         self.history = {}  # newest first
         self.versioning = None  # or "Enabled" or "Suspended"
         self.has_lock = False
+        self.has_versions_of_markers = True
+
+    def versioning_of(self, key):
+        return self.versioning if self.has_versions_of_markers or not key.endswith("/") else None
 
     def entry(self, key, version_id=None):
         """That version or else the latest, which may be a delete marker."""
@@ -101,9 +105,9 @@ class Model:
 
     def delete(self, key, version_id=None):
         marker = Version(id=None, is_optional=not self.find(key))
-        if version_id or self.versioning != "Enabled":
+        if version_id or self.versioning_of(key) != "Enabled":
             self.remove(key, version_id or "null")
-        if self.versioning and not version_id:
+        if self.versioning_of(key) and not version_id:
             self.add(key, marker)
 
     def listing(self, prefix, delimiter, start_after):

@@ -153,7 +153,7 @@ class Story:
     def record(self, key, version, result):
         same("the result's key", result.key, key)
         version.etag, version.id = result.etag, result.version_id or "null"
-        if self.model.versioning != "Enabled":
+        if self.model.versioning_of(key) != "Enabled":
             same("the result's version id", version.id, "null")
         elif version.id == "null" or self.model.entry(key, version.id):
             raise Fault("the result's version id", f"got {result.version_id}, wanted a new one")
@@ -241,6 +241,8 @@ class Story:
         if self.chance(0.25):
             prefix = self.some_prefix()
             self.touched = named = {key: None for key in self.model.keys() if key.startswith(prefix)}
+            if self.model.versioning and any(map(self.audit.may_hide, named)):
+                raise Raised("not made")  # a delete marker `x` goes on hiding `x/y`: an accepted limit
             count = await self.call(delete_many, listing=prefix)
         else:
             self.touched = named = {key: self.some_version(key) for key in self.random.sample(self.keys, 3)}
