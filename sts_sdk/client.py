@@ -207,6 +207,7 @@ class Client:
         """
         if identity is None:
             raise InvalidArgument("with_identity needs an identity, such as WebIdentity(token)")
+        self._s3.runtime.has_users = True
         return self._view(self._login_of(identity))
 
     def _login_of(self, identity: Identity | Credentials | None) -> Login | None:

@@ -32,7 +32,7 @@ class _Claims(Mapping[str, Any]):
 class _WithClaims:
     """Keeps the claims out of the dataclass's fields, and so out of its repr, `asdict` and pickles."""
 
-    __slots__ = ("_payload",)
+    __slots__ = ("_payload", "_user")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,7 @@
 """The identity cache, and the exchanges that fill it."""
 
 import asyncio
-import contextlib
 import time
-from collections import OrderedDict
 from collections.abc import Coroutine
 from functools import partial
 from typing import Any, cast
@@ -11,23 +9,25 @@ from typing import Any, cast
 from .._core.loop_state import LoopState
 from .._core.retry import Attempts
 from .._core.signing import Login, Signer
+from .._http.gate import User
 from ..errors import ExchangeUnavailable, InvalidArgument, TokenRejected
 from ..models import Credentials
 from .identities import Identity
 from .logins import CachedLogin, Runner, StaticLogin
 from .pending import PendingExchange
 from .session import Session
+from .session_store import SessionStore
 from .source import CredentialSource
 
 MAX_PENDING = 20_000
 
 
 class IdentityCache:
-    """An LRU cache of sessions, keyed by a hash of the identity. Only identities that STS accepted are cached."""
+    """A cache of sessions, keyed by a hash of the identity. Only identities that STS accepted are cached."""
 
     def __init__(self, source: CredentialSource):
         self.source, self.runtime = source, source.sts.runtime
-        self._accepted: OrderedDict[bytes, Session] = OrderedDict()  # least recently used first
+        self._accepted = SessionStore(self.runtime.config.max_identities)
         self._pending: dict[tuple[bytes, bool], Session] = {}
 
     def __len__(self) -> int:
@@ -48,13 +48,11 @@ class IdentityCache:
     def find(self, identity: Identity, now: float) -> Session:
         """The session of `identity`. Backends treat a cache hit as proof of login, so an expired token misses."""
         key = identity._key
-        if (session := self._accepted.get(key)) is not None:
+        if (session := self._accepted.use(key)) is not None:
             if now < session.proves_until:
-                with contextlib.suppress(KeyError):  # another thread may have evicted it
-                    self._accepted.move_to_end(key)
                 self.runtime.telemetry.cache_hits += 1
                 return session
-            self._accepted.pop(key, None)
+            self._accepted.pop(key)
         session = Session(identity)
         slot = (key, now < session.proves_until)
         if slot not in self._pending and len(self._pending) >= MAX_PENDING:
@@ -66,7 +64,7 @@ class IdentityCache:
     def forget(self, identity: Identity, run_without_loop: Runner) -> None:
         """Drop the credentials of `identity`, including those of an exchange in progress and in the shared cache."""
         key = identity._key
-        found = (self._accepted.pop(key, None), *[self._pending.pop((key, on), None) for on in (True, False)])
+        found = (self._accepted.pop(key), *[self._pending.pop((key, on), None) for on in (True, False)])
         for session in (sessions := list(filter(None, found))):
             session.forgotten, session.signer = True, None
         if self.source.sharing is not None and identity._is_shareable:
@@ -114,20 +112,36 @@ class IdentityCache:
             return error
         seconds = time.monotonic() - started
         runtime.telemetry.emit("exchange", action=identity._action, expires_at=credentials.expires_at, seconds=seconds)
+        object.__setattr__(credentials, "_user", user := _user_of(identity, credentials, runtime.user_of(signed_by)))
         if session.forgotten:
             return Signer(credentials)
         now = runtime.clock.now()
         if now < session.proves_until:
-            self._accepted[identity._key] = session
-            if len(self._accepted) > runtime.config.max_identities:
-                self._accepted.popitem(last=False)
+            self._accepted.put(identity._key, session, user, _size_of(identity, credentials))
         return session.granted(credentials, now)
 
     def _failed(self, session: Session, error: Exception) -> None:
         identity = session.identity
         is_permanent = identity._is_fixed and isinstance(error, TokenRejected)
         session.failed(self.runtime.clock.now(), is_permanent)
-        if is_permanent and self._accepted.get(identity._key) is session:
-            self._accepted.pop(identity._key, None)
+        if is_permanent and self._accepted.use(identity._key) is session:
+            self._accepted.pop(identity._key)
         kind = "refresh_failed" if session.signer else "exchange_failed"
         self.runtime.telemetry.emit(kind, action=identity._action, error=error)
+
+
+def _user_of(identity: Identity, credentials: Credentials, signed_by: User) -> User:
+    """The same for all of one person's tokens, roles and policies. A hash, since a subject can be long."""
+    if credentials.subject:
+        return hash((str(credentials.claims.get("iss")), credentials.subject))
+    return (
+        identity._signed_by.access_key if isinstance(identity._signed_by, Credentials) else signed_by or identity._key
+    )
+
+
+def _size_of(identity: Identity | Credentials | None, credentials: Credentials | None = None) -> int:
+    """The bytes of the texts that a session keeps and its user can make long."""
+    names = ("_token", "_access_token", "_policy", "_cloud_policy", "session_token", "subject", "_payload")
+    texts = [getattr(holder, name, None) for holder in (identity, credentials) for name in names]
+    size = sum(len(text) for text in texts if isinstance(text, str))
+    return size + _size_of(identity._signed_by) if isinstance(identity, Identity) and identity._signed_by else size

@@ -62,9 +62,9 @@ async def send(
         # Get credentials before a pool slot, so that waiting for STS holds no connection.
         if login is not None and login.current(clock.now()) is None:
             await (attempts.wait(login.obtain) if attempts else login.obtain())
-        if not lane.take():
+        if not lane.take(1, user := runtime.user_of(login)):
             lane.on_queue()
-            await (attempts.wait(partial(lane.wait, 1, attempts.is_urgent)) if attempts else lane.wait())
+            await (attempts.wait(partial(lane.wait, 1, attempts.is_urgent, user)) if attempts else lane.wait(user=user))
         node = nodes[0] if len(nodes) == 1 else pick(nodes, attempts.tried if attempts else ())
         origin, path = store.locate(node.origin, bucket := request.bucket, request.path)
         region = service.region or store.region_of(bucket)
@@ -77,14 +77,16 @@ async def send(
                 attempts.avoids_idle = False
                 pool.drop_idle(origin)
             # An idle connection can turn out to be closed, and a request that cannot be repeated would then fail.
-            lease = pool.reuse(origin, lane) if request.repeatable else None
-            lease = lease or await pool.connect(origin, lane, service.uses_httpx)
+            lease = pool.reuse(origin, lane, user) if request.repeatable else None
+            lease = lease or await pool.connect(origin, lane, user, service.uses_httpx)
             now = clock.now()
             if (runtime.closed and not request.is_cleanup) or (login and not (signer := login.current(now))):
                 lease.release()
                 continue
             reply = _start(service, lease, request, origin, path, signer, region, now, attempts)
             reply.endpoint = node.origin
+            if request.is_paced and request.stream:
+                reply.pace(runtime.loop_state().unread, user)
             while not (reply.status or reply.error):
                 await reply.progress()
             if not reply.status:
@@ -113,6 +115,7 @@ async def send(
             span(node.origin, reply)
         if failure is None:
             service.budget.tokens += 1
+            service.budget_of(user).tokens += 1
             if signer is not None:
                 signer.worked = True
             if attempts is not None:

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import contextvars
+from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Hashable
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from .._http.failures import closed
-from .._http.gate import Gate
+from .._http.gate import Gate, User
 from .._http.lane import Lane
 from .._http.network import Network
 from .._http.pool import Pool
@@ -20,6 +21,7 @@ T = TypeVar("T")
 CLOSING_SECONDS = 10
 _CLEANUP_CONNECTIONS = 16
 _STARTING_THREADS = 32
+UNREAD_BYTES = 32 << 20
 
 S3_LANE, STS_LANE, PROVIDER_LANE, CLEANUP_LANE = "s3", "sts", "provider", "cleanup"
 
@@ -50,7 +52,9 @@ class LoopState:
         self.exchanges: dict[Hashable, Stoppable] = {}
         self.sign_in_bytes = 0  # of the tokens in those exchanges
         self.memory = Budget(config.transfer_memory)
-        self.limiter: object = None  # of transfers, which build it on first use
+        # Readers may stop for ever, so nobody waits for these two: with none to spare, there is no reading ahead.
+        self.unread, self.read_ahead = Gate(UNREAD_BYTES), Gate(2 * config.transfer_memory)  # of streams, of files
+        self.limiters: OrderedDict[User, Any] = OrderedDict()  # of transfers, which build them on first use
         # By bucket and key: whose turn it is to write, and until when a name is known to be no object.
         self.conditional_writes: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self.folders_seen: dict[tuple[str, str], float] = {}

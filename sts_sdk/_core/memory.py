@@ -4,7 +4,7 @@ import contextlib
 import mmap
 from typing import Self
 
-from .._http.gate import Gate
+from .._http.gate import Gate, User
 from .._http.pacing import without_slot
 from .._http.reply import Body
 from .._http.spans import FileSpan
@@ -36,11 +36,11 @@ class Budget:
             _advise(buffer, "MADV_HUGEPAGE")
         return buffer
 
-    def free(self, buffer: mmap.mmap, charge: int) -> None:
+    def free(self, buffer: mmap.mmap, charge: int, user: User) -> None:
         """Return a buffer to the budget."""
         if len(buffer) >= _HUGE_PAGE:
             self._spares.append(buffer)
-        self.gate.give(charge)
+        self.gate.give(charge, user)
         if self.gate.free == self.gate.capacity:
             self._trim(0)
 
@@ -57,8 +57,8 @@ def _advise(buffer: mmap.mmap, advice: str) -> None:
 class Share:
     """One transfer's buffers. Leaving its `with` block returns them all, however the transfer ended."""
 
-    def __init__(self, budget: Budget):
-        self._budget = budget
+    def __init__(self, budget: Budget, user: User):
+        self._budget, self._user = budget, user
         self._held: dict[int, tuple[mmap.mmap, int]] = {}  # with what each was charged
         self._reserved: dict[int, int] = {}
         self._lent = 0
@@ -69,9 +69,9 @@ class Share:
     def __exit__(self, *exception: object) -> None:
         self.filled()
         while self._held:
-            self._budget.free(*self._held.popitem()[1])
+            self._budget.free(*self._held.popitem()[1], self._user)
         while self._reserved:
-            self._budget.gate.give(self._reserved.popitem()[1])
+            self._budget.gate.give(self._reserved.popitem()[1], self._user)
 
     async def take(self, size: int) -> memoryview:
         """A buffer that we will fill without waiting on the caller."""
@@ -83,11 +83,11 @@ class Share:
 
     async def _wait(self, size: int) -> int:
         gate, charge = self._budget.gate, self._budget.charge(size)
-        if gate.take(charge):
+        if gate.take(charge, self._user):
             return charge
 
         async def wait() -> None:
-            await gate.wait(charge)
+            await gate.wait(charge, user=self._user)
             self._reserved[id(wait)] = charge  # so that it is returned if the wait for a slot is cancelled
 
         await without_slot(wait())
@@ -96,30 +96,32 @@ class Share:
     def take_for_stream(self, size: int) -> memoryview | None:
         """A buffer for a caller's stream to fill, if one is free. Such buffers get at most half of the budget."""
         budget = self._budget
-        if budget.lent + size > budget.gate.capacity // 2 or not budget.gate.take(size):
+        if budget.lent + size > budget.gate.capacity // 2 or not budget.gate.take(size, self._user):
             return None
         buffer = self._hold(size, size)
         self._lent = size
         budget.lent += size
+        budget.gate.count(-size, self._user)  # or the user's other transfers would wait for the stream
         return buffer
 
     def filled(self) -> None:
         """Record that the buffer from `take_for_stream` no longer waits on the caller's stream."""
         self._budget.lent -= self._lent
+        self._budget.gate.count(self._lent, self._user)
         self._lent = 0
 
     def give(self, body: Body) -> None:
         """Return what `body` holds of the budget, if anything."""
         if isinstance(body, FileSpan):
-            self._budget.gate.give(self._reserved.pop(id(body)))
+            self._budget.gate.give(self._reserved.pop(id(body)), self._user)
         elif isinstance(body, memoryview) and (held := self._held.pop(id(body.obj), None)) is not None:
-            self._budget.free(*held)
+            self._budget.free(*held, self._user)
 
     def _hold(self, size: int, charge: int) -> memoryview:
         try:
             buffer = self._budget.allocate(size)
         except BaseException:
-            self._budget.gate.give(charge)
+            self._budget.gate.give(charge, self._user)
             raise
         self._held[id(buffer)] = (buffer, charge)
         return memoryview(buffer)

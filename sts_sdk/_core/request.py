@@ -37,6 +37,7 @@ class Request(NamedTuple):
     renew: Callable[[], Awaitable["Request"]] | None = None  # builds each further attempt, if bytes cannot be reused
     secrets: tuple[str, ...] = ()  # redacted from the server's error messages
     label: str = ""  # names the call in errors, where the operation and path would not
+    is_paced: bool = False  # the caller reads the body, and may stop for ever
 
     def __repr__(self) -> str:
         return self.label or f"{self.operation} {self.bucket}{self.path:.200}".rstrip()

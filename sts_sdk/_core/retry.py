@@ -188,7 +188,8 @@ class Attempts:
             self._slept += delay
             async with contextlib.nullcontext() if request.is_cleanup else self._runtime.loop_state().until_closed():
                 await without_slot(self.wait(partial(asyncio.sleep, delay)))
-            if not budgeted or self._service.budget.spend():
+            own = self._service.budget_of(self._runtime.user_of(self._login))
+            if not budgeted or (own.spend() and self._service.budget.spend()):
                 return self._report(request, error, delay)
         raise error from None
 

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from .._http.failures import closed
+from .._http.gate import User
 from .._http.network import Network
 from .._threads import process
 from ..config import _Config
 from .clock import Clock
 from .loop_state import LoopState
+from .signing import Login
 from .telemetry import Telemetry
 
 
@@ -26,6 +28,7 @@ class Runtime:
         self.telemetry = Telemetry(config.on_event)
         self.network = Network(config)
         self.closed = False
+        self.has_users = False  # until it has a view, a client keeps nothing back for others
         self._states: dict[tuple[int, asyncio.AbstractEventLoop], LoopState] = {}
 
     def loop_state(self) -> LoopState:
@@ -39,6 +42,12 @@ class Runtime:
                     self._states.pop((other.pid, other.loop), None)
             state = self._states[key] = LoopState(self.network)
         return state
+
+    def user_of(self, login: Login | None) -> User:
+        """Whose share of the client the calls of `login` use. It must have signed in."""
+        if not self.has_users or login is None or (signer := login.current(self.clock.now())) is None:
+            return None
+        return getattr(signer.credentials, "_user", signer.credentials.access_key)
 
     def loop_states(self) -> list[LoopState]:
         """This process's loop states. A forked child must not close its parent's: that would break the parent."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import ClassVar
 
 from .._http.reply import Reply
@@ -29,14 +30,15 @@ class RetryBudget:
     BURST = 50
     PER_SECOND = 5
 
-    def __init__(self) -> None:
-        self.tokens: float = self.BURST
+    def __init__(self, users: int = 1):
+        self._burst, self._per_second = users * self.BURST, users * self.PER_SECOND
+        self.tokens: float = self._burst
         self._counted_at = time.monotonic()
 
     def spend(self) -> bool:
         """Take one token, if there is one."""
         now = time.monotonic()
-        self.tokens = min(self.BURST, self.tokens + (now - self._counted_at) * self.PER_SECOND)
+        self.tokens = min(self._burst, self.tokens + (now - self._counted_at) * self._per_second)
         self._counted_at = now
         if self.tokens < 1:
             return False
@@ -54,7 +56,9 @@ class Service:
 
     def __init__(self, runtime: Runtime, store: Store, nodes: Sequence[Node]):
         self.runtime, self.store, self.nodes = runtime, store, nodes
-        self.budget = RetryBudget()
+        # A retry is paid from both, so that one user cannot use up the others' retries, nor many flood the store.
+        self.budget = RetryBudget(users=4)
+        self.budget_of = lru_cache(1024)(lambda user: RetryBudget())
         self.region: str | None = None  # to sign for, if not the store's
         self.observes_every_reply = False  # if false: only errors, and one reply a minute for the clock
 

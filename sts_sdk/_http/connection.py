@@ -11,9 +11,10 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from .._input import Origin
 from ..errors import Error, IntegrityError, ProtocolError, TransportError
 from .failures import Stale, silence
+from .gate import User
 from .lane import Lane
 from .outbox import Outbox
-from .reply import HIGH_WATER, Body, Reply
+from .reply import SMALL_READ, Body, Reply
 from .sendfile import HAS_SENDFILE, FileSender, bytes_acked
 from .spans import FileSpan
 
@@ -27,6 +28,7 @@ class Connection(asyncio.BufferedProtocol):
     """The built-in transport's `Lease`. It is reused only after a complete request and reply."""
 
     lane: Lane  # whose slot the current lease holds
+    user: User = None
     _transport: asyncio.Transport
 
     def __init__(self, origin: Origin, inbox: memoryview, outbox: Outbox, on_release: Callable[["Connection"], None]):
@@ -211,12 +213,14 @@ class Connection(asyncio.BufferedProtocol):
 
     def get_buffer(self, sizehint: int) -> memoryview:
         """The buffer for the next read. Until the headers have ended, a read stops at `MAX_HEAD`."""
-        if (reply := self.reply) is None or not reply.status:
-            return self._inbox[: max(1, MAX_HEAD - self._overhead)]
+        reply = self.reply
+        room = SMALL_READ if reply is None else max(reply.window - reply.buffered, SMALL_READ)
+        if reply is None or not reply.status:
+            return self._inbox[: min(max(1, MAX_HEAD - self._overhead), room)]
         if reply.sink and not self._left and (length := reply.header(b"content-length")):
             self._left = int(length) - self._parsed  # the rest is plain bytes, which need no parser
         if not self._left:
-            return self._inbox
+            return self._inbox[:room]
         return (reply.sink if reply.sink and not reply.chunks else self._inbox)[: self._left]
 
     def buffer_updated(self, nbytes: int) -> None:
@@ -244,7 +248,7 @@ class Connection(asyncio.BufferedProtocol):
         elif self._overhead >= MAX_HEAD:
             self.abort(ProtocolError(f"the headers from {self.origin} pass the limit of {MAX_HEAD:,} bytes"))
         elif reply.status:
-            self._hand_over(reply, pause=reply.buffered >= HIGH_WATER)
+            self._hand_over(reply, pause=reply.buffered >= reply.window)
 
     def _bypass(self, reply: Reply, count: int) -> None:
         if reply.sink and not reply.chunks:

@@ -14,9 +14,10 @@ from .._input import Origin
 from .._threads import MustFinishTask
 from ..errors import IntegrityError, ProtocolError, TransportError
 from .failures import NotConnected, Unreachable, connect_failure, silence
+from .gate import User
 from .lane import Lane
 from .network import Network
-from .reply import HIGH_WATER, Body, Reply
+from .reply import Body, Reply
 from .spans import FileSpan
 
 _SLICE = 256 << 10
@@ -97,6 +98,8 @@ class _ExactURL(httpx.URL):
 class HttpxLease:
     """One request. It runs in its own task, so cancelling the caller does not interrupt httpx."""
 
+    user: User = None
+
     def __init__(
         self,
         client: httpx.AsyncClient,
@@ -142,7 +145,7 @@ class HttpxLease:
         """End the lease. The pool slot is returned once httpx has released its connection."""
         self._room.set()
         if self._task is None:
-            self.lane.give()
+            self.lane.give(1, self.user)
         elif not self._task.done():
             self._cancel_timer = asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._scope.cancel)
 
@@ -155,7 +158,7 @@ class HttpxLease:
         self.reply.close()
         if self._cancel_timer:
             self._cancel_timer.cancel()
-        self.lane.give()
+        self.lane.give(1, self.user)
 
     async def _slices(self, body: Body) -> AsyncIterator[bytes]:
         async with aclosing(
@@ -210,7 +213,7 @@ class HttpxLease:
             # A store may close the connection after a 412 without saying so. httpx closes one that is left early.
             if reply.status == 412 and str(reply.buffered) == reply.header(b"content-length"):
                 return
-            if reply.buffered >= HIGH_WATER:
+            if reply.buffered >= reply.window:
                 self._room.clear()
                 reply.paused_for = 0
                 await self._room.wait()

@@ -27,17 +27,18 @@ class Lane(Gate):
 
     def tick(self, elapsed: float) -> None:
         """Fail the requests that have waited too long."""
-        self.stalled = self.stalled + elapsed if self._waiters else 0
-        head = next(iter(self._waiters), None)
+        turns = self._turns()
+        self.stalled = self.stalled + elapsed if turns else 0
+        head = next(iter(turns), None)
         self._head_age = self._head_age + elapsed if head is self._head else 0
-        self._head, self._ages = head, {turn: self._ages.get(turn, -elapsed) + elapsed for turn in self._waiters}
+        self._head, self._ages = head, {turn: self._ages.get(turn, -elapsed) + elapsed for turn in turns}
         limit = self._pool_timeout
         if self._is_bulk and self.stalled <= limit:
             limit *= _MOVING_FACTOR
             if self._head_age < limit:
                 return
         for turn, age in self._ages.items():
-            if age >= limit and not turn.done():
+            if age >= limit:
                 turn.set_exception(self._timed_out(limit))
 
     def _timed_out(self, seconds: float) -> TransportError:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .._input import Origin
 from .connection import Connection
 from .failures import Reclaimed, closed, connect_failure
+from .gate import User
 from .lane import Lane
 from .network import Network
 from .outbox import Outbox
@@ -66,32 +67,33 @@ class Pool:
             self._httpx = HttpxClients(self._network)
         return self._httpx
 
-    def reuse(self, origin: Origin, lane: Lane) -> Lease | None:
+    def reuse(self, origin: Origin, lane: Lane, user: User) -> Lease | None:
         """The idle connection to `origin` that was used last."""
         while connections := self._idle.get(origin):
             connection, _ = connections.popitem()
             if not connections:
                 del self._idle[origin]
             if connection.reusable:
-                connection.lane = lane
+                connection.lane, connection.user = lane, user
                 return connection
             self._open.discard(connection)
         return None
 
-    async def connect(self, origin: Origin, lane: Lane, use_httpx: bool = False) -> Lease:
+    async def connect(self, origin: Origin, lane: Lane, user: User, use_httpx: bool = False) -> Lease:
         """A new connection. The slot is given back if connecting fails."""
         self._start_timer()
         try:
             if self._closed:
                 raise closed()
             if use_httpx or self._config.http_client or self._network.proxy_for(origin):
-                return await self.httpx.lease(origin, lane)
-            connection = await self._dial(origin, lane)
+                lease: Connection | HttpxLease = await self.httpx.lease(origin, lane)
+            else:
+                lease = await self._dial(origin, lane)
         except BaseException:
-            lane.give()
+            lane.give(1, user)
             raise
-        connection.lane = lane
-        return connection
+        lease.lane, lease.user = lane, user
+        return lease
 
     async def _dial(self, origin: Origin, lane: Lane) -> Connection:
         if self._idle and len(self._open) + len(self._connecting) >= self._config.max_connections:
@@ -126,7 +128,7 @@ class Pool:
             self._idle.setdefault(connection.origin, {})[connection] = None
         else:
             self._open.discard(connection)
-        connection.lane.give()
+        connection.lane.give(1, connection.user)
 
     def _drop(self, connection: Connection) -> None:
         connections = self._idle[connection.origin]
@@ -181,17 +183,17 @@ class Pool:
         self._reclaim_timer = None
         for lease in self._leases():
             reply, lane = lease.reply, lease.lane
-            if reply is None or reply.paused_for is None or not lane.waiting:
+            if reply is None or reply.paused_for is None or not lane.has_queue:
                 continue
             reply.paused_for += _RECLAIM_SECONDS
             if reply.paused_for <= _RECLAIM_SECONDS:
                 continue
             if self._parked.take():
-                lease.lane = self._parked
-                lane.give()
+                lane.give(1, lease.user)
+                lease.lane, lease.user = self._parked, None
             elif reply.is_resumable:
                 reply.finish(Reclaimed("the connection was needed for another request"))
-        if any(lane.waiting for lane in self.lanes.values()):
+        if any(lane.has_queue for lane in self.lanes.values()):
             self._start_reclaiming()
 
     def _leases(self) -> "list[Connection | HttpxLease]":

@@ -8,13 +8,15 @@ from .._input import Origin
 from .._threads import must_finish
 from ..errors import Error, ProtocolError, TransportError
 from .failures import too_slow
+from .gate import Gate, User
 from .pacing import current_slot, held_slot
 from .spans import FileSpan
 
 Body = bytes | memoryview | FileSpan
 
-# Reading stops while this much waits for the consumer.
-HIGH_WATER = 1 << 20
+_WINDOW = 1 << 20
+SMALL_READ = 32 << 10  # all that a reply with no window reads at a time
+_NO_WINDOW = 1
 _SLOWEST_DOCUMENT = 4 << 10  # bytes a second
 _NO_SINK = memoryview(b"")
 
@@ -47,6 +49,8 @@ class Reply:
     paused_for: float | None = None  # seconds for which reading has waited on the consumer, if it does
     is_resumable = False  # its reader can ask for the rest, so the pool may take the connection back
     is_endless = False  # its bytes do not bring the release of the connection any closer
+    window = _WINDOW  # reading stops while this much waits for the consumer
+    _loan: tuple[Gate, User, int] | None = None  # who lent the memory for a paced reply, to whom, and how much
     _headers: dict[bytes, bytes] | None = None
 
     def __init__(self, lease: Lease, loop: asyncio.AbstractEventLoop, body: Body):
@@ -78,15 +82,37 @@ class Reply:
         self._waiter = waiter = self._loop.create_future()
         return waiter
 
+    def pace(self, memory: Gate, user: User, taken: int = 0) -> None:
+        """Borrow the window from `memory`, with the `taken` bytes that the consumer has yet to use.
+
+        For a consumer that may stop for ever. With no memory to spare, the reply is read only while it waits.
+        """
+        self._repay()
+        window, taken = min(memory.room(user) // 8, _WINDOW), min(taken, self.window)
+        self.window = window if window >= SMALL_READ else _NO_WINDOW
+        self._loan = (memory, user, taken + self.window)
+        memory.give(-taken - self.window, user)
+
+    def _repay(self) -> None:
+        if self._loan is not None:
+            (memory, user, loan), self._loan = self._loan, None
+            memory.give(loan, user)
+
     async def take(self) -> list[bytes]:
         """All of the body that has arrived since the last call, waiting for some. Empty at the end."""
         while not self.chunks and not self.complete:
             if self.error:
+                self._repay()
                 raise self.error
-            self._resume()  # `fill` leaves reading paused
+            self._resume()  # `fill` leaves reading paused, and so does the lack of a window
             await self.progress()
+        if not self.chunks:
+            self._repay()
+        elif self._loan is not None:
+            self.pace(*self._loan[:2], self.buffered)
         chunks, self.chunks, self.buffered = self.chunks, [], 0
-        self._resume()
+        if self.window != _NO_WINDOW:
+            self._resume()
         return chunks
 
     async def fill(self, buffer: memoryview) -> int:
@@ -159,5 +185,6 @@ class Reply:
 
     def close(self) -> None:
         """Give up on whatever has not arrived."""
+        self._repay()
         if self._lease is not None:
             self.finish(TransportError("the reply was closed before its end"))

@@ -135,7 +135,7 @@ class ObjectStream:
     """The object's metadata, set on entering `async with`."""
 
     def __init__(self, target: Target, key: str, request: Request, bounds: Bounds | None, verify: bool):
-        self._target, self._key, self._request = target, key, request
+        self._target, self._key, self._request = target, key, request._replace(is_paced=True)
         self._bounds, self._verify = bounds, verify
         self._reader: Reader | None = None
         self._chunks: deque[bytes | memoryview] = deque()

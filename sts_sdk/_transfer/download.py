@@ -19,7 +19,7 @@ from .._s3.target import Target
 from .._s3.verify import ASK_FOR_CHECKSUMS, Verifier, verifier_for
 from .._threads import off_loop
 from ..errors import ServiceError
-from .limiter import limiter_of
+from .limiter import limiter_of, user_of
 from .parallel import check_concurrency, run_all
 from .progress import Progress, check_progress, report, start_report
 from .saving import PartialFile, real_path
@@ -99,7 +99,7 @@ class Download:
         try:
             if checks_path_first:
                 await off_loop(file.create)
-            with Share(self._target._loop_state().memory) as memory:
+            with Share(self._target._loop_state().memory, user_of(self._target)) as memory:
                 buffer = await memory.take(self._buffer_size())
                 began = time.monotonic()
                 first, is_ranged = await self._open()

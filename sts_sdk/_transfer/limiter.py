@@ -1,4 +1,4 @@
-"""The one limit on requests in flight that a client's files, folders and copies share, and what it measures."""
+"""The one limit on requests in flight that a user's files, folders and copies share, and what it measures."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Iterator
 from typing import TypeVar
 
-from .._http.gate import Gate
+from .._http.gate import Gate, User
 from .._http.reply import Reply
 from .._s3.target import Target
 from .width import START, Width
@@ -25,13 +25,22 @@ _REQUEST_BYTES = 32 << 10  # what a request counts for besides its bodies
 _SLOWEST_SAMPLE = 1 / 6
 
 
+def user_of(target: Target) -> User:
+    """Whose share of the client a transfer uses, once it has signed in."""
+    return target._service.runtime.user_of(target._login)
+
+
 def limiter_of(target: Target) -> "Limiter":
-    """The limiter of this client on this event loop."""
-    state, config = target._loop_state(), target._config
-    limiter = state.limiter
-    if not isinstance(limiter, Limiter) or limiter.is_stale:
+    """The limiter of this user on this event loop. The pool limits all users together."""
+    limiters, config, user = target._loop_state().limiters, target._config, user_of(target)
+    limiter: Limiter | None = limiters.get(user)
+    if limiter is None or limiter.is_stale:
+        for _ in range(min(2, len(limiters))):  # so that stale ones go faster than new ones come
+            other, oldest = limiters.popitem(last=False)
+            if not oldest.is_stale:
+                limiters[other] = oldest
         # A fifth of the pool stays free for other calls.
-        limiter = state.limiter = Limiter(max(1, config.max_connections * 4 // 5), config.timeout)
+        limiter = limiters[user] = Limiter(max(1, config.max_connections * 4 // 5), config.timeout)
     return limiter
 
 
@@ -132,7 +141,7 @@ class Limiter:
         streaming = sum(slot.sample(now) for slot in self._held)
         most = sample.width * 3 / 4
         if len(self._held) < most:  # a width that is not used cannot be judged
-            if not self._gate.waiting and sample.ended >= 4 * sample.width:
+            if not self._gate.has_queue and sample.ended >= 4 * sample.width:
                 self._sample = _Sample(self.width)
             return self._apply()
         if sum(slot.has_sent for slot in self._held) >= most:  # the store has had its chance to refuse those

@@ -23,13 +23,15 @@ def check_concurrency(concurrency: int | None) -> None:
 async def run_all(
     target: Target, jobs: AsyncIterator[T], work: Callable[[T], Awaitable[None]], limit: int | None = None
 ) -> None:
-    """Do `work` on each job, `limit` at a time, or with `None` as many as the client's limiter allows.
+    """Do `work` on each job, `limit` at a time, or with `None` as many as the user's limiter allows.
 
     The first error stops the rest and is raised as it is.
     `jobs` is iterated in the caller's own task, since a caller's generator may hold a timeout or a context.
     """
     if limit is not None:
         return await without_slot(_run_all(jobs, work, Gate(limit), None, False))
+    if target._service.runtime.has_users:
+        await target._sign_in()  # which shows whose limiter it is
     limiter = limiter_of(target)
     await without_slot(_run_all(jobs, work, Gate(limiter.width), limiter, is_nested=held_slot() is not None))
 

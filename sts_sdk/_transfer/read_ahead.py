@@ -10,6 +10,7 @@ from .._s3.ranges import range_header
 from .._s3.reader import Reader
 from .._s3.target import Target
 from ..errors import ServiceError
+from .limiter import user_of
 from .parallel import run_one
 
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 128 << 10, 2 << 20
@@ -26,11 +27,12 @@ class Block(NamedTuple):
 
 
 class ReadAhead:
-    """It holds at most half of `transfer_memory`, outside the shared budget, since its reader may pause for ever."""
+    """It holds at most half of `transfer_memory`, from a budget of its own, since its reader may pause for ever."""
 
     def __init__(self, target: Target, first: Reader):
         self._target, self._first, self.info, self.size = target, first, first.info, first.info.size
         self._window = min(target._config.transfer_memory // 2, _BLOCKS * _LARGEST_BLOCK)
+        self._memory, self._user, self._loan = target._loop_state().read_ahead, user_of(target), 0
         self._blocks: deque[Block] = deque()  # in order, with no gaps
         self._run_start = 0  # where the present run of sequential reads began
 
@@ -57,7 +59,8 @@ class ReadAhead:
             self._run_start = position
         while blocks and blocks[0].stop <= position:
             blocks.popleft().data.cancel()
-        ahead = min(max(wanted, _GROWTH * (position - self._run_start)), self._window)
+        spare = max((self._memory.room(self._user) + self._loan) // 2, 1)
+        ahead = min(max(wanted, _GROWTH * (position - self._run_start)), self._window, spare)
         length = min(max(ahead // _BLOCKS * 2, _SMALLEST_BLOCK), self._window // _BLOCKS * 2, _LARGEST_BLOCK)
         while (start := blocks[-1].stop if blocks else position) < min(position + ahead, self.size):
             stop = min(start + length, self.size)
@@ -65,6 +68,7 @@ class ReadAhead:
             task = asyncio.create_task(run_one(self._target, fetch, is_awaited=start == position))
             task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
             blocks.append(Block(start, stop, task))
+        self._borrow(blocks[-1].stop - blocks[0].start)
         try:
             async with self._target._until_closed():
                 return blocks[0].start, await blocks[0].data
@@ -76,6 +80,11 @@ class ReadAhead:
         """Give up all blocks, and their requests."""
         while self._blocks:
             self._blocks.pop().data.cancel()
+        self._borrow(0)
+
+    def _borrow(self, total: int) -> None:
+        self._memory.give(self._loan - total, self._user)
+        self._loan = total
 
 
 async def _all_of(reader: Reader) -> bytes:

@@ -25,7 +25,7 @@ from ..errors import OutcomeUnknown, ServiceError
 from ..models import WriteResult
 from .aborting import open_upload
 from .content_types import guess_type
-from .limiter import limiter_of
+from .limiter import limiter_of, user_of
 from .parallel import check_concurrency, run_all
 from .progress import Progress, check_progress, report
 from .sources import Data, OwnFile, Source, read_if_small
@@ -131,7 +131,7 @@ async def _put_source(
             raise
         await source.confirm()
 
-    with Share(target._loop_state().memory) as memory:
+    with Share(target._loop_state().memory, user_of(target)) as memory:
         async with contextlib.aclosing(source.parts(memory)) as parts:
             first, is_last = await anext(parts)
             more = [Need.MARKER_CONTENT] if len(first) else []

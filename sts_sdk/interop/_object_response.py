@@ -99,7 +99,8 @@ def _bounds(header: str) -> tuple[int, int | None] | None:
 
 def _status_from_conditions(asked: Headers, info: ObjectInfo) -> int | None:
     if "if-match" in asked:
-        if not lists_etag(asked["if-match"], info.etag):
+        strong = [tag for tag in asked["if-match"].split(",") if not tag.strip().startswith("W/")]
+        if not any(lists_etag(tag, info.etag) for tag in strong):  # a weak tag does not promise the same bytes
             return 412
     elif (limit := _moment(asked.get("if-unmodified-since"))) and info.last_modified > limit:
         return 412
