@@ -36,6 +36,7 @@ class IdentityCache:
     def login(self, identity: Identity | Credentials | None) -> Login | None:
         """The credential provider for a client with this identity."""
         if isinstance(identity, Identity):
+            self.source.check(identity)
             return CachedLogin(self, identity)
         if isinstance(identity, Credentials):
             return StaticLogin(identity)

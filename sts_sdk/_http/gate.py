@@ -36,7 +36,7 @@ class Gate:
 
     def room(self, user: User) -> int:
         """How much more `user` can have, and leave enough to others."""
-        if user is None:
+        if user is None or self.capacity <= _HELD_PER_FREE:  # a fifth of so few is none
             return self.free
         return (_HELD_PER_FREE * self.free - self._held.get(user, 0)) // (_HELD_PER_FREE + 1)
 
