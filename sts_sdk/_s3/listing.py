@@ -148,7 +148,18 @@ def list_objects(
         items, following = await page_in_key_order(ask, fold, prefix, delimiter, after, page_size)
         return await _with_true_etags(self, items), following
 
-    return Listing(fetch)
+    return _EachFolderOnce(fetch) if delimiter and self._dialect.has_real_folders is None else Listing(fetch)
+
+
+class _EachFolderOnce(Listing[ListedObject]):
+    """A store whose pages are in no order can name a folder on several."""
+
+    async def pages(self) -> AsyncIterator[list[ListedObject]]:
+        folders: set[str] = set()
+        async for page in super().pages():
+            if new := [item for item in page if item.key not in folders]:
+                folders.update(item.key for item in new if item.is_folder)
+                yield new
 
 
 async def first_key(target: Target, prefix: str) -> str | None:
