@@ -255,16 +255,19 @@ def _too_large(size: int) -> str:
 
 
 def _statements(scope: _Scope, style: PolicyStyle) -> list[Statement]:
-    arn, reads = f"arn:{style.partition}:s3:::{scope.bucket}", "read" in scope.access
-    actions = [*_READ, *style.read] * reads + [*_WRITE, *style.write] * ("write" in scope.access)
-    statements: list[Statement] = [{"Effect": "Allow", "Action": actions, "Resource": [f"{arn}/{scope.pattern}"]}]
-    if "write" in scope.access and scope.pattern == "*":
+    arn, pattern = f"arn:{style.partition}:s3:::{scope.bucket}", scope.pattern
+    reads, writes = "read" in scope.access, "write" in scope.access
+    actions = [*_READ, *style.read] * reads + [*_WRITE, *style.write] * writes
+    statements: list[Statement] = [{"Effect": "Allow", "Action": actions, "Resource": [f"{arn}/{pattern}"]}]
+    if writes and pattern == "*":
         statements.append({"Effect": "Allow", "Action": ["s3:ListBucketMultipartUploads"], "Resource": [arn]})
-    if reads and scope.pattern.endswith("*"):
-        # Some stores deny every listing unless both resources are named.
+    # Stores take a listing's resource to be `bucket`, `bucket/` or `bucket/prefix`.
+    if reads and pattern == "*":
         statements.append({"Effect": "Allow", "Action": [_LIST], "Resource": [arn, f"{arn}/*"]})
-        if scope.pattern != "*":
-            statements[-1]["Condition"] = {"StringLike": {"s3:prefix": [scope.pattern]}}
+    elif reads and pattern.endswith("*"):
+        actions.append(_LIST)  # for the last kind, in whose conditions `*` stops at `/` and `[a-z]` is a wildcard
+        in_folder = {"StringLike": {"s3:prefix": [pattern]}}
+        statements.append({"Effect": "Allow", "Action": [_LIST], "Resource": [arn, f"{arn}/"], "Condition": in_folder})
     return statements
 
 

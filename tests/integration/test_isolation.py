@@ -3,11 +3,12 @@
 import asyncio
 import json
 import re
+import uuid
 from pathlib import Path
 
 import pytest
 
-from sts_sdk import AccessDenied, BatchError, ExchangeMisconfigured, InvalidArgument, Policy, WebIdentity
+from sts_sdk import AccessDenied, BatchError, ExchangeMisconfigured, InvalidArgument, Policy, WebIdentity, segment
 from sts_sdk.testing import Sandbox
 from tests.support.witness import Witness, boto3_client
 
@@ -93,6 +94,81 @@ async def test_read_and_write_access(sandbox, client, bucket):
         reader.put("users/a/k", b""), reader.delete("users/a/large"), reader.create_multipart_upload("users/a/k")
     )
     await denied(writer.get("users/a/large"), listed(writer, "users/a/"), writer.create_multipart_upload("users/b/k"))
+
+
+async def test_a_user_lists_their_subfolders(sandbox, client, bucket):
+    await bucket.put("users/a/x/y/k", b"")
+    assert await listed(confined(sandbox, client, bucket.name, "a"), "users/a/x/y/") == ["users/a/x/y/k"]
+
+
+async def test_brackets_in_a_subject_are_no_wildcard(sandbox, client, bucket):
+    await denied(listed(confined(sandbox, client, bucket.name, "[a-z]"), "users/b/"))
+
+
+async def test_any_text_names_a_folder_of_its_own(sandbox, client, bucket):
+    for text, other in [("repo:acme/site*", "repo:acme/site2"), ("Al", "al"), ("é" * 400, "é" * 401), ("", "..")]:
+        mine = client.with_policy(Policy.for_prefix(bucket.name, f"{segment(text)}/")).bucket(bucket.name)
+        await mine.put(key := f"{segment(text)}/k", b"")
+        assert await listed(mine, f"{segment(text)}/") == [key]
+        await denied(mine.put(f"{segment(other)}/k", b""))
+
+
+async def test_a_home_under_its_issuer_and_six_albums(sandbox, client, bucket):
+    subject, *albums = (str(uuid.UUID(int=number)) for number in range(8))
+    policy = Policy.for_prefix(bucket.name, "users/{iss}/{sub}/")
+    for album in albums[:6]:
+        policy |= Policy.for_prefix(bucket.name, f"albums/{album}/", "read")
+    identity = WebIdentity(sandbox.token(subject), role_arn=sandbox.role_arn, policy=policy)
+    mine, shared = client.with_identity(identity).bucket(bucket.name), f"albums/{albums[5]}/"
+    await bucket.put(f"{shared}k", b"")
+    await mine.put(f"users/{segment(sandbox.issuer.url)}/{subject}/k", b"")
+    assert await listed(mine, shared) == [f"{shared}k"]
+    await denied(mine.put(f"{shared}k", b""), listed(mine, f"albums/{albums[6]}/"), listed(mine, "albums/"))
+
+
+async def test_a_policy_for_one_key(client, bucket):
+    writer, reader = (
+        client.with_policy(Policy.for_key(bucket.name, "a/k", access)).bucket(bucket.name)
+        for access in ("write", "read")
+    )
+    await bucket.put("a/k2", b"")
+    await writer.put("a/k", b"data")
+    assert (await reader.get("a/k")).data == b"data"
+    await denied(writer.put("a/k2", b""), writer.put("a/k/x", b""), writer.get("a/k"))
+    await denied(reader.delete("a/k"), reader.get("a/k2"), listed(reader, "a/k"))
+
+
+@pytest.fixture
+async def with_history(sandbox, client, bucket):
+    """The view of the user `a`. Like `ab`, they have an old version, a delete marker and an unfinished upload."""
+    await bucket.set_versioning(True)
+    for key in ("users/a/x/k", "users/ab/k"):
+        await bucket.put(key, b"old")
+        await bucket.delete(key)
+        await bucket.create_multipart_upload(key)
+    return confined(sandbox, client, bucket.name, "a")
+
+
+async def owners(listing):
+    return {entry.key.split("/")[1] async for entry in listing}
+
+
+async def test_a_user_deletes_their_own_versions_and_sees_no_others(bucket, with_history):
+    mine, theirs = with_history, await anext(aiter(bucket.list_versions("users/ab/")))
+    await denied(*[owners(mine.list_versions(prefix)) for prefix in ("", "users/", "users/a", "users/ab/")])
+    await denied(mine.delete(theirs.key, version_id=theirs.version_id))
+    await mine.delete_many(mine.list_versions("users/a/"))
+    assert await owners(bucket.list_versions()) == {"ab"}
+
+
+async def test_a_user_deletes_their_home_where_the_store_confines_a_listing_of_uploads(sandbox, bucket, with_history):
+    if confines := sandbox.store == "seaweedfs":
+        await with_history.delete_folder("users/a/", versions=True)
+    else:
+        await denied(with_history.delete_folder("users/a/", versions=True))
+    left = {"ab"} if confines else {"a", "ab"}
+    assert await owners(bucket.list_versions()) == left
+    assert await owners(bucket.list_multipart_uploads()) == left
 
 
 async def test_a_user_cannot_list_the_uploads_of_others(sandbox, client, bucket):

@@ -188,7 +188,7 @@ async def test_a_prefix_policy_suits_the_role(aws, region, access):
     }
     box, reads, writes = f"arn:{partition}:s3:::box", "read" in access, "write" in access
     objects, keys = ([f"{box}/home/*"], None), (["*"], {"StringLike": {"kms:ViaService": ["s3.*"]}})
-    listing = ([box, f"{box}/*"], {"StringLike": {"s3:prefix": ["home/*"]}})
+    listing = ([box, f"{box}/"], {"StringLike": {"s3:prefix": ["home/*"]}})
     expected = {
         **dict.fromkeys(["s3:GetObject", "s3:GetObjectVersionTagging"], reads and objects),
         **dict.fromkeys(["s3:PutObject", "s3:PutObjectVersionTagging"], writes and objects),
