@@ -203,13 +203,10 @@ def merged(statements: list[Statement]) -> list[Statement]:
             holder = statement
             for name in path[:-1]:
                 holder = holder.get(name) or {}
-            values = []
-            if holder.get(path[-1]) and isinstance(holder[path[-1]], list):
-                values, holder[path[-1]] = holder[path[-1]], ["..."]
-            first, union = by_the_rest.setdefault(json.dumps(statement, sort_keys=True), (statement, []))
-            union += [value for value in values if value not in union]
-            if values and first is statement:
-                holder[path[-1]] = union
+            values = found if isinstance(found := holder.get(path[-1]), list) else []
+            own, values[:] = values.copy(), []  # emptied in place, to compare the rest
+            _, union = by_the_rest.setdefault(json.dumps([statement, not own], sort_keys=True), (statement, values))
+            union += [value for value in own if value not in union]
         statements = [statement for statement, _ in by_the_rest.values()]
     return statements
 
@@ -261,13 +258,13 @@ def _statements(scope: _Scope, style: PolicyStyle) -> list[Statement]:
     statements: list[Statement] = [{"Effect": "Allow", "Action": actions, "Resource": [f"{arn}/{pattern}"]}]
     if writes and pattern == "*":
         statements.append({"Effect": "Allow", "Action": ["s3:ListBucketMultipartUploads"], "Resource": [arn]})
-    # Stores take a listing's resource to be `bucket`, `bucket/` or `bucket/prefix`.
-    if reads and pattern == "*":
-        statements.append({"Effect": "Allow", "Action": [_LIST], "Resource": [arn, f"{arn}/*"]})
-    elif reads and pattern.endswith("*"):
-        actions.append(_LIST)  # for the last kind, in whose conditions `*` stops at `/` and `[a-z]` is a wildcard
-        in_folder = {"StringLike": {"s3:prefix": [pattern]}}
-        statements.append({"Effect": "Allow", "Action": [_LIST], "Resource": [arn, f"{arn}/"], "Condition": in_folder})
+    if reads and pattern.endswith("*"):
+        # Stores take a listing's resource to be `bucket`, `bucket/` or `bucket/prefix`. The last kind must be confined
+        # by that alone: in its conditions `*` stops at `/`, and `[a-z]` is a wildcard.
+        actions.append(_LIST)
+        statements.append({"Effect": "Allow", "Action": [_LIST], "Resource": [arn, f"{arn}/"]})
+        if pattern != "*":
+            statements[-1]["Condition"] = {"StringLike": {"s3:prefix": [pattern]}}
     return statements
 
 

@@ -123,6 +123,12 @@ async def test_a_home_and_six_albums_fit_with_what_aws_needs(server):
     assert statements[-1]["Action"] == ["kms:GenerateDataKey", "kms:Decrypt"]
 
 
+async def test_a_wider_second_policy_takes_no_room(server):
+    view = server.client(WebIdentity(token(sub="someone"), policy=with_albums(10)))
+    await view.with_policy(Policy.for_bucket("photos")).credentials()
+    assert len(server.exchanges[0].form["Policy"]) == len(with_albums(10).to_json().replace("{sub}", "someone"))
+
+
 async def test_a_policy_that_a_usual_subject_overfills_is_the_backends_fault(server):
     albums = next(count for count in range(30) if len(with_albums(count + 1).to_json()) > 2048)
     with pytest.raises(ExchangeMisconfigured, match="2,048"):
