@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import sha256
+from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 from .models import Credentials
@@ -16,6 +17,25 @@ UNSIGNED = "UNSIGNED-PAYLOAD"
 _UNRESERVED = f"{string.ascii_letters}{string.digits}_.~-".encode()
 _INNER_PAD = bytes(byte ^ 0x36 for byte in range(256))
 _OUTER_PAD = bytes(byte ^ 0x5C for byte in range(256))
+
+
+class AbsentHeaders(NamedTuple):
+    """Headers that a link names in `X-Amz-SignedHeaders` and nobody sends, so that adding one breaks its signature.
+
+    `reading` is what the store does about a missing one when it builds the canonical request: it takes the value from
+    a parameter of that name ("in query"), keeps only its name ("named"), or leaves it out altogether ("skipped").
+    """
+
+    names: tuple[str, ...]
+    reading: Literal["in query", "named", "skipped"]
+    defaults: tuple[tuple[str, str], ...] = ()  # for the query, where an empty value would be stored
+
+    def without(self, name: str) -> "AbsentHeaders":
+        """The same, but a request may have the header `name`."""
+        return self._replace(names=tuple(other for other in self.names if other != name))
+
+
+NONE_ABSENT = AbsentHeaders((), "skipped")
 
 
 class SigningKey:
@@ -88,7 +108,8 @@ def sign_headers(
     headers["x-amz-date"] = stamp
     if key.token:
         headers["x-amz-security-token"] = key.token
-    names, block = _canonical_headers(headers)
+    names, template = _header_layout(tuple(headers))
+    block = _fill(template, headers)
     signature = _signature(key, stamp, f"{method}\n{path}\n{query}\n{block}\n{names}\n{payload_hash}")
     headers["authorization"] = f"{ALGORITHM} Credential={key.credential}, SignedHeaders={names}, Signature={signature}"
 
@@ -102,14 +123,30 @@ def sign_query(
     headers: Mapping[str, str],
     payload_hash: str,
     expires: int,
+    absent: AbsentHeaders = NONE_ABSENT,
 ) -> str:
-    """Return `query` with a signature that lasts `expires` seconds and binds `headers`."""
-    names, block = _canonical_headers(headers)
-    signed = _signing_parameters(key, stamp, expires, names)
+    """Return `query` with a signature that lasts `expires` seconds, and binds `headers` and the lack of `absent`."""
+    listed, names, template, stand_ins = _link_layout(tuple(headers), absent)
+    signed = _signing_parameters(key, stamp, expires, listed)
     if query:
         signed = "&".join(sorted(f"{signed}&{query}".split("&"), key=lambda pair: pair.split("=")))
-    signature = _signature(key, stamp, f"{method}\n{path}\n{signed}\n{block}\n{names}\n{payload_hash}")
+    signed += stand_ins  # their names start with "x-", which sorts last
+    signature = _signature(
+        key, stamp, f"{method}\n{path}\n{signed}\n{_fill(template, headers)}\n{names}\n{payload_hash}"
+    )
     return f"{signed}&X-Amz-Signature={signature}"
+
+
+@lru_cache(maxsize=256)
+def _link_layout(sent: tuple[str, ...], absent: AbsentHeaders) -> tuple[str, str, str, str]:
+    """The headers that the link lists, those of its canonical request, their template, and more of the query."""
+    names, template = _header_layout(sent)
+    listed = ";".join(sorted((*sent, *absent.names)))
+    if absent.reading != "in query":
+        return listed, listed if absent.reading == "named" else names, template, ""
+    values = dict.fromkeys(absent.names, "") | dict(absent.defaults)
+    lines = [*template.splitlines(keepends=True), *[f"{name}:{value}\n" for name, value in values.items()]]
+    return listed, listed, "".join(sorted(lines, key=lambda line: line.split(":"))), f"&{encode_query(values)}"
 
 
 @lru_cache(maxsize=64)
@@ -122,12 +159,11 @@ def _signing_parameters(key: SigningKey, stamp: str, expires: int, names: str) -
     )
 
 
-def _canonical_headers(headers: Mapping[str, str]) -> tuple[str, str]:
-    names, template = _header_layout(tuple(headers))
+def _fill(template: str, headers: Mapping[str, str]) -> str:
     block = template.format(*headers.values())
     if " " in block or not block.isascii():
         block = template.format(*[" ".join(value.split()) for value in headers.values()])
-    return names, block
+    return block
 
 
 @lru_cache(maxsize=256)

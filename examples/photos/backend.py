@@ -25,7 +25,7 @@ def app_from_env() -> FastAPI:
     """For `uvicorn --factory --workers 4 backend:app_from_env`."""
     verifier = OidcVerifier(os.environ["OIDC_ISSUER"], os.environ["OIDC_CLIENT_ID"])
     cache = RedisCache(os.environ["REDIS_URL"], secret=os.environ["CACHE_SECRET"])
-    store = Client.from_env(identity=None, verifier=verifier, shared_cache=cache, strict_links=True)
+    store = Client.from_env(identity=None, verifier=verifier, shared_cache=cache)
     return create_app(store, os.environ["AWS_ROLE_ARN"])
 
 
@@ -49,11 +49,6 @@ def create_app(store: Client, role_arn: str) -> FastAPI:
     @app.get("/photos/{name}")
     async def download(user: User, name: str, request: Request):
         return await object_response(user.bucket(BUCKET), await home_of(user) + name, request)
-
-    @app.get("/credentials")
-    async def device_credentials(user: User):
-        """For an app that uses an AWS SDK itself. Unlike links, these do not limit sizes or types."""
-        return (await user.credentials()).to_dict() | {"Bucket": BUCKET, "Prefix": await home_of(user)}
 
     @app.post("/photos/{name}/link")
     async def upload_link(user: User, name: str, upload: NewUpload):

@@ -49,4 +49,3 @@ def play(backend, alices_token, bobs_token):
     )
     print("a range of it:", alice.api.get("/photos/cat.jpg", headers={"Range": "bytes=2-"}).text)
     print("bob sees", sorted(bob.library()))
-    print("bob's device credentials reach", bob.ask("/credentials")["Prefix"])

@@ -46,6 +46,8 @@ class Identity:
     _action: ClassVar[str]
     _in_query: ClassVar[bool] = False
     _shortest: ClassVar[int] = 900
+    # Whether a session policy makes a link safe. Not for `AssumeRole`, whose token names the key that signed it.
+    _guards_links: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -174,6 +176,7 @@ class WebIdentity(_TokenIdentity):
     __slots__ = ("_access_token",)
 
     _action = "AssumeRoleWithWebIdentity"
+    _guards_links = True
     _field = "WebIdentityToken"
 
     def __init__(
@@ -212,6 +215,7 @@ class ClientGrants(_TokenIdentity):
     __slots__ = ()
 
     _action = "AssumeRoleWithClientGrants"
+    _guards_links = True
 
     def __init__(
         self,
@@ -309,6 +313,7 @@ class LdapIdentity(Identity):
     __slots__ = ("_password", "_username")
 
     _action = "AssumeRoleWithLDAPIdentity"
+    _guards_links = True
 
     def __init__(
         self,

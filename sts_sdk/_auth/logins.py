@@ -1,13 +1,16 @@
 """Credential providers for a client: a cached STS session, or static credentials."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 from .._core.signing import Signer
 from .._http.failures import closed
+from ..errors import InvalidArgument
 from ..models import Credentials
 from .identities import Identity
+from .link_identity import LinkIdentity
 from .session import Session
 
 if TYPE_CHECKING:
@@ -21,13 +24,14 @@ Runner = Callable[[Coroutine[Any, Any, None]], None]  # runs a coroutine to its 
 class CachedLogin:
     """Credentials from the identity cache. The session is looked up on first use, and then kept."""
 
-    __slots__ = ("_cache", "_identity", "_session")
+    __slots__ = ("_cache", "_for_links", "_identity", "_session")
 
     renewable = True
 
     def __init__(self, cache: "IdentityCache", identity: Identity):
         self._cache, self._identity = cache, identity
         self._session: Session | None = None
+        self._for_links: CachedLogin | None = None
 
     @property
     def may_have_session_policy(self) -> bool:
@@ -75,6 +79,12 @@ class CachedLogin:
             self._cache.refresh(session)
         return session.signer
 
+    def for_links(self) -> "CachedLogin | None":
+        """The login that signs this identity's links. It has a session of its own in the cache."""
+        if self._for_links is None and self._identity._guards_links:
+            self._for_links = CachedLogin(self._cache, LinkIdentity(self._identity))
+        return self._for_links
+
     def discard(self, signer: Signer) -> bool:
         """See `Session.discard`."""
         return self._session is None or self._session.discard(signer, self._cache.runtime.clock.now())
@@ -85,10 +95,13 @@ class CachedLogin:
         return self._identity
 
     def forget(self, run_without_loop: Runner) -> None:
-        """Drop this identity's credentials, here and in the cache."""
-        if self._session is not None:
-            self._session.forgotten, self._session.signer = True, None
-        self._cache.forget(self._identity, run_without_loop)
+        """Drop this identity's credentials and those of its links, here and in the cache."""
+        with contextlib.suppress(InvalidArgument):  # a policy with no room for the guard has signed no link
+            self.for_links()
+        for login in filter(None, (self, self._for_links)):
+            if login._session is not None:
+                login._session.forgotten, login._session.signer = True, None
+            self._cache.forget(login._identity, run_without_loop)
 
 
 class StaticLogin:
@@ -118,6 +131,9 @@ class StaticLogin:
     async def obtain(self, lifetime: float = 0) -> Signer:
         """The credentials."""
         return self._signer
+
+    def for_links(self) -> None:
+        """None: temporary credentials cannot be narrowed, and narrowed keys still show their parent."""
 
     def discard(self, signer: Signer) -> bool:
         """Always false: static credentials cannot be replaced."""

@@ -16,7 +16,7 @@ from .._core.replies import ignore
 from .._core.request import Request
 from .._core.service import S3Service
 from .._http.failures import TlsRefused
-from .._s3.presign import signer_for_link
+from .._s3.link_signer import signer_for
 from ..client import Client
 from ..errors import Error, ExchangeError, InvalidArgument, ServiceError, TransportError
 from ..models import Credentials
@@ -168,10 +168,11 @@ class Examination:
         if is_denied:
             await self._check_policy(signed)
         try:
-            await signer_for_link(signed.bucket("any"), 1)
-        except InvalidArgument as error:
-            self._say("warn", "session token", error)
+            signer = await signer_for(self._client.with_identity(self._identity).bucket("any"), "/any", 1)  # type: ignore[arg-type]
+        except Error as error:
+            self._say("warn", "session token" if "session token takes" in str(error) else "links", error)
         else:
+            size = len(signer.credentials.session_token or "")
             self._say("ok", "session token", f"{size:,} bytes, which fits in presigned links")
 
     async def _check_policy(self, signed: Client) -> None:

@@ -134,7 +134,7 @@ def rm(settings: dict[str, Any], url: str, recursive: bool) -> None:
 @click.option("--put", is_flag=True, help="A link to write, not to read.")
 @click.option("--expires", type=int, default=900, show_default=True, metavar="SECONDS")
 @click.option("--public-endpoint", metavar="URL", help="The endpoint to put in the link.")
-@click.option("--strict-links/--no-strict-links", default=None, help="Keep a PUT link from being used for a copy.")
+@click.option("--strict-links/--no-strict-links", default=True, help="Keep the link to what it says (the default).")
 @click.option("--json", "as_json", is_flag=True, help="Print the method and the real expiry too.")
 @store_options
 def presign(
@@ -143,7 +143,7 @@ def presign(
     put: bool,
     expires: int,
     public_endpoint: str | None,
-    strict_links: bool | None,
+    strict_links: bool,
     as_json: bool,
 ) -> None:
     """Print a link to s3://bucket/key."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Protocol
 
-from .._sigv4 import ALGORITHM, UNSIGNED, SigningKey, sign_headers, sign_query, timestamp
+from .._sigv4 import ALGORITHM, NONE_ABSENT, UNSIGNED, AbsentHeaders, SigningKey, sign_headers, sign_query, timestamp
 from ..models import Credentials
 
 
@@ -35,12 +35,20 @@ class Signer:
         sign_headers(key, stamp, method, path, query, headers, headers["x-amz-content-sha256"])
 
     def sign_query(
-        self, now: int, region: str, method: str, path: str, query: str, headers: Mapping[str, str], lifetime: int
+        self,
+        now: int,
+        region: str,
+        method: str,
+        path: str,
+        query: str,
+        headers: Mapping[str, str],
+        lifetime: int,
+        absent: AbsentHeaders = NONE_ABSENT,
     ) -> str:
-        """The query of a presigned link that works only with `headers`."""
+        """The query of a presigned link that works only with `headers`, and without `absent`."""
         stamp = timestamp(now)
         key = self._signing_key(stamp, region, "s3")
-        return sign_query(key, stamp, method, path, query, headers, UNSIGNED, lifetime)
+        return sign_query(key, stamp, method, path, query, headers, UNSIGNED, lifetime, absent)
 
     def sign_form(self, now: int, region: str, conditions: list[object], expires_at: datetime) -> dict[str, str]:
         """The fields that authorise a POST form under `conditions`."""
@@ -76,6 +84,9 @@ class Login(Protocol):
 
     async def obtain(self, lifetime: float = 0) -> Signer:
         """Valid credentials; new ones, if that may make them last `lifetime` seconds."""
+
+    def for_links(self) -> "Login | None":
+        """The same identity with the session policy for links, or `None` if no policy can make it safe to show."""
 
     def discard(self, signer: Signer) -> bool:
         """Drop credentials that the store has rejected. True if new ones are worth a try."""

@@ -1,7 +1,8 @@
-"""What a client knows of its store: the dialect, regions, addressing and the size limit of links."""
+"""What a client knows of its store: the dialect, regions, addressing and what links need."""
 
+import asyncio
 import sys
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from .._http.reply import Reply
@@ -13,6 +14,16 @@ from .telemetry import Telemetry
 
 DEFAULT_REGION = "us-east-1"
 _MAX_BUCKETS = 1024
+
+
+@dataclass(slots=True)
+class LinkFacts:
+    """What probes have shown about presigned links, and the probes in progress."""
+
+    longest_token: int = 0  # the longest session token known to fit in a link
+    too_long_token: int = sys.maxsize  # the shortest known not to
+    checks_signatures: bool | None = None
+    probes: dict[tuple[asyncio.AbstractEventLoop, str], asyncio.Task[None]] = field(default_factory=dict)
 
 
 class Store:
@@ -35,7 +46,7 @@ class Store:
         self.buckets_needing_md5: set[str] = set()
         self.refuses_wildcard_actions = False  # in a session policy, as its STS has said
         self.default_sts = cloud.sts if cloud else None
-        self.link_token_sizes = (0, sys.maxsize)  # longest token that fit in a link, shortest that did not
+        self.link_facts = LinkFacts()
         self._regions: dict[str, str] = {}
         self.has_bucket_hosts = lru_cache(maxsize=64)(self._has_bucket_hosts)
 

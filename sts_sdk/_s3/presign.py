@@ -9,10 +9,11 @@ from typing import Any
 from urllib.parse import quote
 
 from .._input import integer, seconds
-from .._stores import COPY_CONDITION_HEADERS, Need
+from .._stores import Need
 from ..config import Duration
-from ..errors import InvalidArgument, ServiceError, TransportError
+from ..errors import InvalidArgument
 from .headers import header_value, metadata_headers
+from .link_signer import signer_for
 from .multipart import MAX_PART
 from .names import checked_query
 from .options import Write, write_conditions
@@ -20,8 +21,6 @@ from .route import require_link
 from .target import Signer, Target
 
 MAX_EXPIRES = 7 * 24 * 3600
-# A device can add `x-amz-copy-source` to a PUT link. With this ETag as a signed condition, any such copy fails.
-_NO_ETAG = '"never"'
 _OVERRIDABLE = (
     "cache-control",
     "content-disposition",
@@ -81,17 +80,19 @@ async def presign_get(
         The link, with its actual expiry.
 
     Raises:
-        InvalidArgument: If the session token is too long for this store's URLs.
+        InvalidArgument: If the session token is too long for this store's URLs, or the link would let others write with
+            these credentials. The message names the remedies.
+        TransportError: If the client has to ask the store which guards a link needs, and cannot reach it.
     """
     query = ""
     if download_name is not None or response_headers or version_id is not None:
         query = checked_query(_overrides(download_name, response_headers or {}) | {"versionId": version_id})
     path, lifetime = self._path(key), link_lifetime(expires)
     if stable_for is None:
-        return link(self, await signer_for_link(self, lifetime), "GET", path, query, {}, lifetime)
+        return link(self, await signer_for(self, path, lifetime), "GET", path, query, {}, lifetime)
     if (window := math.ceil(seconds(stable_for, "stable_for"))) + lifetime > MAX_EXPIRES:
         raise InvalidArgument(f"expires and stable_for may together be at most 7 days ({MAX_EXPIRES:,} seconds)")
-    signer = await signer_for_link(self, lifetime)
+    signer = await signer_for(self, path, lifetime)
     url, expires_at = self._sign_link(signer, "GET", path, query, {}, lifetime + window, window)
     return Presigned(url, "GET", {}, {}, expires_at)
 
@@ -120,8 +121,8 @@ async def presign_put(
         The link, with its actual expiry.
 
     Raises:
-        InvalidArgument: If this store may ignore `if_absent` or the metadata, or the session token is too long for its
-            URLs.
+        InvalidArgument: If this store may ignore `if_absent` or the metadata, and as in `presign_get`.
+        TransportError: As in `presign_get`.
     """
     write = Write(key, metadata_headers(metadata or {}), write_conditions(if_absent, None), {}, "none")
     headers = write.headers | write.conditions
@@ -130,7 +131,7 @@ async def presign_put(
     if content_type is not None:
         headers["content-type"] = header_value(content_type, "content_type")
     path, lifetime = self._path(key), link_lifetime(expires)
-    signer = await signer_for_link(self, lifetime)
+    signer = await signer_for(self, path, lifetime)
     await require_link(self, write, [Need.MARKER_CONTENT] if size else [])
     if key.endswith("/") and Need.MARKER_CONTENT in self._dialect.writes.drops:
         headers["content-length"] = "0"
@@ -160,11 +161,12 @@ async def presign_post(
 
     Raises:
         InvalidArgument: If this store takes no forms, drops them under a session policy, or would not hold the device
-            to `key_prefix`. Use `presign_put` there.
+            to `key_prefix`. Use `presign_put` there. Also as in `presign_get`.
+        TransportError: As in `presign_get`.
     """
     fields, conditions = _form_limits(self, key, key_prefix, size_range, content_type)
     lifetime = link_lifetime(expires)
-    signer = await self._signer(lifetime)
+    signer = await signer_for(self, self._path(key or f"{key_prefix}file"), lifetime, is_form=True)
     if key is None:
         await _require_safe_key_prefix(self)
     else:
@@ -189,44 +191,10 @@ def link(
     target: Target, signer: Signer, method: str, path: str, query: str, headers: dict[str, str], lifetime: int
 ) -> Presigned:
     """Sign one link."""
-    if method == "PUT":
-        is_strict = target._config.strict_links
-        if target._dialect.lets_copy_cross_policy if is_strict is None else is_strict:
-            names = target._dialect.copy_condition_headers if target._has_dialect else COPY_CONDITION_HEADERS
-            headers = headers | dict.fromkeys(names, _NO_ETAG)
+    if method == "PUT" and target._config.strict_links:
+        headers = {**headers, **target._dialect.links.sent_on_put}
     url, expires_at = target._sign_link(signer, method, path, query, headers, lifetime)
     return Presigned(url, method, headers, {}, expires_at)
-
-
-async def signer_for_link(target: Target, lifetime: int) -> Signer:
-    """Credentials whose session token the store accepts in a URL."""
-    signer = await target._signer(lifetime)
-    size, always_fits = len(signer.credentials.session_token or ""), target._dialect.link_token_that_always_fits
-    if always_fits is not None and size > always_fits and not await _fits_in_link(target, size):
-        raise InvalidArgument(
-            f"the session token takes {size:,} bytes, which this store refuses in a link. It holds the ID token's "
-            "claims and the session policy: make those smaller, use presign_post, or upgrade the store"
-        )
-    return signer
-
-
-async def _fits_in_link(target: Target, size: int) -> bool:
-    """Whether a token of `size` bytes fits in a URL. The limit varies with the store's version: probe and cache."""
-    fits, too_long = target._link_token_sizes
-    if not fits < size < too_long:
-        return size <= fits
-    try:
-        await target._probe("ProbeLinkLimit", f"max-keys=0&padding={'x' * size}")
-    except TransportError:
-        return True
-    except ServiceError as error:
-        if error.code == target._dialect.link_too_long_code or error.status in (414, 431):
-            target._link_token_sizes = (fits, size)
-            return False
-        if error.status >= 500:
-            return True
-    target._link_token_sizes = (size, too_long)
-    return True
 
 
 async def _require_safe_key_prefix(target: Target) -> None:

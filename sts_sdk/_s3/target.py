@@ -17,15 +17,16 @@ from .._core.request import Decision, Request
 from .._core.retry import Attempts
 from .._core.service import S3Service
 from .._core.signing import Login, Signer
-from .._core.store import DEFAULT_REGION
+from .._core.store import DEFAULT_REGION, LinkFacts
 from .._core.telemetry import Telemetry
 from .._http.reply import Reply
 from .._input import Origin
-from .._sigv4 import encode_path
+from .._sigv4 import NONE_ABSENT, encode_path
 from .._stores import Dialect
 from .._threads import off_loop
 from ..config import _Config
 from ..errors import InvalidArgument, ServiceError, TransportError
+from ..models import Credentials
 from .names import MAX_KEY, check_key, checked_query, is_plain_key
 from .payload import digest, is_quick
 
@@ -67,13 +68,8 @@ class Target:
         return self._service.store.region_of(self.name)
 
     @property
-    def _link_token_sizes(self) -> tuple[int, int]:
-        """The longest session token known to fit in a link, and the shortest known not to."""
-        return self._service.store.link_token_sizes
-
-    @_link_token_sizes.setter
-    def _link_token_sizes(self, sizes: tuple[int, int]) -> None:
-        self._service.store.link_token_sizes = sizes
+    def _link_facts(self) -> LinkFacts:
+        return self._service.store.link_facts
 
     @property
     def _may_have_session_policy(self) -> bool:
@@ -217,7 +213,7 @@ class Target:
         try:
             await self._probe("ProbeDialect", "max-keys=0")
         except TransportError:
-            pass  # a backend that only presigns need not be able to reach the store
+            pass  # the store stays unknown
         except ServiceError as error:
             if not self._has_dialect and is_outage(error.status):
                 error.add_note("This call depends on the kind of store. Try again, or pass Client(dialect=...)")
@@ -228,6 +224,16 @@ class Target:
         request = Request(operation, "GET", self.name, "", query, decide=lambda reply: Decision.FAIL)
         await send(self._service, request, None, ignore)
 
+    async def _probe_with_wrong_signature(self, signer: Signer, path: str, query: str, headers: dict[str, str]) -> None:
+        """Send an empty PUT with only what a link shows of `signer`. An error reply is not retried."""
+        key, token = signer.credentials.access_key, signer.credentials.session_token
+        query = Signer(Credentials(key, "wrong")).sign_query(
+            int(self._now()), self._region, "PUT", "", query, {"host": ""}, 60
+        )
+        headers = headers | ({"x-amz-security-token": token} if token else {})
+        request = Request("ProbeSignature", "PUT", self.name, path, query, headers, decide=lambda reply: Decision.FAIL)
+        await send(self._service, request._replace(secrets=(token,) if token else ()), None, ignore)
+
     # Credentials and presigning
 
     async def _sign_in(self) -> None:
@@ -235,16 +241,10 @@ class Target:
         if self._login is not None:
             await self._login.obtain()
 
-    async def _signer(self, lifetime: int) -> Signer:
-        """Credentials for a link or form that should work for `lifetime` seconds."""
-        if (login := self._login) is None:
+    def _signing_login(self) -> Login:
+        if self._login is None:
             raise InvalidArgument("presigning needs an identity: pass one, or use with_identity()")
-        now = self._service.runtime.clock.now()
-        if (signer := login.current(now)) is None or signer.expires < now + lifetime:
-            signer = await login.obtain(lifetime)
-        if not login.renewable and signer.expires <= now:
-            raise InvalidArgument("the credentials have expired, so a link signed with them would not work")
-        return signer
+        return self._login
 
     def _sign_link(
         self,
@@ -257,11 +257,16 @@ class Target:
         window: int = 0,
     ) -> tuple[str, datetime]:
         """A presigned URL, and when it stops working. With a `window`, it is dated from the window's start."""
-        now, store = int(self._service.runtime.clock.now()), self._service.store
+        runtime, store = self._service.runtime, self._service.store
+        now = int(runtime.clock.now())
         now -= window and now % window
         origin, path = store.locate(self._public_origin(path if window else None), self.name, path)
-        headers = {"host": origin.authority, **headers}
-        query = signer.sign_query(now, store.region_of(self.name), method, path, query, headers, lifetime)
+        headers, rules, absent = {"host": origin.authority, **headers}, store.dialect.links, NONE_ABSENT
+        if runtime.config.strict_links:
+            absent = rules.absent_on_get if method == "GET" else rules.absent_on_put
+            if origin.path and rules.path_prefix_header:  # the proxy that cuts this path sets it, over the device's
+                absent = absent.without(rules.path_prefix_header)
+        query = signer.sign_query(now, store.region_of(self.name), method, path, query, headers, lifetime, absent)
         return f"{origin.scheme}://{origin.authority}{path}?{query}", _earlier(now + lifetime, signer.expires)
 
     def _sign_form(

@@ -2,12 +2,11 @@
 
 from .aws import default_endpoint, policy_style, sts_region
 from .dialect import Dialect, PolicyStyle, StsRule
-from .profiles import COMMAND_METADATA, COPY_CONDITION_HEADERS, DIALECT_NAMES, GENERIC, choose, detect
+from .profiles import COMMAND_METADATA, DIALECT_NAMES, GENERIC, choose, detect
 from .writes import Need, Route, Table, is_special_key
 
 __all__ = [
     "COMMAND_METADATA",
-    "COPY_CONDITION_HEADERS",
     "DIALECT_NAMES",
     "GENERIC",
     "Dialect",

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from .._input import Origin
 from ..errors import ExchangeError
+from . import links as link_rules
 from .writes import UNKNOWN, WriteRules
 
 
@@ -24,7 +25,6 @@ class PolicyStyle(NamedTuple):
     partition: str = "aws"
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
-    listing: tuple[str, ...] = ()
     keys_to_read: tuple[str, ...] = ()  # of the key management service
     keys_to_write: tuple[str, ...] = ()
 
@@ -73,6 +73,7 @@ class Dialect:
     has_real_folders: bool | None = None
     stops_after_folder: bool = False  # a listing may end early if it goes on from a folder that has a marker
     types_kept_by_locking: tuple[str, ...] | None = None  # a later lock drops any other content type. `None`: all stay
+    copy_condition_headers: tuple[str, ...] = ("x-amz-copy-source-if-match",)  # each name that the store may read
     read_headers: Mapping[str, str] = field(default_factory=dict)  # sent unsigned with each GET and HEAD
     crc32c_header: str | None = None  # holds `crc32c=<base64>`, in a list
 
@@ -83,8 +84,7 @@ class Dialect:
     url_encodes_upload_keys: bool | None = None  # `None`: as the reply says
 
     # Presigned links and forms
-    lets_copy_cross_policy: bool = False
-    copy_condition_headers: tuple[str, ...] = ("x-amz-copy-source-if-match",)  # each name that the store may read
+    links: link_rules.LinkRules = link_rules.UNKNOWN
     lets_form_key_leave_prefix: bool = False
     drops_forms_under_session_policy: bool = False  # answers 204, and stores nothing
     link_token_that_always_fits: int | None = 4096  # a longer session token needs a probe. `None`: any fits

@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Callable
 
-from . import aws, sts_rules, writes
+from . import aws, links, sts_rules, writes
 from .dialect import CloudEndpoint, Dialect
 
 
@@ -36,6 +36,7 @@ _PROFILES = (
     Dialect(
         name="minio",
         writes=writes.MINIO,
+        links=links.MINIO,
         fingerprints=(
             {b"server": "MinIO.*"},
             {b"x-minio-error-code": ".+"},
@@ -61,13 +62,13 @@ _PROFILES = (
     Dialect(
         name="seaweedfs",
         writes=writes.SEAWEEDFS,
+        links=links.SEAWEEDFS,
         fingerprints=({b"server": "SeaweedFS.*"}, {b"x-amz-request-id": "[0-9A-F]{24}", b"x-amz-id-2": ""}),
         has_real_folders=True,
         lists_missing_upload_as_empty=True,
         types_kept_by_locking=("application/octet-stream", "text/plain; charset=utf-8"),  # the second is its own guess
         uploads_folder=".uploads",
         url_encodes_upload_keys=False,
-        lets_copy_cross_policy=True,
         lets_form_key_leave_prefix=True,
         link_token_that_always_fits=7000,  # it has no limit, but proxies allow a request line of 8 KiB
         sts_rules=sts_rules.SEAWEEDFS,
@@ -77,6 +78,7 @@ _PROFILES = (
     Dialect(
         name="ceph",
         writes=writes.CEPH,
+        links=links.CEPH,
         # Swift's ids look the same up to the time. It sends them as `x-trans-id` too, and Ceph's S3 does not.
         fingerprints=(
             {b"x-amz-request-id": "tx0[0-9a-f]{20}-[0-9a-f]+-.+", b"x-trans-id": ""},
@@ -97,6 +99,7 @@ _PROFILES = (
     Dialect(
         name="aws",
         writes=writes.AWS,
+        links=links.NEEDS_NO_GUARD,
         read_host=aws.read_host,
         lacks=frozenset([_LISTEN]),
         has_region_per_bucket=True,
@@ -127,6 +130,7 @@ _PROFILES = (
     Dialect(
         name="gcs",
         writes=writes.GCS,
+        links=links.NEEDS_NO_GUARD,
         read_host=_host(r"storage(\.[a-z0-9-]+\.rep|-[a-z0-9]+\.p)?\.googleapis\.com"),
         fingerprints=({b"x-guploader-uploadid": ".+"},),
         # It has the three settings, but in XML of its own.
@@ -144,10 +148,8 @@ _PROFILES = (
 )
 
 DIALECT_NAMES = tuple(profile.name for profile in _PROFILES)
-# Refused on every store, because a link can be signed before any reply has shown which store this is.
+# Refused on every store, because a write can be sent before any reply has shown which store this is.
 COMMAND_METADATA = frozenset(name for profile in _PROFILES for name in profile.writes.command_metadata)
-# For a strict link that is signed that early.
-COPY_CONDITION_HEADERS = tuple(sorted({name for profile in _PROFILES for name in profile.copy_condition_headers}))
 
 
 def choose(name: str | None, host: str) -> Dialect | None:

@@ -10,6 +10,7 @@ from typing import Any, Unpack, cast
 from .._input import integer
 from .._s3 import multipart, presign, reading
 from .._s3.headers import WRITE_ID
+from .._s3.link_signer import signer_for
 from .._s3.multipart import MAX_PART, Part
 from .._s3.options import ObjectOptions, WriteOptions, plan_write, refuse_unknown
 from .._s3.presign import Presigned
@@ -125,13 +126,14 @@ async def presign_parts(
 
     Raises:
         NotFound: If the upload was completed or aborted.
-        InvalidArgument: If the ticket is malformed, altered or for another bucket, or it has no such part.
+        InvalidArgument: If the ticket is malformed, altered or for another bucket, or it has no such part. Also as
+            in `presign_get`.
     """
     lifetime = presign.link_lifetime(expires)
     ticket, arrived = await _inspect(self, ticket)
     wanted = _missing(ticket, arrived) if numbers is None else numbers
     wanted = dict.fromkeys(integer(number, "a part number", 1, ticket.part_count) for number in wanted)
-    signer = await presign.signer_for_link(self, lifetime)
+    signer = await signer_for(self, self._path(ticket.key), lifetime)
     links = []
     for number in wanted:
         offset, size = ticket._span(number)

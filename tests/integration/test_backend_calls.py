@@ -108,13 +108,14 @@ async def test_a_stable_link_changes_once_a_window_and_always_has_its_time_left(
     assert [len(list(same)) for _, same in itertools.groupby(link.url for link in links)] == [20, 20]
 
 
-async def test_a_complete_can_be_repeated_only_while_the_object_is_this_uploads(bucket, witness):
+async def test_a_complete_can_be_repeated_only_while_the_object_is_this_uploads(sandbox, bucket, witness):
+    if_absent = sandbox.store != "ceph"  # which would ignore it
     tickets = [(await bucket.begin_upload("k", 4)).to_json() for _ in range(2)]
     for ticket in tickets:
         [link] = await bucket.presign_parts(ticket)
         httpx.put(link.url, headers=link.headers, content=b"data").raise_for_status()
-    first = await bucket.complete_upload(tickets[0], if_absent=True)
-    assert (await bucket.complete_upload(tickets[0], if_absent=True, repeat_ok=True)).etag == first.etag
+    first = await bucket.complete_upload(tickets[0], if_absent=if_absent)
+    assert (await bucket.complete_upload(tickets[0], if_absent=if_absent, repeat_ok=True)).etag == first.etag
     with pytest.raises(NotFound):
         await bucket.complete_upload(tickets[0])
     await bucket.complete_upload(tickets[1])
@@ -122,8 +123,11 @@ async def test_a_complete_can_be_repeated_only_while_the_object_is_this_uploads(
         await bucket.complete_upload(tickets[0], repeat_ok=True)
 
 
-@pytest.mark.parametrize("setup", ["minio", "seaweedfs", "ceph"])
-@pytest.mark.parametrize("condition", [{}, {"if_absent": True}], ids=str)
+@pytest.mark.parametrize(
+    ("setup", "condition"),  # on Ceph a conditional write goes in one request
+    [("ceph", {}), *itertools.product(["minio", "seaweedfs"], [{}, {"if_absent": True}])],
+    ids=str,
+)
 @pytest.mark.over_httpx
 async def test_a_complete_whose_reply_is_lost_knows_its_own_object(sandbox, bucket, witness, condition):
     data = bytes(6 << 20)

@@ -248,7 +248,7 @@ async def test_a_client_that_only_presigns_learns_the_site_region(name, http):
         assert (await http.put((await put.presign_put("k")).url, content=b"y")).status_code == 200
         form = await post.presign_post("k")
         assert (await http.post(form.url, data=form.fields, files={"file": b"z"})).status_code == 204
-        assert (clients[0].stats().requests, clients[0].region) == (1, "eu-north-7")
+        assert (clients[0].stats().requests, clients[0].region) == (2, "eu-north-7")
 
 
 async def test_every_reply_is_labelled_as_html(minio, proxy, stack, name, witness):

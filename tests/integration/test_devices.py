@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from sts_sdk import InvalidArgument, Part, Policy, WebIdentity
+from tests.support.scripted import Answer
 
 SECRET = "users/bob/secret"
 
@@ -98,55 +99,15 @@ async def test_a_cursor_cannot_leave_the_prefix(alice, witness, delimiter):
     "real", ["3/L4kqtJlcpXroDTDmJ+rmSpXd3dIbrHY+MTRCxf3vjVBH40Nr8X8g", "2~a.b-c_d", "a//b=", "null", ".x..y."]
 )
 async def test_ids_as_stores_write_them_are_sent_unchanged(server, real):
+    server.s3.append(Answer(headers={"x-amz-version-id": real}))
     await server.bucket().get("k", version_id=real)
     await server.bucket().abort_multipart_upload("k", f"{real}\n")
     assert [sent.query for sent in server.requests] == [{"versionId": real}, {"uploadId": real}]
 
 
-@pytest.mark.parametrize("kind", ["whole", "part"])
-async def test_a_strict_link_cannot_be_turned_into_a_copy(sandbox, bucket, witness, phone, kind):
-    witness.write(SECRET, b"his")
-    async with sandbox.client(strict_links=True) as backend:  # whose role may read Bob's objects
-        mine = backend.bucket(bucket.name)
-        ticket = await mine.begin_upload("users/alice/k", 3)
-        link = await mine.presign_put(ticket.key) if kind == "whole" else (await mine.presign_parts(ticket))[0]
-        steal = {"x-amz-copy-source": f"/{bucket.name}/{SECRET}"}
-        with_guard = await phone.put(link.url, headers=link.headers | steal, content=b"abc")
-        without = await phone.put(link.url, headers=steal, content=b"abc")
-        assert with_guard.status_code == (
-            403 if (sandbox.store, kind) == ("ceph", "part") else 412
-        )  # it copies no part
-        assert without.status_code in (400, 403)
-        assert (witness.keys(), await mine.missing_parts(ticket)) == ([SECRET], [1])
-        (await phone.put(link.url, headers=link.headers, content=b"own")).raise_for_status()
-        if kind == "part":
-            await mine.complete_upload(ticket)
-    assert witness.read(ticket.key) == b"own"
-
-
-async def test_a_strict_link_holds_as_the_first_call_with_static_keys(sandbox, bucket, witness, phone):
-    witness.write(SECRET, b"his")
-    async with sandbox.client(identity=sandbox.root_credentials, strict_links=True) as backend:
-        link = await backend.bucket(bucket.name).presign_put("users/alice/k")
-    reply = await phone.put(link.url, headers=link.headers | {"x-amz-copy-source": f"/{bucket.name}/{SECRET}"})
-    assert (reply.status_code, witness.keys()) == (412, [SECRET])
-
-
-async def test_by_default_a_confined_users_link_copies_nothing_of_others(sandbox, alice, witness, phone):
-    link = await alice.presign_put("users/alice/k")
-    assert bool(link.headers) == (sandbox.store == "seaweedfs"), "elsewhere a device need not send headers"
-    reply = await phone.put(link.url, headers=link.headers | {"x-amz-copy-source": f"/{alice.name}/{SECRET}"})
-    assert (reply.status_code in (403, 412), witness.read("users/alice/k")) == (True, b"hers")
-
-
-async def test_strict_links_can_be_turned_off(sandbox):
-    async with sandbox.client(strict_links=False) as backend:
-        assert (await backend.bucket("box").presign_put("k")).headers == {}
-
-
 async def test_a_form_cannot_leave_its_key_prefix(sandbox, bucket, witness, phone):
     witness.write(SECRET, b"his")
-    async with sandbox.client(identity=sandbox.root_credentials) as backend:  # which has sent no request yet
+    async with sandbox.client(identity=sandbox.root_credentials, strict_links=False) as backend:  # with no reply yet
         making = backend.bucket(bucket.name).presign_post(key_prefix="users/alice/")
         if sandbox.store == "seaweedfs":
             with pytest.raises(InvalidArgument, match="key_prefix does not hold"):

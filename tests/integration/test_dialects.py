@@ -54,7 +54,16 @@ LISTINGS = ["ListObjectsV2", "ListObjectVersions"]
         ("minio", ["HeadObject", "PutObject", "DeleteObject", "DeleteBucket"]),
         (
             "SeaweedFS\n",
-            ["HeadObject", "PutObject", "HeadObject", "HeadObject", "DeleteObject", *LISTINGS, "DeleteBucket"],
+            [
+                "HeadObject",
+                "PutObject",
+                "HeadObject",
+                "HeadObject",
+                "DeleteObject",
+                "HeadObject",
+                *LISTINGS,
+                "DeleteBucket",
+            ],
         ),
         ("aws", ["PutObject", "DeleteObject", "DeleteBucket"]),
         ("generic", ["HeadObject", "PutObject", "DeleteObject", *LISTINGS, "DeleteBucket"]),

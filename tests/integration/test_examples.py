@@ -31,7 +31,6 @@ def test_photos():
         "twenty loads of her gallery give 1 URL for a photo",
         "a range of it: cat",
         "bob sees ['dog.jpg']",
-        "bob's device credentials reach users/bob/",
         "a forged token: 401",
         "STS is down, a new user: 503",
         "STS is down, alice: 200",

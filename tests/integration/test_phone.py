@@ -151,7 +151,7 @@ async def test_a_link_that_would_not_work_is_refused(sandbox, client, bucket):
     for _ in range(3):
         with pytest.raises(InvalidArgument, match="refuses in a link"):
             await mine.presign_get("users/al/k")
-    assert client.stats().requests == before + 1
+    assert client.stats().requests == before + 2, "one exchange, and one probe"
 
 
 async def test_a_phone_dies_halfway_and_resumes(sandbox, client, bucket, witness, phone):

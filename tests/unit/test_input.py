@@ -207,7 +207,7 @@ async def test_raw_keys_are_sent_unchanged(server):
     ],
 )
 async def test_addressing(endpoint, addressing, bucket, url):
-    link = await Client(endpoint, KEYS, addressing=addressing).bucket(bucket).presign_get("k")
+    link = await Client(endpoint, KEYS, addressing=addressing, strict_links=False).bucket(bucket).presign_get("k")
     assert link.url.partition("?")[0] == url
 
 

@@ -8,18 +8,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sts_sdk import Client, Credentials, InvalidArgument, UploadTicket, WebIdentity
+from sts_sdk import Client, Credentials, InvalidArgument, TransportError, UploadTicket, WebIdentity
 from sts_sdk._s3.ticket import MAX_SIZE, seal
 from sts_sdk._transfer.sources import part_size_for
 from sts_sdk._transfer.streams import growing_part_size
 from tests.support.expiry import seconds_left
-from tests.support.scripted import HANG
+from tests.support.scripted import HANG, Answer
 
 MIB = 1 << 20
 
 
 async def test_a_session_token_with_signs():
-    bucket = Client("http://store:9000", Credentials("A", "S", "a+b/c=")).bucket("box")
+    bucket = Client("http://store:9000", Credentials("A", "S", "a+b/c="), dialect="generic").bucket("box")
     assert "X-Amz-Security-Token=a%2Bb%2Fc%3D&" in (await bucket.presign_get("k")).url
     form = await bucket.presign_post("k")
     assert form.fields["x-amz-security-token"] == "a+b/c="
@@ -27,7 +27,7 @@ async def test_a_session_token_with_signs():
 
 
 async def test_credentials_are_refreshed_first_if_that_helps(server, travel):
-    bucket = server.user_bucket()
+    bucket = server.user_bucket(dialect="generic")
     await bucket.presign_get("k", expires=3600)
     travel(2400)  # not yet due for refresh
     links = [await bucket.presign_get("k", expires=3600) for _ in range(50)]
@@ -53,6 +53,24 @@ async def test_a_silent_sts_does_not_stop_presigning(server, travel, monkeypatch
     server.on_sts = HANG
     travel(3300)
     assert 290 < seconds_left(await client.bucket("box").presign_get("k", expires=3600)) <= 300
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        ({}, ["x-amz-copy-if-match", "x-amz-copy-source-if-match"]),
+        ({"dialect": "aws"}, []),
+        ({"strict_links": False}, []),
+    ],
+)
+async def test_only_an_unknown_store_needs_the_devices_help_against_a_copy(server, options, names):
+    assert sorted((await server.bucket(**options).presign_put("k")).headers) == names
+
+
+async def test_a_proxys_own_refusal_does_not_pass_for_an_unknown_store(server):
+    server.on_s3 = Answer(403)
+    with pytest.raises(TransportError, match="dialect="):
+        await server.bucket().presign_get("k")
 
 
 async def test_bad_arguments(server):
