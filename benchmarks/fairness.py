@@ -1,7 +1,7 @@
 """One user beside another who is stalled or throttled; stalled readers; large tokens.
 
-Run `python -m benchmarks.fairness [neighbours] [readers] [tokens] [--scale 0.1]`. The store is a scripted one, in a
-process of its own, since a real one cannot be slow for one user.
+Run `python -m benchmarks.fairness [PART ...] [--scale 0.1]`. The store is a scripted one, in a process of its own,
+since a real one cannot be slow for one user.
 """
 
 import argparse
@@ -174,7 +174,7 @@ async def tokens_of_many(url, scale):
     return _growth(f"{count:,} tokens of 45 kB, of as many users", before, 288)
 
 
-_PARTS = {"neighbours": [neighbours], "readers": [readers], "tokens": [tokens_of_one, tokens_of_many]}
+_PARTS = {part.__name__: part for part in (neighbours, readers, tokens_of_one, tokens_of_many)}
 
 
 def _measure(part, url, scale):
@@ -186,9 +186,9 @@ def main(names=(), scale=1.0):
     (store := _SPAWN.Process(target=_store, args=(ports,), daemon=True)).start()
     try:
         url = f"http://127.0.0.1:{ports.get(timeout=30)}"
-        for part in [part for name in names or _PARTS for part in _PARTS[name]]:
+        for name in names or _PARTS:
             with ProcessPoolExecutor(1, _SPAWN) as process:  # a new one for each, so that the peak is its own
-                rows += process.submit(_measure, part, url, scale).result()
+                rows += process.submit(_measure, _PARTS[name], url, scale).result()
     finally:
         store.terminate()
     print(table("Between users", ["What", "Measured", "Target", "Verdict"], rows))
