@@ -30,7 +30,7 @@ async def signer_for(target: Target, path: str, lifetime: int, *, is_form: bool 
         raise InvalidArgument("the credentials have expired, so a link signed with them would not work")
     if unchecked_payload and guarded is None and not target._link_facts.checks_signatures:
         await _require_checked_signatures(target, signer, path, unchecked_payload)
-    size, always_fits = len(signer.credentials.session_token or ""), target._dialect.link_token_that_always_fits
+    size, always_fits = len(signer.credentials.session_token or ""), dialect.link_token_that_always_fits
     if always_fits is not None and size > always_fits and not is_form and not await _fits_in_link(target, size):
         raise InvalidArgument(
             f"the session token takes {size:,} bytes, which this store refuses in a link. It holds the ID token's "

@@ -84,7 +84,7 @@ async def test_other_stores_get_no_extra_request(sandbox, client, bucket, witnes
     await bucket.put("a/", b"")
     await bucket.presign_put("a/")
     await bucket.delete_many(["a/", "b/", "c"])
-    assert client.stats().requests == before + 2
+    assert client.stats().requests == before + 3, "the two writes, and the exchange for links"
     async with sandbox.client() as fresh:
         await fresh.bucket(bucket.name).put("a/", b"")
     assert witness.read("a") == b"kept"
