@@ -84,6 +84,8 @@ async def choose(
 
 async def require_link(target: Target, write: Write, more: Collection[Need] = ()) -> None:
     """Refuse a link or form whose write the store would not keep. Nobody can look first for a device."""
+    if not (write.headers or write.conditions or is_special_key(write.key)):
+        return
     await guard_marker(target, write.key, is_link=True)
     if not (needs := _needs(write, more)) - _NEED_NO_DETECTION:
         return

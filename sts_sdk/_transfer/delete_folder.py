@@ -26,6 +26,8 @@ async def delete_folder(self: Target, prefix: str, *, versions: bool = False, dr
 
     Raises:
         BatchError: If some could not be deleted, such as locked versions, or if new objects keep arriving.
+        AccessDenied: With `versions`, if the policy covers only a folder and the store cannot confine a listing of
+            uploads to it. Nothing is deleted.
     """
     prefix, aborted = as_folder(self, prefix), 0
 

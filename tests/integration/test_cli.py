@@ -38,6 +38,19 @@ def sts(minio, tmp_path):
     return run
 
 
+@pytest.fixture
+def says(sts_sdk, minio, monkeypatch):
+    """What a command prints. It runs in this process, for tests that need no pipe, signal or child."""
+
+    def run(*arguments, code=0, **variables):
+        with monkeypatch.context() as patch:
+            for variable, value in (minio.environ("tester") | variables).items():
+                patch.setenv(variable, value)
+            return sts_sdk(*arguments, code=code).out
+
+    return run
+
+
 def test_demo(sts):
     said = sts("demo").stdout.decode()
     assert re.search(r"(?s)subject alice.*newt\.txt.*b'a cat'.*TokenRejected.*AccessDenied", said)
@@ -134,20 +147,20 @@ def test_files_and_pipes(sts, box, tmp_path):
     assert box.keys() == ["copied/a b.txt", "in/a b.txt", "new"]
 
 
-def test_folders(sts, box, tmp_path):
+def test_folders(says, box, tmp_path):
     url = f"s3://{box.bucket}"
     (tmp_path / "up/sub").mkdir(parents=True)
     (tmp_path / "up/sub/k").write_bytes(b"deep")
     box.write("tree-old/\x1b[2Jk")
-    sts("cp", "up", f"{url}/tree")
-    sts("cp", f"{url}/tree/", f"{url}/twin")
-    sts("cp", "-r", f"{url}/twin", "down")
+    says("cp", "up", f"{url}/tree")
+    says("cp", f"{url}/tree/", f"{url}/twin")
+    says("cp", "-r", f"{url}/twin", "down")
     assert (tmp_path / "down/sub/k").read_bytes() == b"deep"
-    sts("rm", "-r", f"{url}/tree")
-    sts("rm", "-r", f"{url}/tree", code=1)
-    assert [line.split()[-1] for line in sts("ls", "-r", url).stdout.splitlines()] == [
-        rb"'tree-old/\x1b[2Jk'",
-        b"twin/sub/k",
+    says("rm", "-r", f"{url}/tree")
+    says("rm", "-r", f"{url}/tree", code=1)
+    assert [line.split()[-1] for line in says("ls", "-r", url).splitlines()] == [
+        r"'tree-old/\x1b[2Jk'",
+        "twin/sub/k",
     ]
 
 
@@ -220,36 +233,36 @@ DIAGNOSES = {
 
 
 @pytest.mark.parametrize("case", DIAGNOSES)
-def test_doctor_diagnoses_tokens(sts, minio, tmp_path, case):
+def test_doctor_diagnoses_tokens(says, minio, tmp_path, case):
     claims, with_role, code, expected = DIAGNOSES[case]
     (tmp_path / "token").write_text(token := minio.token("a", **claims))
-    said = sts("doctor", "--token-file", "token", code=code, AWS_ROLE_ARN=minio.role_arn * with_role).stdout.decode()
+    said = says("doctor", "--token-file", "token", code=code, AWS_ROLE_ARN=minio.role_arn * with_role)
     assert re.search(expected.replace("ROLE", minio.role_arn), said, re.DOTALL), said
     assert token[-40:] not in said
 
 
-def test_doctor_names_the_role_where_the_store_gives_no_reason(sts, ceph):
-    said = sts("doctor", code=1, **ceph.environ("a") | {"AWS_ROLE_ARN": f"{ceph.role_arn}x"}).stdout.decode()
+def test_doctor_names_the_role_where_the_store_gives_no_reason(says, ceph):
+    said = says("doctor", code=1, **ceph.environ("a") | {"AWS_ROLE_ARN": f"{ceph.role_arn}x"})
     assert re.search("FAIL +exchange .*a wrong role_arn", said), said
 
 
-def test_doctor_tells_a_missing_policy_from_a_narrow_one(sts):
+def test_doctor_tells_a_missing_policy_from_a_narrow_one(says):
     statement = {"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::photos/home/*"]}
     narrow = {"Version": "2012-10-17", "Statement": [statement]}
     with Sandbox(role_policy=narrow, server_env={"MINIO_IDENTITY_OPENID_ROLE_POLICY_ROLE": "home"}) as store:
-        said = sts("doctor", code=1, **store.environ("a")).stdout.decode()
+        said = says("doctor", code=1, **store.environ("a"))
         assert re.search(f"ok +exchange.*FAIL +policy +.*{store.role_arn} does not exist", said, re.DOTALL), said
         store.add_policy("home", narrow)
-        assert re.search(rb"ok +policy +.*does not allow listing", sts("doctor", **store.environ("a")).stdout)
+        assert re.search(r"ok +policy +.*does not allow listing", says("doctor", **store.environ("a")))
 
 
-def test_doctor_diagnoses_connection_problems(sts, minio_tls):
+def test_doctor_diagnoses_connection_problems(says, minio_tls):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        said = sts("doctor", "--endpoint", f"http://127.0.0.1:{unused.getsockname()[1]}", code=1).stdout
-    assert re.search(rb"FAIL +reachability .*could not connect", said)
-    assert re.search(rb"FAIL +TLS .*certificate", sts("doctor", "--endpoint", minio_tls.endpoint, code=1).stdout)
-    assert re.search(rb"ok +TLS", sts("doctor", **minio_tls.environ("a")).stdout)
+        said = says("doctor", "--endpoint", f"http://127.0.0.1:{unused.getsockname()[1]}", code=1)
+    assert re.search(r"FAIL +reachability .*could not connect", said)
+    assert re.search(r"FAIL +TLS .*certificate", says("doctor", "--endpoint", minio_tls.endpoint, code=1))
+    assert re.search(r"ok +TLS", says("doctor", **minio_tls.environ("a")))
 
 
 async def test_doctor_diagnoses_clock_skew(sts, server):

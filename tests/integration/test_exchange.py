@@ -238,7 +238,7 @@ async def test_virtual_host_addressing(name, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **named: resolve("127.0.0.1", *rest, **named))
     async with Sandbox(server_env={"MINIO_DOMAIN": "store.test"}) as sandbox:
         async with sandbox.client(
-            endpoint=sandbox.endpoint.replace("127.0.0.1", "store.test"), addressing="virtual"
+            endpoint=sandbox.endpoint.replace("127.0.0.1", "store.test"), addressing="virtual", allow_http=True
         ) as client:
             bucket = await client.create_bucket(name)
             await bucket.put("a b/k", b"data")

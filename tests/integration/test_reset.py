@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("store", ["minio", "seaweedfs", "ceph"])
+@pytest.mark.waits(20)
 def test_buckets_go_with_their_versions_uploads_and_locks(store):
     with Sandbox(store) as sandbox, sandbox.blocking_client("alice") as client:
         plain, versioned = client.create_bucket("plain"), client.create_bucket("versioned")
