@@ -18,7 +18,7 @@ from ._auth.verify import OidcVerifier
 from ._s3.info import Object, ObjectInfo
 from ._s3.lifecycle import LifecycleRule
 from ._s3.listing import ListedObject, ObjectVersion
-from ._s3.multipart import Part
+from ._s3.multipart import MultipartUpload, Part
 from ._s3.notifications import Notification, Notifications
 from ._s3.options import Encryption, Retention
 from ._s3.paging import Listing
@@ -27,7 +27,6 @@ from ._s3.raw import Response
 from ._s3.reading import ObjectStream
 from ._s3.settings import CorsRule
 from ._s3.ticket import UploadTicket
-from ._s3.unfinished import MultipartUpload
 from ._transfer.resumable import PresignedPart
 from ._transfer.sync import SyncResult
 from .bucket import Bucket

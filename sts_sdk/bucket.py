@@ -14,7 +14,6 @@ from ._s3 import (
     reading,
     settings,
     tagging,
-    unfinished,
     writing,
 )
 from ._s3.target import Target
@@ -107,8 +106,8 @@ class Bucket(Target):
     list_parts = multipart.list_parts
     complete_multipart_upload = multipart.complete_multipart_upload
     abort_multipart_upload = multipart.abort_multipart_upload
-    list_multipart_uploads = unfinished.list_multipart_uploads
-    abort_stale_uploads = unfinished.abort_stale_uploads
+    list_multipart_uploads = multipart.list_multipart_uploads
+    abort_stale_uploads = multipart.abort_stale_uploads
 
     list_versions = listing.list_versions
     get_tags = tagging.get_tags

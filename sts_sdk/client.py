@@ -8,10 +8,9 @@ from ssl import SSLContext
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
 from . import _pickling
-from ._auth.cache import IdentityCache
+from ._auth.cache import CachedLogin, IdentityCache, Runner, StaticLogin
 from ._auth.environment import Environment
 from ._auth.identities import AssumeRole, Identity
-from ._auth.logins import CachedLogin, Runner, StaticLogin
 from ._auth.policy import PolicyLike
 from ._auth.shared import SharedCache
 from ._auth.source import CredentialSource

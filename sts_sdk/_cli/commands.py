@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from .. import blocking
-from . import copying, doctor, execute, login, moving, objects, syncing
+from . import copying, doctor, execute, login, objects
 from .settings import STATIC_KEYS, store_options
 
 _SANDBOX_TOKEN_SECONDS = 7 * 24 * 3600
@@ -23,7 +23,7 @@ def cli() -> None:
 
 for _command in (
     *(objects.ls, objects.stat, objects.du, objects.rm, objects.mb, objects.rb, objects.presign),
-    *(copying.cat, copying.cp, moving.mv, syncing.sync),
+    *(copying.cat, copying.cp, copying.mv, copying.sync),
     *(login.login, login.logout, execute.execute, doctor.doctor),
 ):
     cli.add_command(_command)

@@ -1,4 +1,4 @@
-"""`cat` and `cp`."""
+"""The commands that transfer data: `cat`, `cp`, `mv` and `sync`."""
 
 import contextlib
 import os
@@ -16,9 +16,11 @@ from .. import blocking
 from .._bridge import run
 from .._transfer.folders import copy_one, for_each
 from .._transfer.local_tree import place
-from .._transfer.progress import Progress as Callback
+from .._transfer.move import move
+from .._transfer.parallel import Progress as Callback
 from .._transfer.stored_folders import FolderCheck
 from ..bucket import Bucket
+from .output import shown
 from .remote import Remote, explaining, nothing_at, object_only, parse
 from .settings import store_options
 
@@ -154,3 +156,64 @@ def progress_bar(total: int | None, is_wanted: bool = True) -> Iterator[Callback
     with Progress(*columns, console=Console(stderr=True)) as bar:
         task = bar.add_task("", total=total)
         yield lambda count: bar.advance(task, count)
+
+
+@click.command()
+@click.argument("source")
+@click.argument("target")
+@click.option("-r", "--recursive", is_flag=True, help="SOURCE is a folder, even without a final slash.")
+@click.option("--content-type", metavar="TYPE", help="The Content-Type of the objects written.")
+@store_options
+def mv(settings: dict[str, Any], source: str, target: str, recursive: bool, content_type: str | None) -> None:
+    """Copy as cp does, and then delete the source. If any copy fails, nothing is deleted."""
+    origin, to = places(source, target, recursive)
+    if any(isinstance(place, str) and (place == "-" or is_device(place)) for place in (origin, to)):
+        raise click.UsageError("a pipe or device cannot be moved, or moved to: use cp")
+    if isinstance(origin, str) and Path(origin).is_block_device():
+        raise click.UsageError("a disk cannot be moved: use cp")
+    if isinstance(origin, Remote) and isinstance(to, Remote) and origin == (to.bucket, copied_key(origin, to)):
+        raise click.UsageError("SOURCE and TARGET are the same")
+    with blocking.Client(**settings) as client, progress_bar(None) as progress:
+        into = client.bucket(to.bucket)._async if isinstance(to, Remote) else None
+        start = partial(move, progress=progress, content_type=content_type)
+        if isinstance(origin, str):
+            assert isinstance(to, Remote)
+            key = to.key + Path(origin).name if to.is_folder and not os.path.isdir(origin) else to.key
+            if not run(partial(start, None, into, [(origin, key)])):
+                raise click.ClickException(f"{origin!r} holds no regular file (links are not followed)")
+            return
+        if isinstance(to, Remote):
+            name = to.key if origin.is_folder else copied_key(origin, to)
+        else:
+            name = to if origin.is_folder else str(local_path(origin, to))
+        with explaining(bucket := client.bucket(origin.bucket), origin):
+            if not run(partial(start, bucket._async, into, [(origin.key, name)])):
+                raise nothing_at(bucket, origin)
+
+
+@click.command()
+@click.argument("source")
+@click.argument("target")
+@click.option("--delete", is_flag=True, help="Delete from TARGET what SOURCE does not have.")
+@click.option("--exclude", multiple=True, metavar="PATTERN", help="Neither copy nor delete these. May be repeated.")
+@click.option("--dry-run", is_flag=True, help="Print what would be copied and deleted, and change nothing.")
+@store_options
+def sync(
+    settings: dict[str, Any], source: str, target: str, delete: bool, exclude: tuple[str, ...], dry_run: bool
+) -> None:
+    """Copy what is new or changed from a local folder to s3://bucket/folder, or the other way."""
+    origin, to = places(source, target, recursive=False)
+    if (isinstance(origin, Remote) and isinstance(to, Remote)) or "-" in (source, target):
+        raise click.UsageError("one of SOURCE and TARGET must be a local folder: use cp within the store and for pipes")
+    remote, path = (origin, target) if isinstance(origin, Remote) else (to, source)
+    assert isinstance(remote, Remote)
+    with blocking.Client(**settings) as client, progress_bar(None, is_wanted=not dry_run) as progress:
+        bucket = client.bucket(remote.bucket)
+        run = bucket.sync_down if remote is origin else bucket.sync_up
+        result = run(remote.key, path, delete=delete, exclude=exclude, dry_run=dry_run, progress=progress)
+    for verb, names in {"copy": result.copied, "delete": result.deleted}.items() if dry_run else ():
+        for name in sorted(names):
+            click.echo(f"would {verb} {shown(name)}")
+    copied, deleted = ("to copy", "to delete") if dry_run else ("copied", "deleted")
+    summary = f"{len(result.copied):,} {copied}, {len(result.deleted):,} {deleted}, {result.unchanged:,} unchanged"
+    click.echo(summary, err=True)

@@ -5,8 +5,7 @@ import mmap
 from typing import Self
 
 from .._http.gate import Gate, User
-from .._http.pacing import without_slot
-from .._http.reply import Body
+from .._http.reply import Body, without_slot
 from .._http.spans import FileSpan
 
 _HUGE_PAGE = 2 << 20

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from .._http.failures import NotConnected, Silent, Stale, TlsRefused, Unreachable
-from .._http.pacing import held_slot, without_slot
+from .._http.reply import held_slot, without_slot
 from .._input import Origin
 from ..errors import Error, ProtocolError, TransportError
 from .nodes import Node

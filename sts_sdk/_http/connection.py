@@ -13,10 +13,29 @@ from ..errors import Error, IntegrityError, ProtocolError, TransportError
 from .failures import Stale, silence
 from .gate import User
 from .lane import Lane
-from .outbox import Outbox
 from .reply import SMALL_READ, Body, Reply
 from .sendfile import HAS_SENDFILE, FileSender, bytes_acked
 from .spans import FileSpan
+
+
+class Outbox:
+    """Runs writes back to back: each goes through the kernel's network stack, which evicts the CPU's caches."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._writes: list[Callable[[], None]] = []  # at most one for each connection
+
+    def post(self, write: Callable[[], None]) -> None:
+        """Have `write` called at the start of the next loop iteration."""
+        if not self._writes:
+            self._loop.call_soon(self._flush)
+        self._writes.append(write)
+
+    def _flush(self) -> None:
+        writes, self._writes = self._writes, []
+        for write in writes:
+            write()
+
 
 MAX_HEAD = 64 << 10
 _ONE_WRITE = 64 << 10  # a body up to this size is sent in one write with the headers

@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._input import Origin
-from .connection import Connection
+from .connection import Connection, Outbox
 from .failures import Reclaimed, closed, connect_failure
 from .gate import User
 from .lane import Lane
 from .network import Network
-from .outbox import Outbox
 from .reply import Lease
 
 if TYPE_CHECKING:

@@ -5,8 +5,7 @@ from typing import Self, TypeVar
 
 from .._core.request import Request
 from .._http.failures import Reclaimed
-from .._http.pacing import held_slot
-from .._http.reply import Reply
+from .._http.reply import Reply, held_slot
 from .._threads import off_loop
 from ..errors import IntegrityError, NotFound, PreconditionFailed, ProtocolError, TransportError
 from .conditions import send_read

@@ -3,9 +3,8 @@
 from collections.abc import AsyncIterable
 
 from .._s3.listing import list_objects, list_versions
-from .._s3.multipart import abort_multipart_upload
+from .._s3.multipart import MultipartUpload, abort_multipart_upload, list_multipart_uploads
 from .._s3.target import Target
-from .._s3.unfinished import MultipartUpload, list_multipart_uploads
 from .deleting import delete_many, until_none_left
 from .folders import as_folder
 from .parallel import run_all

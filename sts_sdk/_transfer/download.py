@@ -8,7 +8,7 @@ from functools import partial
 from typing import Unpack
 
 from .._core.memory import Share
-from .._http.pacing import without_slot
+from .._http.reply import without_slot
 from .._input import integer
 from .._s3.conditions import send_read
 from .._s3.info import ObjectInfo
@@ -20,8 +20,7 @@ from .._s3.verify import ASK_FOR_CHECKSUMS, Verifier, verifier_for
 from .._threads import off_loop
 from ..errors import ServiceError
 from .limiter import limiter_of, user_of
-from .parallel import check_concurrency, run_all
-from .progress import Progress, check_progress, report, start_report
+from .parallel import Progress, check_concurrency, check_progress, report, run_all, start_report
 from .saving import PartialFile, real_path
 
 RANGE_SIZE = 32 << 20

@@ -18,8 +18,7 @@ from ..models import WriteResult
 from . import local_tree
 from .copying import copy
 from .download import Download
-from .parallel import check_concurrency, run_all
-from .progress import Progress, check_progress
+from .parallel import Progress, check_concurrency, check_progress, run_all
 from .saving import PartialFile, SavedFiles, is_partial
 from .stored_folders import FolderCheck, file_and_folder, remove_empty_folders
 from .upload import put, upload_file

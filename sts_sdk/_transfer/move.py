@@ -19,8 +19,7 @@ from . import local_tree
 from .deleting import delete_many
 from .download import Download
 from .folders import as_folder, copy_one, for_each, upload_one
-from .parallel import run_all
-from .progress import Progress
+from .parallel import Progress, run_all
 from .saving import PartialFile, SavedFiles, flush_folders, is_partial, real_path
 from .stored_folders import FolderCheck, remove_empty_folders
 

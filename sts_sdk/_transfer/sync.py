@@ -18,13 +18,12 @@ from .._s3.target import Target
 from .._threads import iterate, off_loop
 from ..config import Checksum
 from ..errors import InvalidArgument, NotFound
-from . import fingerprints, local_tree
+from . import local_tree, sync_plan
 from .deleting import delete_many, until_none_left
 from .download import Download
 from .folders import RANGES_PER_FILE, as_folder, for_each, upload_one
 from .local_tree import folders_of
-from .parallel import check_concurrency, run_all
-from .progress import Progress, check_progress
+from .parallel import Progress, check_concurrency, check_progress, run_all
 from .saving import PartialFile, SavedFiles, same_file
 from .stored_folders import FolderCheck, file_and_folder, remove_empty_folders
 from .sync_plan import Candidate, Plan
@@ -226,7 +225,7 @@ class _Sync(ABC):
             return False
         key, file, size = self._prefix + name, os.path.join(self._root, name), local_tree.size_in(state)
         try:
-            is_same = await fingerprints.is_same(self._target, key, etag, file, size, self._customer_key)
+            is_same = await sync_plan.is_same(self._target, key, etag, file, size, self._customer_key)
         except OSError:  # if that matters, the copy says so
             return False
         return is_same and await self.note_match(name, etag, state)

@@ -26,8 +26,7 @@ from ..models import WriteResult
 from .aborting import open_upload
 from .content_types import guess_type
 from .limiter import limiter_of, user_of
-from .parallel import check_concurrency, run_all
-from .progress import Progress, check_progress, report
+from .parallel import Progress, check_concurrency, check_progress, report, run_all
 from .sources import Data, OwnFile, Source, read_if_small
 
 PART_SIZE = 8 << 20

@@ -10,7 +10,7 @@ from typing import Literal
 
 from sts_sdk.errors import Error, InvalidArgument
 
-from ._codes import usual_status
+from ._messages import usual_status
 from ._operations import ANY, UPLOADS, WITH_BUCKET, WITH_KEY, check_operation
 
 _How = Literal["close", "reset", "silence"]

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from sts_sdk import ExchangeMisconfigured, ExchangeUnavailable, InvalidArgument, Policy, WebIdentity, blocking
-from sts_sdk._cli.credential_server import serving
+from sts_sdk._cli.execute import serving
 from tests.support.cli import COMMAND
 
 REFRESH = [COMMAND, "exec", "--refresh", "--"]

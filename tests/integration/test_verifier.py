@@ -10,7 +10,7 @@ import jwt
 import pytest
 
 from sts_sdk import ExchangeUnavailable, OidcVerifier, TokenExpired, TokenRejected, WebIdentity
-from sts_sdk._auth import signing_keys
+from sts_sdk._auth import verify
 from sts_sdk.testing import Issuer
 
 
@@ -105,8 +105,8 @@ async def test_rotation_works_and_unknown_keys_refetch_at_a_bounded_rate(issuer,
 
 @pytest.mark.usefixtures("quick_retries")
 async def test_an_outage_matters_only_until_there_are_keys(server, issuer, sign_in, monkeypatch):
-    monkeypatch.setattr(signing_keys, "_RETRY_SECONDS", 0)
-    monkeypatch.setattr(signing_keys, "MAX_AGE_SECONDS", 0)
+    monkeypatch.setattr(verify, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(verify, "MAX_AGE_SECONDS", 0)
     issuer.stop()
     with pytest.raises(ExchangeUnavailable, match="without its keys"):
         await sign_in(issuer.token("alice"))

@@ -47,7 +47,7 @@ async def test_a_refresh_that_cannot_help_is_tried_once(server, travel):
 
 
 async def test_a_silent_sts_does_not_stop_presigning(server, travel, monkeypatch):
-    monkeypatch.setattr("sts_sdk._auth.logins._STRETCH_WAIT", 0.05)
+    monkeypatch.setattr("sts_sdk._auth.cache._STRETCH_WAIT", 0.05)
     client = server.client(WebIdentity("t"))
     await client.credentials()
     server.on_sts = HANG

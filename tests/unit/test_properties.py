@@ -12,10 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sts_sdk import Error, InvalidArgument, WebIdentity, _xml
-from sts_sdk._http.connection import Connection
+from sts_sdk._http.connection import Connection, Outbox
 from sts_sdk._http.gate import Gate
 from sts_sdk._http.lane import Lane
-from sts_sdk._http.outbox import Outbox
 from sts_sdk._input import parse_origin
 from sts_sdk._s3 import listing
 from sts_sdk._s3.headers import metadata_headers, metadata_text
