@@ -4,8 +4,9 @@ import argparse
 import sys
 import time
 
-from . import far, fleet, flood, further, harness, headline, report, scripts, servers, soak, syncing
-from .worker import isolate
+from .rig import report, servers
+from .rig.worker import isolate
+from .suites import far, fleet, flood, further, harness, headline, scripts, soak, syncing
 
 SECTIONS = {
     "limits": far.limits,
@@ -48,7 +49,7 @@ def serve(seconds):
         running.small_files(),
     ):
         print(f"Up for {seconds} s, or until Ctrl-C. Run a worker, and see its --help:")
-        print(f"{sys.executable} -m benchmarks.worker {running.file} get sts-sdk --seconds 10", flush=True)
+        print(f"{sys.executable} -m benchmarks.rig.worker {running.file} get sts-sdk --seconds 10", flush=True)
         time.sleep(seconds)
 
 

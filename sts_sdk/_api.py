@@ -1,5 +1,7 @@
 """The names that `sts_sdk` exports."""
 
+from ._auth.cache.fleet import SharedCache
+from ._auth.cache.redis import RedisCache
 from ._auth.identities import (
     AssumeRole,
     CertificateIdentity,
@@ -9,26 +11,24 @@ from ._auth.identities import (
     LdapIdentity,
     WebIdentity,
 )
-from ._auth.oauth import ClientCredentials, DeviceCode, DevicePrompt, RefreshToken
+from ._auth.oidc.grants import ClientCredentials, DeviceCode, DevicePrompt, RefreshToken
+from ._auth.oidc.verifier import OidcVerifier
 from ._auth.placeholders import segment
 from ._auth.policy import Policy
-from ._auth.redis_cache import RedisCache
-from ._auth.shared import SharedCache
-from ._auth.verify import OidcVerifier
-from ._s3.info import Object, ObjectInfo
-from ._s3.lifecycle import LifecycleRule
-from ._s3.listing import ListedObject, ObjectVersion
-from ._s3.multipart import MultipartUpload, Part
+from ._s3.base.options import Encryption, Retention
+from ._s3.base.paging import Listing
 from ._s3.notifications import Notification, Notifications
-from ._s3.options import Encryption, Retention
-from ._s3.paging import Listing
 from ._s3.presign import Presigned
 from ._s3.raw import Response
-from ._s3.reading import ObjectStream
-from ._s3.settings import CorsRule
-from ._s3.ticket import UploadTicket
-from ._transfer.resumable import PresignedPart
-from ._transfer.sync import SyncResult
+from ._s3.read.get import ObjectStream
+from ._s3.read.info import Object, ObjectInfo
+from ._s3.read.listing import ListedObject, ObjectVersion
+from ._s3.settings.basic import CorsRule
+from ._s3.settings.lifecycle import LifecycleRule
+from ._s3.write.multipart import MultipartUpload, Part
+from ._transfer.folders.sync import SyncResult
+from ._transfer.upload.resumable import PresignedPart
+from ._transfer.upload.ticket import UploadTicket
 from .bucket import Bucket
 from .client import Client
 from .errors import (

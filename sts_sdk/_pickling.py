@@ -6,7 +6,7 @@ import ssl
 from typing import Any
 
 from ._auth.identities import CertificateIdentity
-from .config import _Config
+from ._base.config import _Config
 from .errors import InvalidArgument
 
 FORMAT_VERSION = 1

@@ -3,21 +3,19 @@
 from operator import methodcaller
 from typing import Any
 
-from ._s3 import (
-    lifecycle,
-    listing,
-    locking,
-    multipart,
-    notifications,
-    presign,
-    raw,
-    reading,
-    settings,
-    tagging,
-    writing,
-)
-from ._s3.target import Target
-from ._transfer import copying, delete_folder, deleting, download, folders, resumable, sync, upload
+from ._s3 import notifications, presign, raw
+from ._s3.base.target import Target
+from ._s3.read import get as reading
+from ._s3.read import listing
+from ._s3.settings import basic, lifecycle, locking, tagging
+from ._s3.write import multipart, put_delete
+from ._transfer import copy as copying
+from ._transfer import delete_many as deleting
+from ._transfer.download import to_file
+from ._transfer.folders import delete as delete_folder
+from ._transfer.folders import sync, transfer
+from ._transfer.upload import put as upload
+from ._transfer.upload import resumable
 
 __all__ = ["Bucket"]
 
@@ -80,15 +78,15 @@ class Bucket(Target):
     stat = reading.stat
     exists = reading.exists
     list = listing.list_objects
-    delete = writing.delete
+    delete = put_delete.delete
     delete_many = deleting.delete_many
     delete_folder = delete_folder.delete_folder
     copy = copying.copy
 
     upload_file = upload.upload_file
-    download_file = download.download_file
-    upload_folder = folders.upload_folder
-    download_folder = folders.download_folder
+    download_file = to_file.download_file
+    upload_folder = transfer.upload_folder
+    download_folder = transfer.download_folder
     sync_up = sync.sync_up
     sync_down = sync.sync_down
 
@@ -117,14 +115,14 @@ class Bucket(Target):
     get_legal_hold = locking.get_legal_hold
     set_legal_hold = locking.set_legal_hold
 
-    get_versioning = settings.get_versioning
-    set_versioning = settings.set_versioning
-    get_policy = settings.get_policy
-    set_policy = settings.set_policy
-    get_cors = settings.get_cors
-    set_cors = settings.set_cors
-    get_encryption = settings.get_encryption
-    set_encryption = settings.set_encryption
+    get_versioning = basic.get_versioning
+    set_versioning = basic.set_versioning
+    get_policy = basic.get_policy
+    set_policy = basic.set_policy
+    get_cors = basic.get_cors
+    set_cors = basic.set_cors
+    get_encryption = basic.get_encryption
+    set_encryption = basic.set_encryption
     get_lifecycle = lifecycle.get_lifecycle
     set_lifecycle = lifecycle.set_lifecycle
     get_bucket_tags = tagging.get_bucket_tags

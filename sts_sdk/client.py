@@ -8,24 +8,34 @@ from ssl import SSLContext
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 
 from . import _pickling
-from ._auth.cache import CachedLogin, IdentityCache, Runner, StaticLogin
+from ._auth.cache.fleet import SharedCache
+from ._auth.cache.local import CachedLogin, IdentityCache, Runner, StaticLogin
+from ._auth.cache.sign_in import CredentialSource
 from ._auth.environment import Environment
 from ._auth.identities import AssumeRole, Identity
+from ._auth.oidc.verifier import OidcVerifier
 from ._auth.policy import PolicyLike
-from ._auth.shared import SharedCache
-from ._auth.source import CredentialSource
-from ._auth.verify import OidcVerifier
+from ._base.arguments import (
+    USE_HTTPS,
+    Origin,
+    bucket_name,
+    choice,
+    integer,
+    new_bucket_name,
+    parse_origin,
+    region_name,
+    seconds,
+)
+from ._base.config import Duration, _Config
+from ._base.threads import process
 from ._core.runtime import Runtime
 from ._core.service import S3Service, StsService
 from ._core.signing import Login
-from ._core.store import Store
-from ._input import USE_HTTPS, Origin, bucket_name, choice, integer, new_bucket_name, parse_origin, region_name, seconds
+from ._core.store_facts import Store
 from ._s3 import buckets
-from ._s3.target import Target
+from ._s3.base.target import Target
 from ._stores import DIALECT_NAMES
-from ._threads import process
 from .bucket import Bucket
-from .config import Duration, _Config
 from .errors import InvalidArgument
 from .models import BucketInfo, Credentials, Event, Stats
 

@@ -3,7 +3,7 @@
 from aiobotocore.config import AioConfig
 from aiobotocore.session import get_session
 
-from ..data import BUCKET
+from ..rig.data import BUCKET
 from . import CONNECTIONS
 from .botocore import CONFIG, arguments
 

@@ -7,7 +7,7 @@ import ssl
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from ..meters import check
+from ..rig.meters import check
 from . import ours
 
 _BLOCK = 256 << 10

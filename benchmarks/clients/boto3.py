@@ -6,7 +6,7 @@ import boto3
 from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 
-from ..data import BUCKET, MIB
+from ..rig.data import BUCKET, MIB
 from .botocore import CONFIG, arguments
 
 # Fewer and larger writes than its default of 256 KiB.

@@ -1,6 +1,6 @@
 """The settings that boto3 and aiobotocore share. They sign the payload's SHA-256."""
 
-from ..data import REGION
+from ..rig.data import REGION
 from . import CONNECTIONS
 
 # No checks of arguments, and no CRC32 on top of the SHA-256.

@@ -2,7 +2,7 @@
 
 from awscrt import auth, http, io, s3
 
-from ..data import BUCKET, REGION
+from ..rig.data import BUCKET, REGION
 
 
 class Adapter:

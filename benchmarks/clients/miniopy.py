@@ -11,7 +11,7 @@ import aiohttp
 from miniopy_async import Minio
 from miniopy_async.credentials import WebIdentityProvider
 
-from ..data import BUCKET, MIB, REGION
+from ..rig.data import BUCKET, MIB, REGION
 from . import CONNECTIONS
 
 _LINK_LIFE = timedelta(seconds=600)

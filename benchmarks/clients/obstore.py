@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import obstore
 from obstore.store import S3Store
 
-from ..data import BUCKET, MIB, PAGE_KEYS, REGION
+from ..rig.data import BUCKET, MIB, PAGE_KEYS, REGION
 from . import CONNECTIONS
 
 _LINK_LIFE = timedelta(seconds=600)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from sts_sdk import Client, WebIdentity
 
-from ..data import BUCKET
+from ..rig.data import BUCKET
 
 
 class Adapter:

@@ -2,7 +2,7 @@
 
 import s3fs
 
-from ..data import BUCKET, REGION
+from ..rig.data import BUCKET, REGION
 
 
 class Adapter:

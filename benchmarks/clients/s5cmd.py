@@ -3,9 +3,9 @@
 import os
 import subprocess
 
-from sts_sdk.testing._install import find_program
+from sts_sdk.testing._host.install import find_program
 
-from ..data import BUCKET, REGION
+from ..rig.data import BUCKET, REGION
 
 
 class Adapter:

@@ -10,7 +10,7 @@ from pathlib import Path
 from phone import Phone, play
 
 from sts_sdk.testing import Sandbox
-from sts_sdk.testing._valkey import Valkey  # not public API: in your app, use your own Redis or Valkey
+from sts_sdk.testing._host.valkey import Valkey  # not public API: in your app, use your own Redis or Valkey
 
 with Sandbox() as sandbox, Valkey() as valkey, socket.create_server(("127.0.0.1", 0)) as listener:
     with sandbox.blocking_client(identity=sandbox.root_credentials) as admin:

@@ -5,8 +5,8 @@ import json
 from datetime import datetime
 from typing import NoReturn
 
-from .._core.replies import excerpt
-from .._input import parse_origin
+from .._base.arguments import parse_origin
+from .._core.reply_parsing import excerpt
 from ..errors import ExchangeMisconfigured, ExchangeUnavailable, InvalidArgument
 from ..models import Credentials
 from . import tokens

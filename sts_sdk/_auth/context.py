@@ -8,14 +8,14 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import cache, lru_cache, partial
 from typing import Any, TypeVar
 
+from .._base.arguments import USE_HTTPS, Origin
+from .._base.threads import must_finish, new_thread, wait_despite_cancel
 from .._core.engine import send
 from .._core.nodes import Node
 from .._core.request import Request
 from .._core.retry import Attempts
 from .._core.service import ProviderService, StsService
 from .._http.reply import Reply
-from .._input import USE_HTTPS, Origin
-from .._threads import must_finish, new_thread, wait_despite_cancel
 from ..errors import Error, ExchangeMisconfigured, ExchangeUnavailable
 
 T = TypeVar("T")

@@ -8,8 +8,8 @@ import re
 from hashlib import sha256
 from typing import Any, ClassVar, Self
 
-from .._input import seconds, utf8
-from ..config import Duration
+from .._base.arguments import seconds, utf8
+from .._base.config import Duration
 from ..errors import InvalidArgument, TokenExpired, UnusableToken
 from ..models import Credentials
 from . import tokens

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
-from .._input import bucket_name, choice
+from .._base.arguments import bucket_name, choice
 from .._stores import PolicyStyle, policy_style
 from ..errors import ExchangeMisconfigured, InvalidArgument, UnusableToken
 from .placeholders import PLACEHOLDER, fill, segment_fault, values_of

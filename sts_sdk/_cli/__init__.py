@@ -4,7 +4,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from .._extras import needs_extra
+from .._base.extras import needs_extra
 from ..errors import BatchError, Error
 from .output import say, say_failures
 

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from .. import blocking
-from . import copying, doctor, execute, login, objects
-from .settings import STATIC_KEYS, store_options
+from . import doctor, execute, login, objects, transfer
+from .flags import STATIC_KEYS, store_options
 
 _SANDBOX_TOKEN_SECONDS = 7 * 24 * 3600
 
@@ -23,7 +23,7 @@ def cli() -> None:
 
 for _command in (
     *(objects.ls, objects.stat, objects.du, objects.rm, objects.mb, objects.rb, objects.presign),
-    *(copying.cat, copying.cp, copying.mv, copying.sync),
+    *(transfer.cat, transfer.cp, transfer.mv, transfer.sync),
     *(login.login, login.logout, execute.execute, doctor.doctor),
 ):
     cli.add_command(_command)

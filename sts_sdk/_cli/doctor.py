@@ -12,7 +12,7 @@ import click
 from .._auth import tokens
 from .._auth.identities import WebIdentity
 from .._core.engine import send
-from .._core.replies import ignore
+from .._core.reply_parsing import ignore
 from .._core.request import Request
 from .._core.service import S3Service
 from .._http.failures import TlsRefused
@@ -20,7 +20,7 @@ from .._s3.link_signer import signer_for
 from ..client import Client
 from ..errors import Error, ExchangeError, InvalidArgument, ServiceError, TransportError
 from ..models import Credentials
-from .settings import store_options
+from .flags import store_options
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 

@@ -20,8 +20,8 @@ from .._http.network import without_proxy
 from ..errors import Error
 from ..interop import _credentials
 from ..models import Credentials
+from .flags import STATIC_KEYS, Settings, store_flags
 from .output import say
-from .settings import STATIC_KEYS, Settings, store_flags
 
 HOST = "127.0.0.1"
 

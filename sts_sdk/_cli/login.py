@@ -9,14 +9,14 @@ import click
 
 from .. import blocking
 from .._auth.environment import Environment
-from .._auth.oauth import DeviceCode
-from .._auth.provider import discover, secure_url
+from .._auth.oidc.grants import DeviceCode
+from .._auth.oidc.provider import discover, secure_url
 from ..client import Client
 from ..errors import Error
 from . import saved_login
+from .flags import Settings, show_prompt, store_flags
 from .output import say
 from .saved_login import DamagedLogin, Login
-from .settings import Settings, show_prompt, store_flags
 
 _REVOKE_SECONDS = 10
 

@@ -10,9 +10,9 @@ import click
 
 from .. import blocking
 from ..errors import ServiceError
+from .flags import store_options
 from .output import say, shown
-from .remote import bucket_only, explaining, likely_mistake, nothing_at, object_only, required
-from .settings import store_options
+from .urls import bucket_only, explaining, likely_mistake, nothing_at, object_only, required
 
 _FACTS = (
     "key",

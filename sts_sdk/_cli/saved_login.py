@@ -11,8 +11,8 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from .._auth.context import Context
-from .._auth.oauth import RefreshToken
-from .._threads import off_loop
+from .._auth.oidc.grants import RefreshToken
+from .._base.threads import off_loop
 from ..errors import ExchangeMisconfigured, ExchangeUnavailable, TokenRejected
 
 VERSION = 1

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from .._base.arguments import Origin
 from .._http.failures import closed
 from .._http.reply import Lease, Reply
-from .._input import Origin
 from ..errors import InvalidArgument, ProtocolError, TransportError
 from .loop_state import CLEANUP_LANE
 from .nodes import Node, pick
-from .replies import MAX_DOCUMENT, MAX_ERROR, ErrorReply, excerpt, refuse_web_page
+from .reply_parsing import MAX_DOCUMENT, MAX_ERROR, ErrorReply, excerpt, refuse_web_page
 from .request import Request
 from .retry import Attempts, secrets_of
 from .service import Service

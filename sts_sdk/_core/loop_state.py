@@ -8,13 +8,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
+from .._base.gate import Gate, User
+from .._base.threads import MUST_FINISH, MustFinishTask, must_finish, process
 from .._http.failures import closed
-from .._http.gate import Gate, User
 from .._http.lane import Lane
 from .._http.network import Network
 from .._http.pool import Pool
-from .._threads import MUST_FINISH, MustFinishTask, must_finish, process
-from .memory import Budget
+from .buffers import Budget
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from .._input import Origin
+from .._base.arguments import Origin
 
 _MAX_ASIDE_SECONDS = 16
 

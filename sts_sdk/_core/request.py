@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
+from .._base.sigv4 import EMPTY_HASH
 from .._http.reply import Body
-from .._sigv4 import EMPTY_HASH
-from .replies import ErrorReply
+from .reply_parsing import ErrorReply
 
 
 class Decision(enum.Enum):

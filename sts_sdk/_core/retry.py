@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from .._base.arguments import Origin
 from .._http.failures import NotConnected, Silent, Stale, TlsRefused, Unreachable
 from .._http.reply import held_slot, without_slot
-from .._input import Origin
 from ..errors import Error, ProtocolError, TransportError
 from .nodes import Node
-from .replies import REJECTED_CREDENTIALS, TRANSIENT_CODES, ErrorReply
+from .reply_parsing import REJECTED_CREDENTIALS, TRANSIENT_CODES, ErrorReply
 from .request import Decision, Request
 from .service import Service
 from .signing import Login, Signer

@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from .._base.config import _Config
+from .._base.gate import User
+from .._base.threads import process
 from .._http.failures import closed
-from .._http.gate import User
 from .._http.network import Network
-from .._threads import process
-from ..config import _Config
 from .clock import Clock
 from .loop_state import LoopState
 from .signing import Login

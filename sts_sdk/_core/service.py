@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import ClassVar
 
+from .._base.arguments import Origin, is_region
 from .._http.reply import Reply
-from .._input import Origin, is_region
 from .._stores import sts_region
 from .loop_state import PROVIDER_LANE, S3_LANE, STS_LANE
 from .nodes import Node
-from .replies import ErrorReply
+from .reply_parsing import ErrorReply
 from .runtime import Runtime
-from .store import Store
+from .store_facts import Store
 
 _S3_ADVICE = {
     "AccessDenied": "Check that the role's policy, and any session policy, allow this call",

@@ -7,7 +7,16 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Protocol
 
-from .._sigv4 import ALGORITHM, NONE_ABSENT, UNSIGNED, AbsentHeaders, SigningKey, sign_headers, sign_query, timestamp
+from .._base.sigv4 import (
+    ALGORITHM,
+    NONE_ABSENT,
+    UNSIGNED,
+    AbsentHeaders,
+    SigningKey,
+    sign_headers,
+    sign_query,
+    timestamp,
+)
 from ..models import Credentials
 
 

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from .._base.arguments import Origin
 from .._http.reply import Reply
-from .._input import Origin
 from ..models import Event
 from .request import Request
 

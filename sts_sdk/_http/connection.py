@@ -8,10 +8,10 @@ from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from .._input import Origin
+from .._base.arguments import Origin
+from .._base.gate import User
 from ..errors import Error, IntegrityError, ProtocolError, TransportError
 from .failures import Stale, silence
-from .gate import User
 from .lane import Lane
 from .reply import SMALL_READ, Body, Reply
 from .sendfile import HAS_SENDFILE, FileSender, bytes_acked

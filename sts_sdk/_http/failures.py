@@ -2,7 +2,7 @@
 
 import ssl
 
-from .._input import Origin
+from .._base.arguments import Origin
 from ..errors import TransportError
 
 

@@ -10,11 +10,11 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 import anyio
 import httpx
 
-from .._input import Origin
-from .._threads import MustFinishTask
+from .._base.arguments import Origin
+from .._base.gate import User
+from .._base.threads import MustFinishTask
 from ..errors import IntegrityError, ProtocolError, TransportError
 from .failures import NotConnected, Unreachable, connect_failure, silence
-from .gate import User
 from .lane import Lane
 from .network import Network
 from .reply import Body, Reply

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
+from .._base.gate import Gate
 from ..errors import TransportError
-from .gate import Gate
 
 # However much the holders move, the first in the queue waits at most this many times `pool_timeout`.
 _MOVING_FACTOR = 10

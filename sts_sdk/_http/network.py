@@ -5,9 +5,9 @@ import os
 import ssl
 from functools import lru_cache
 
-from .._input import Origin
-from .._threads import process
-from ..config import _Config
+from .._base.arguments import Origin
+from .._base.config import _Config
+from .._base.threads import process
 
 
 class Network:

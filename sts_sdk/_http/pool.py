@@ -5,10 +5,10 @@ import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._input import Origin
+from .._base.arguments import Origin
+from .._base.gate import User
 from .connection import Connection, Outbox
 from .failures import Reclaimed, closed, connect_failure
-from .gate import User
 from .lane import Lane
 from .network import Network
 from .reply import Lease

@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from .._input import Origin
-from .._threads import must_finish
+from .._base.arguments import Origin
+from .._base.gate import Gate, User
+from .._base.threads import must_finish
 from ..errors import Error, ProtocolError, TransportError
 from .failures import too_slow
-from .gate import Gate, User
 from .spans import FileSpan
 
 if TYPE_CHECKING:

@@ -3,15 +3,15 @@
 import contextlib
 from typing import Any
 
-from .. import _xml
-from .._core.replies import document, ignore
+from .._base import xml
+from .._core.reply_parsing import document, ignore
 from .._http.reply import Reply
 from ..errors import AccessDenied, NotFound, ServiceError
 from ..models import BucketInfo
-from .listing import list_objects, list_versions
-from .paging import Listing, Marker, Page
-from .subresource import has_object_lock
-from .target import DEFAULT_REGION, Target
+from .base.paging import Listing, Marker, Page
+from .base.target import DEFAULT_REGION, Target
+from .read.listing import list_objects, list_versions
+from .settings.subresource import has_object_lock
 
 
 async def create(target: Target, exist_ok: bool, object_lock: bool) -> None:
@@ -20,7 +20,7 @@ async def create(target: Target, exist_ok: bool, object_lock: bool) -> None:
         target._require("PutObjectRetention")
     body = b""
     if target._dialect.has_region_per_bucket and target._region != DEFAULT_REGION:
-        body = _xml.document("CreateBucketConfiguration", _xml.leaf("LocationConstraint", target._region))
+        body = xml.document("CreateBucketConfiguration", xml.leaf("LocationConstraint", target._region))
     headers = {"x-amz-bucket-object-lock-enabled": "true"} if object_lock else {}
     if not (exist_ok or body):
         await _refuse_repeat(target)
@@ -118,8 +118,8 @@ def _buckets(reply: Reply) -> Page[BucketInfo]:
     root = document(reply, "ListAllMyBucketsResult")
     items = [
         BucketInfo(
-            _xml.required(entry, "Name"),
-            _xml.moment(created) if (created := entry.findtext("CreationDate")) else None,
+            xml.required(entry, "Name"),
+            xml.moment(created) if (created := entry.findtext("CreationDate")) else None,
         )
         for entry in root.iterfind("Buckets/Bucket")
     ]

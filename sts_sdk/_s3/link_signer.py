@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..errors import InvalidArgument, ServiceError, TransportError
-from .target import Signer, Target
+from .base.target import Signer, Target
 
 _WAY_OUT = "strict_links=False (--no-strict-links) signs links without guards"
 _REFUSALS = (400, 401, 403, 405, 501)

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from .. import _xml
-from .._core.replies import is_outage
+from .._base import xml
+from .._base.arguments import seconds, utf8
+from .._base.config import Duration
+from .._base.sigv4 import encode_query
+from .._core.reply_parsing import is_outage
 from .._core.request import Request
 from .._http.reply import Reply
-from .._input import seconds, utf8
-from .._sigv4 import encode_query
-from ..config import Duration
 from ..errors import ExchangeUnavailable, InvalidArgument, ProtocolError, ServiceError, TransportError
-from .target import Attempts, Target
+from .base.target import Attempts, Target
 
 MAX_LINE = 1 << 20
 _RECONNECT_SECONDS = 1
@@ -184,4 +184,4 @@ def _records(line: bytearray) -> Iterator[Notification]:
         item = record["s3"]["object"]
         size = item.get("size", 0 if "ObjectCreated" in record["eventName"] else None)
         details = (size, item.get("eTag"), item.get("contentType"), item.get("versionId"))
-        yield Notification(record["eventName"], item["key"], *details, _xml.moment(record["eventTime"]))
+        yield Notification(record["eventName"], item["key"], *details, xml.moment(record["eventTime"]))

@@ -8,17 +8,17 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
-from .._input import integer, seconds
+from .._base.arguments import integer, seconds
+from .._base.config import Duration
 from .._stores import Need
-from ..config import Duration
 from ..errors import InvalidArgument
-from .headers import header_value, metadata_headers
+from .base.headers import header_value, metadata_headers
+from .base.names import checked_query
+from .base.options import Write, write_conditions
+from .base.target import Signer, Target
 from .link_signer import signer_for
-from .multipart import MAX_PART
-from .names import checked_query
-from .options import Write, write_conditions
-from .route import require_link
-from .target import Signer, Target
+from .write.multipart import MAX_PART
+from .write.route import require_link
 
 MAX_EXPIRES = 7 * 24 * 3600
 _OVERRIDABLE = (

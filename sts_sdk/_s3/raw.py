@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .._input import choice
+from .._base.arguments import choice
 from ..errors import InvalidArgument
-from .headers import header_name, header_value, pairs
-from .info import decode_headers
-from .payload import with_body
-from .target import Target
+from .base.headers import header_name, header_value, pairs
+from .base.payload import with_body
+from .base.target import Target
+from .read.info import decode_headers
 
 _OURS = {"authorization", "connection", "content-length", "expect", "host", "transfer-encoding", "upgrade"}
 _OURS |= {"x-amz-content-sha256", "x-amz-date", "x-amz-security-token"}

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from .._input import parse_origin
+from .._base.arguments import parse_origin
 from .dialect import CloudEndpoint, PolicyStyle
 
 # SeaweedFS's and Ceph's role ARNs start like AWS's, but have no account.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from .._input import Origin
+from .._base.arguments import Origin
 from ..errors import ExchangeError
 from . import links as link_rules
 from .writes import UNKNOWN, WriteRules

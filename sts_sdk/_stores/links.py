@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .._sigv4 import NONE_ABSENT, AbsentHeaders
+from .._base.sigv4 import NONE_ABSENT, AbsentHeaders
 
 
 class LinkRules(NamedTuple):

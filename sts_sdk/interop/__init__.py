@@ -4,8 +4,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from .. import blocking
-from .._bridge import run
-from .._extras import needs_extra
+from .._base.extras import needs_extra
+from ..blocking._loop import run
 from ..client import Client
 from ..models import Credentials
 from ._login import usable_signer

@@ -5,10 +5,10 @@ from urllib.parse import parse_qsl, quote, unquote_to_bytes
 
 import httpx
 
-from .._bridge import run
+from .._base.sigv4 import UNSIGNED
 from .._core.request import Request
-from .._s3.payload import with_body
-from .._sigv4 import UNSIGNED
+from .._s3.base.payload import with_body
+from ..blocking._loop import run
 from ..client import Client
 from ..errors import InvalidArgument
 from ._login import usable_signer

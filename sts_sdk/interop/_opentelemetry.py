@@ -8,10 +8,10 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from opentelemetry import metrics, trace
 
+from .._base.arguments import Origin
 from .._core.request import Request
 from .._core.telemetry import Span
 from .._http.reply import Reply
-from .._input import Origin
 from ..client import Client
 from ..errors import NotModified
 

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from sts_sdk._extras import needs_extra
+from sts_sdk._base.extras import needs_extra
 
 __all__ = ["Faults", "Issuer", "LoggedRequest", "Sandbox"]
 
 if TYPE_CHECKING:
-    from ._faults import Faults, LoggedRequest
-    from ._issuer import Issuer
+    from ._faults.rules import Faults, LoggedRequest
+    from ._issuer.server import Issuer
     from ._sandbox import Sandbox
 else:
     # Loaded on first use: every pytest run imports this package, also runs that lack the extra.
@@ -16,8 +16,8 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         with needs_extra("testing"):
-            from ._faults import Faults, LoggedRequest
-            from ._issuer import Issuer
+            from ._faults.rules import Faults, LoggedRequest
+            from ._issuer.server import Issuer
             from ._sandbox import Sandbox
         for exported in (Faults, Issuer, LoggedRequest, Sandbox):
             exported.__module__ = __name__  # so that tracebacks name no private module

@@ -21,14 +21,16 @@ from sts_sdk.client import Client
 from sts_sdk.errors import Error, InvalidArgument
 from sts_sdk.models import Credentials
 
-from . import _ceph, _minio, _seaweedfs, _state
-from ._cluster import Cluster, PortInUse
-from ._issuer import Issuer
-from ._net import HOST
-from ._store import ALLOW_ALL, Contents, Settings, Store, policy_document
-from ._tokens import checked_claims
+from ._cluster import ceph, minio, seaweedfs
+from ._cluster import reset as _state
+from ._cluster.nodes import Cluster, PortInUse
+from ._cluster.options import ALLOW_ALL, SandboxOptions, policy_document
+from ._cluster.recipe import Contents, Store
+from ._host.net import HOST
+from ._issuer.jwts import checked_claims
+from ._issuer.server import Issuer
 
-STORES: dict[str, Store] = {"minio": _minio, "seaweedfs": _seaweedfs, "ceph": _ceph}
+STORES: dict[str, Store] = {"minio": minio, "seaweedfs": seaweedfs, "ceph": ceph}
 
 
 class Servers:
@@ -53,7 +55,7 @@ class Servers:
             env.get("MINIO_ROOT_PASSWORD") or secrets.token_hex(20),
         )
         policy = policy_document(ALLOW_ALL if role_policy is None else role_policy, "role_policy")
-        self._settings = Settings(nodes, tls, policy, root, env)
+        self._settings = SandboxOptions(nodes, tls, policy, root, env)
         self._store = store
         self._binary = None if binary is None else os.fspath(binary)
         self._owner = os.getpid()
@@ -295,13 +297,13 @@ class Sandbox(Servers):
     def custom_role_arn(self) -> str:
         """The role that `custom_token` can assume. It has the same policy. MinIO only."""
         self._require_minio("custom_role_arn")
-        return _minio.custom_role_arn(self._settings)
+        return minio.custom_role_arn(self._settings)
 
     @property
     def kms_key_id(self) -> str:
         """The key for server-side encryption. MinIO only."""
         self._require_minio("kms_key_id")
-        return _minio.KMS_KEY_ID
+        return minio.KMS_KEY_ID
 
     @property
     def root_credentials(self) -> Credentials:

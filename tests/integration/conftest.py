@@ -12,8 +12,9 @@ import httpx
 import pytest
 
 from sts_sdk import Error
-from sts_sdk.testing import Sandbox, _ceph
-from sts_sdk.testing._valkey import Valkey
+from sts_sdk.testing import Sandbox
+from sts_sdk.testing._cluster import ceph as _ceph
+from sts_sdk.testing._host.valkey import Valkey
 from tests.support import cli, programs
 from tests.support.nginx import CACHING, Proxied, nginx
 from tests.support.rclone import serve

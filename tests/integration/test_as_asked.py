@@ -18,7 +18,7 @@ from sts_sdk import (
     Retention,
     ServiceError,
 )
-from sts_sdk._s3 import folder_order, listing
+from sts_sdk._s3.read import folder_order, listing
 
 UNKNOWN_VERSION = "0b8e3a52-6a5e-4a6b-9d55-3f6f3f1d8c11"
 TAGS_AS_XML = b"<Tagging><TagSet><Tag><Key>a</Key><Value>b</Value></Tag></TagSet></Tagging>"

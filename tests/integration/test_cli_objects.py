@@ -9,7 +9,7 @@ import pytest
 
 from sts_sdk import Bucket
 from sts_sdk._cli import output
-from sts_sdk._transfer import move
+from sts_sdk._transfer.folders import move
 
 pytestmark = pytest.mark.usefixtures("signed_in")
 

@@ -17,7 +17,7 @@ from minio import Minio
 
 from sts_sdk import AccessDenied, CertificateIdentity, Error, InvalidArgument
 from sts_sdk.testing import Sandbox
-from sts_sdk.testing._operations import NAMES
+from sts_sdk.testing._faults.operations import NAMES
 from tests.support.expiry import expiring_once, seconds_until_past
 from tests.support.witness import Witness, boto3_client
 

@@ -14,7 +14,7 @@ import zipfile
 import pytest
 
 from sts_sdk import AccessDenied, IntegrityError, InvalidArgument, NotFound, Policy, PreconditionFailed, blocking
-from sts_sdk._s3.reader import Reader
+from sts_sdk._s3.read.version_reader import Reader
 
 MIB = 1 << 20
 DATA = random.Random(0).randbytes(10 * MIB)

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from sts_sdk import BatchError, InvalidArgument, NotFound, SyncResult
-from sts_sdk._transfer import delete_folder, local_tree, move, sync_plan
-from sts_sdk._transfer.content_types import guess_type
+from sts_sdk._transfer.folders import delete, local_tree, move, plan
+from sts_sdk._transfer.upload.content_types import guess_type
 from tests.support.folders import contents, make, records  # noqa: F401
 
 
@@ -67,11 +67,11 @@ async def test_delete_folder_with_versions_leaves_nothing(bucket, witness):
 
 @on("minio")
 async def test_delete_folder_gives_up_on_a_folder_that_refills(bucket, witness, monkeypatch):
-    async def delete_and_refill(*arguments, delete_many=delete_folder.delete_many):
+    async def delete_and_refill(*arguments, delete_many=delete.delete_many):
         witness.write("d/new")
         return await delete_many(*arguments)
 
-    monkeypatch.setattr(delete_folder, "delete_many", delete_and_refill)
+    monkeypatch.setattr(delete, "delete_many", delete_and_refill)
     with pytest.raises(BatchError, match="passes"):
         await bucket.delete_folder("d")
 
@@ -269,9 +269,9 @@ def test_folders_may_be_deeper_than_the_stack(tmp_path):
 
 
 def test_many_wildcards_work_or_are_refused():
-    assert sync_plan.exclusion("**/" * 40 + "x\r\n")("a/b/x")
+    assert plan.exclusion("**/" * 40 + "x\r\n")("a/b/x")
     with pytest.raises(InvalidArgument, match="over 6"):
-        sync_plan.exclusion("**/a/" * 12)
+        plan.exclusion("**/a/" * 12)
 
 
 @pytest.mark.parametrize(

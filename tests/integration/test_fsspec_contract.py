@@ -4,7 +4,7 @@ import fsspec
 import pytest
 
 from sts_sdk import BatchError, InvalidArgument, Policy, WebIdentity
-from sts_sdk._transfer import move
+from sts_sdk._transfer.folders import move
 
 
 @pytest.fixture(scope="module")

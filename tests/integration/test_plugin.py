@@ -2,7 +2,7 @@
 
 import pytest
 
-from sts_sdk.testing import _minio
+from sts_sdk.testing._cluster import minio
 
 pytestmark = pytest.mark.slow
 
@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(autouse=True)
 def server_binary(monkeypatch):
     """pytester moves HOME, and with it the cache that holds the server."""
-    monkeypatch.setenv("STS_SDK_MINIO", str(_minio.program(None)))
+    monkeypatch.setenv("STS_SDK_MINIO", str(minio.program(None)))
 
 
 @pytest.mark.parametrize("arguments", [[], ["-n", "2"]], ids=["plain", "xdist"])
@@ -60,7 +60,7 @@ def test_a_run_that_does_not_use_it_loads_nothing_and_a_missing_extra_is_named(p
 
         def test_unrelated():
             ours = {name for name in sys.modules if name.startswith("sts_sdk")}
-            assert ours == {"sts_sdk", "sts_sdk._extras", "sts_sdk.testing", "sts_sdk.testing._plugin"}
+            assert ours == {"sts_sdk", "sts_sdk._base.extras", "sts_sdk.testing", "sts_sdk.testing._pytest.plugin"}
             assert not {"minio", "jwt", "httpx", "httptools"} & sys.modules.keys()
             sys.modules["jwt"] = None
 

@@ -13,7 +13,8 @@ import pytest
 from botocore.exceptions import ClientError
 
 from sts_sdk.errors import Error, InvalidArgument
-from sts_sdk.testing import Issuer, Sandbox, _grants
+from sts_sdk.testing import Issuer, Sandbox
+from sts_sdk.testing._issuer import grants
 from tests.support.by_hand import LIST_ONLY, connect, exchange, http, listens, round_trip, s3, s3_from, sts
 from tests.support.ldap import attach_policy, ldap_server
 from tests.support.tinyproxy import tinyproxy
@@ -199,7 +200,7 @@ def test_refresh_tokens_rotate_and_are_bounded(monkeypatch):
         assert [claims_of(reply[f"{use}_token"])["token_use"] for use in ("id", "access")] == ["id", "access"]
         assert grant(issuer, "refresh_token", refresh_token=first) == {"error": "invalid_grant"}
         latest = grant(issuer, "refresh_token", refresh_token=reply["refresh_token"])["refresh_token"]
-        monkeypatch.setattr(_grants, "_LIMIT", 1)
+        monkeypatch.setattr(grants, "_LIMIT", 1)
         issuer.refresh_token("bob")
         assert grant(issuer, "refresh_token", refresh_token=latest) == {"error": "invalid_grant"}
 
@@ -211,7 +212,7 @@ def test_device_code(minio):
     approved, denied = (http.post(url, data={"client_id": issuer.client_id}).json() for _ in range(2))
 
     def poll(device):
-        return grant(issuer, _grants.DEVICE_GRANT, device_code=device["device_code"])
+        return grant(issuer, grants.DEVICE_GRANT, device_code=device["device_code"])
 
     assert poll(approved) == {"error": "authorization_pending"}
     issuer.approve_device(approved["user_code"], "alice")

@@ -14,7 +14,8 @@ import pytest
 from botocore.exceptions import ClientError
 
 from sts_sdk.errors import Error, InvalidArgument
-from sts_sdk.testing import Sandbox, _install
+from sts_sdk.testing import Sandbox
+from sts_sdk.testing._host import install
 from tests.support.by_hand import LIST_ONLY, eventually, exchange, listens, round_trip, s3_from
 
 pytestmark = pytest.mark.slow
@@ -123,10 +124,10 @@ def test_an_unfinished_install_is_not_used(tmp_path, monkeypatch):
         return "cut short."
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(_install, "_fetch", interrupted)
+    monkeypatch.setattr(install, "_fetch", interrupted)
     for _ in range(2):
         with pytest.raises(Error, match=r"(?s)cut short.*name it in SOME_VARIABLE"):
-            _install.find_program("absent-program", variable="SOME_VARIABLE")
+            install.find_program("absent-program", variable="SOME_VARIABLE")
 
 
 def test_a_missing_extra_is_named_on_use_and_not_on_import():

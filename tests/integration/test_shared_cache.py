@@ -12,7 +12,7 @@ import pytest
 import redis
 
 from sts_sdk import AssumeRole, Credentials, Policy, RedisCache, TokenRejected, WebIdentity
-from sts_sdk._auth import shared
+from sts_sdk._auth.cache import fleet
 from tests.support.scripted import HANG, error, until
 
 WORKER = Path(__file__).parents[1] / "support/fleet_worker.py"
@@ -70,7 +70,7 @@ async def test_worker_processes_make_one_exchange_and_the_same_links(minio, valk
 
 @pytest.mark.slow
 async def test_a_worker_that_dies_in_mid_exchange_holds_nobody_up(minio, valkey, server, stored, monkeypatch):
-    monkeypatch.setattr(shared, "_LONGEST_WAIT", 1000)
+    monkeypatch.setattr(fleet, "_LONGEST_WAIT", 1000)
     server.sts.append(HANG)
     async with process(minio, valkey, server.url) as child:
         child.stdin.write(b"token\n")
@@ -240,8 +240,8 @@ async def test_an_outage_fails_nobody_and_is_waited_for_once(worker, valkey, mon
     getattr(valkey, fault)()
     await asyncio.gather(*(sign_in(f"during{number}") for number in range(50)))
     with monkeypatch.context() as patch:
-        patch.setattr(shared, "WAIT_SECONDS", 1000)
-        patch.setattr(shared, "_PROBE_WAIT", 1000)
+        patch.setattr(fleet, "WAIT_SECONDS", 1000)
+        patch.setattr(fleet, "_PROBE_WAIT", 1000)
         await asyncio.wait_for(sign_in("later"), 20)
     valkey.kill()
     valkey.start()
@@ -304,7 +304,7 @@ async def test_a_slow_cache_with_a_long_queue_counts_as_down(server, monkeypatch
 
         set = add = delete = get
 
-    monkeypatch.setattr(shared, "_LONGEST_QUEUE", 0.1)
+    monkeypatch.setattr(fleet, "_LONGEST_QUEUE", 0.1)
     events = []
     client = server.client(None, shared_cache=Slow(), on_event=lambda event: events.append(event.kind))
     await asyncio.gather(*(client.with_identity(WebIdentity(f"t{number}")).credentials() for number in range(200)))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sts_sdk import BatchError, Encryption, InvalidArgument, NotFound, SyncResult
-from sts_sdk._transfer import sync_plan
+from sts_sdk._transfer.folders import plan
 from tests.support.folders import contents, edit_unseen, make, records  # noqa: F401
 from tests.support.witness import Witness, boto3_client
 
@@ -68,7 +68,7 @@ async def test_a_second_sync_reads_no_file_and_a_damaged_record_costs_only_time(
         if damage:
             assert await both() == [SyncResult([], [], 4)] * 2
         with monkeypatch.context() as patch:
-            for module in (sync_plan, sync_plan):
+            for module in (plan, plan):
                 patch.setattr(module, "md5_of", lambda *_: pytest.fail("it was read"))
             assert await both() == [SyncResult([], [], 4)] * 2
     monkeypatch.setenv("STS_SDK_SYNC_CACHE", str(here / "large/not-a-folder"))
@@ -163,4 +163,4 @@ async def test_an_empty_path_is_not_the_working_folder(bucket, witness, tmp_path
     ],
 )
 def test_exclude_patterns(pattern, excluded, kept):
-    assert list(filter(sync_plan.exclusion(pattern), excluded + kept)) == excluded
+    assert list(filter(plan.exclusion(pattern), excluded + kept)) == excluded

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from sts_sdk import IntegrityError
-from sts_sdk._core import memory
+from sts_sdk._core import buffers
 from sts_sdk._http.spans import FileSpan
 from tests.support.witness import Witness, boto3_client
 
@@ -18,7 +18,7 @@ DATA = random.Random(0).randbytes(2 * PART + 12_345)
 @pytest.mark.slow
 async def test_a_file_goes_over_tls_with_no_part_in_memory(minio_tls, name, tmp_path, monkeypatch):
     (path := tmp_path / "file").write_bytes(DATA)
-    monkeypatch.setattr(memory.Budget, "allocate", lambda *_: pytest.fail("a part got a buffer"))
+    monkeypatch.setattr(buffers.Budget, "allocate", lambda *_: pytest.fail("a part got a buffer"))
     async with minio_tls.client() as client:
         bucket = await client.create_bucket(name)
         await bucket.upload_file("parts", path, part_size=PART)

@@ -22,8 +22,8 @@ from sts_sdk import (
     ServiceError,
     TransportError,
 )
-from sts_sdk._s3 import target as target_module
-from sts_sdk._transfer import copying
+from sts_sdk._s3.base import target as target_module
+from sts_sdk._transfer import copy
 
 pytestmark = pytest.mark.proxied
 
@@ -318,8 +318,8 @@ async def test_many_transfers_share_one_budget(sandbox, bucket, witness, tmp_pat
 
 @pytest.mark.differs("ceph", "Temporary credentials cannot copy an object of over 5 GB", raises=AccessDenied)
 async def test_copy_by_parts(bucket, witness, monkeypatch):
-    monkeypatch.setattr(copying, "MAX_SINGLE_COPY", PART)
-    monkeypatch.setattr(copying, "COPY_PART", PART)
+    monkeypatch.setattr(copy, "MAX_SINGLE_COPY", PART)
+    monkeypatch.setattr(copy, "COPY_PART", PART)
     await bucket.put("source", DATA, content_type="a/b", metadata={"n": "ü"}, tags={"t": "1"})
     assert (await bucket.copy("source", "k")).etag.endswith("-3")
     info = await bucket.stat("k")

@@ -10,7 +10,7 @@ import jwt
 import pytest
 
 from sts_sdk import ExchangeUnavailable, OidcVerifier, TokenExpired, TokenRejected, WebIdentity
-from sts_sdk._auth import verify
+from sts_sdk._auth.oidc import verifier as verify
 from sts_sdk.testing import Issuer
 
 

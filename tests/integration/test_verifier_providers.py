@@ -13,8 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed448
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from sts_sdk import Client, ExchangeUnavailable, InvalidArgument, OidcVerifier, TokenRejected
-from sts_sdk._auth import tokens, verify
-from sts_sdk.testing._tokens import _new_key, _self_signed
+from sts_sdk._auth import tokens
+from sts_sdk._auth.oidc import verifier
+from sts_sdk.testing._issuer.jwts import _new_key, _self_signed
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 
@@ -131,7 +132,7 @@ async def test_a_new_key_during_an_outage_signs_nobody_out(provider):
 async def test_a_withdrawn_key_fails_at_its_first_use_after_a_quiet_spell(provider, monkeypatch, left, error):
     await provider.verify(token())
     provider.keys = left
-    monkeypatch.setattr(verify, "MAX_AGE_SECONDS", 0)
+    monkeypatch.setattr(verifier, "MAX_AGE_SECONDS", 0)
     with pytest.raises(error):
         await provider.verify(token())
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from sts_sdk._cli.commands import cli
-from sts_sdk.testing import _plugin
+from sts_sdk.testing._pytest import plugin
 
 SNAPSHOT = Path(__file__).parents[1] / "unit/api.txt"
 MODULES = ["sts_sdk", "sts_sdk.blocking", "sts_sdk.interop", "sts_sdk.interop.fastapi", "sts_sdk.testing"]
@@ -53,7 +53,7 @@ def is_property(member):
 
 def fixtures():
     """The pytest plugin's fixtures, as plain functions."""
-    return {name: inspect.unwrap(value) for name, value in sorted(vars(_plugin).items()) if name.startswith("sts_")}
+    return {name: inspect.unwrap(value) for name, value in sorted(vars(plugin).items()) if name.startswith("sts_")}
 
 
 def describe():

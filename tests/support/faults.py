@@ -4,15 +4,16 @@ from contextlib import closing, contextmanager
 from functools import partial
 from urllib.parse import urlsplit
 
-from sts_sdk.testing import Faults, _minio
-from sts_sdk.testing._net import Listener
-from sts_sdk.testing._proxy import FaultProxy
+from sts_sdk.testing import Faults
+from sts_sdk.testing._cluster import minio
+from sts_sdk.testing._faults.proxy import FaultProxy
+from sts_sdk.testing._host.net import Listener
 
 
 @contextmanager
 def faults_before(url):
     """Yields the proxy's URL and its `Faults`."""
-    proxy = FaultProxy(_minio.EXPIRED, _minio.HEADERS)
+    proxy = FaultProxy(minio.EXPIRED, minio.HEADERS)
     proxy.faults = Faults()
     with closing(Listener(partial(proxy.serve, port=urlsplit(url).port))) as listener:
         listener.start()

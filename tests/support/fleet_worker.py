@@ -5,9 +5,9 @@ import json
 import sys
 
 from sts_sdk import Client, RedisCache, WebIdentity
-from sts_sdk._auth import shared
+from sts_sdk._auth.cache import fleet
 
-shared.WAIT_SECONDS = 10  # On a busy machine, a healthy cache would count as down.
+fleet.WAIT_SECONDS = 10  # On a busy machine, a healthy cache would count as down.
 
 
 async def main(endpoint, sts_endpoint, role_arn, url):

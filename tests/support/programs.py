@@ -11,9 +11,9 @@ from typing import NoReturn
 import pytest
 
 from sts_sdk.errors import Error
-from sts_sdk.testing import _debian
-from sts_sdk.testing._net import Port, wait_until_listening
-from sts_sdk.testing._workspace import Workspace
+from sts_sdk.testing._host import debian
+from sts_sdk.testing._host.net import Port, wait_until_listening
+from sts_sdk.testing._host.workspace import Workspace
 
 # They are fetched together, because reading apt's lists takes longer than the download.
 PACKAGES = {"nginx": "nginx", "slapd": "slapd", "tinyproxy": "tinyproxy-bin"}
@@ -31,10 +31,10 @@ def find(name: str) -> Program:
     if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
         return Program(Path(found), Path("/"), {})
     try:
-        root = _debian.unpack(*PACKAGES.values())
+        root = debian.unpack(*PACKAGES.values())
     except Error as error:
         give_up(f"{name} is not on PATH, and Debian's {PACKAGES[name]} could not be fetched: {error}")
-    return Program(next(root.glob(f"usr/*bin/{name}")), root, _debian.library_env(root))
+    return Program(next(root.glob(f"usr/*bin/{name}")), root, debian.library_env(root))
 
 
 def give_up(reason: str) -> NoReturn:

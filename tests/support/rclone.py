@@ -4,7 +4,7 @@ import secrets
 from contextlib import contextmanager
 
 from sts_sdk import Client, Credentials
-from sts_sdk.testing._install import find_program
+from sts_sdk.testing._host.install import find_program
 from tests.support import programs
 
 VERSION = "1.73.3"

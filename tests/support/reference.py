@@ -115,7 +115,7 @@ def chapters():
             introduction += "\n\nOnly what differs is listed. `Client.close()` takes the place of `aclose()`."
         result[title] = introduction, entries
     names = [name for name in _package()["testing._plugin"].members if name.startswith("sts_")]
-    fixtures = [Entry(name, _find(f"sts_sdk.testing._plugin.{name}")) for name in sorted(names)]
+    fixtures = [Entry(name, _find(f"sts_sdk.testing._pytest.plugin.{name}")) for name in sorted(names)]
     return result | {"pytest fixtures": ("Installing the `testing` extra makes these available.", fixtures)}
 
 

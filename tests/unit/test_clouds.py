@@ -18,8 +18,8 @@ from sts_sdk import (
     ServiceError,
     WebIdentity,
 )
-from sts_sdk._s3 import verify
-from sts_sdk._transfer import upload
+from sts_sdk._s3.read import integrity
+from sts_sdk._transfer.upload import put
 from tests.support.clouds import R2, ROLE, Aws, Gcs, Item
 from tests.support.scripted import error
 
@@ -162,7 +162,7 @@ async def test_an_object_from_parts_is_verified_by_the_stores_own_crc(cloud, mon
     assert (await cloud.bucket().get("good", verify=True)).data == b"data"
     with pytest.raises(IntegrityError, match="do not match its crc32c"):
         await cloud.bucket().get("bad", verify=True)
-    monkeypatch.setattr(verify, "find_spec", lambda name: None)
+    monkeypatch.setattr(integrity, "find_spec", lambda name: None)
     with pytest.raises(IntegrityError, match="'crt' extra"):
         await cloud.bucket().get("good", verify=True)
 
@@ -170,7 +170,7 @@ async def test_an_object_from_parts_is_verified_by_the_stores_own_crc(cloud, mon
 @only(Aws, R2)
 @pytest.mark.slow
 async def test_the_parts_of_a_long_stream_grow_only_where_they_may(cloud, monkeypatch):
-    monkeypatch.setattr(upload, "MIN_PART", 16)
+    monkeypatch.setattr(put, "MIN_PART", 16)
     data = bytes(range(16)) * 1010 + b"end"
     await cloud.bucket().put("k", iter([data]), part_size=16)
     assert cloud.objects["k"].body == data

@@ -10,13 +10,13 @@ import pytest
 from starlette.requests import Request
 
 from sts_sdk import BatchError, Credentials, Policy, ServiceError, WebIdentity
-from sts_sdk._auth import session_store
+from sts_sdk._auth.cache import session_store
+from sts_sdk._base.gate import Gate
 from sts_sdk._core import loop_state, retry
-from sts_sdk._http.gate import Gate
 from sts_sdk._http.reply import SMALL_READ
-from sts_sdk._transfer.limiter import limiter_of
-from sts_sdk._transfer.read_ahead import ReadAhead
-from sts_sdk._transfer.width import START
+from sts_sdk._transfer.download.read_ahead import ReadAhead
+from sts_sdk._transfer.jobs.limiter import limiter_of
+from sts_sdk._transfer.jobs.width import START
 from sts_sdk.interop.fastapi import object_response
 from tests.support.scripted import HANG, error, listing, stored, until
 

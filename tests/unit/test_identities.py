@@ -27,9 +27,9 @@ from sts_sdk import (
     TokenRejected,
     WebIdentity,
 )
-from sts_sdk._auth import cache, source
-from sts_sdk._auth.exchange import Exchange
+from sts_sdk._auth.cache import local, sign_in
 from sts_sdk._auth.policy import fill_from
+from sts_sdk._auth.sts.exchange import Exchange
 from tests.support.scripted import KEYS, sts_error, until
 
 HOME = Policy.for_prefix("box", "users/{sub}/")
@@ -104,7 +104,7 @@ async def test_the_least_recently_used_identity_is_evicted(server):
 
 
 async def test_bad_tokens_are_cached_briefly_and_evict_nothing(server, monkeypatch):
-    monkeypatch.setattr(source, "MAX_REJECTED", 50)
+    monkeypatch.setattr(sign_in, "MAX_REJECTED", 50)
     store = server.client(None, max_identities=2)
     good = await key_of(store, "good")
     server.on_sts = sts_error(400, "InvalidIdentityToken")
@@ -114,7 +114,7 @@ async def test_bad_tokens_are_cached_briefly_and_evict_nothing(server, monkeypat
     assert await key_of(store, "good") == good
     assert (len(server.exchanges), len(store._cache.source._rejected), len(store._cache._pending)) == (201, 50, 0)
 
-    monkeypatch.setattr(source, "REJECTED_SECONDS", 0.05)
+    monkeypatch.setattr(sign_in, "REJECTED_SECONDS", 0.05)
     with pytest.raises(TokenRejected):
         await key_of(store, "not yet valid")
     server.on_sts = server.grant
@@ -142,7 +142,7 @@ async def test_a_token_that_is_rejected_later_no_longer_hits_the_cache(server, t
 
 
 async def test_a_login_storm_is_capped_and_starves_nobody(server, monkeypatch):
-    monkeypatch.setattr(cache, "MAX_PENDING", 200)
+    monkeypatch.setattr(local, "MAX_PENDING", 200)
     store, go = server.client(None, max_connections=2, max_exchanges=3), asyncio.Event()
     await key_of(store, "regular")
 

@@ -9,7 +9,7 @@ import pytest
 
 import sts_sdk
 from sts_sdk import Client, Credentials, InvalidArgument, WebIdentity
-from sts_sdk._input import parse_origin
+from sts_sdk._base.arguments import parse_origin
 from tests.support.scripted import KEYS
 
 

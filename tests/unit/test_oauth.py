@@ -26,7 +26,7 @@ from sts_sdk import (
     TransportError,
     WebIdentity,
 )
-from sts_sdk._auth import oauth
+from sts_sdk._auth.oidc import grants
 from tests.support import keys
 from tests.support.scripted import CLOSE, Answer, until
 
@@ -137,8 +137,8 @@ def waits(monkeypatch):
     async def sleep(seconds):
         slept.append(seconds)
 
-    monkeypatch.setattr(oauth, "asyncio", SimpleNamespace(sleep=sleep))
-    monkeypatch.setattr(oauth, "time", SimpleNamespace(monotonic=lambda: sum(slept)))
+    monkeypatch.setattr(grants, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(grants, "time", SimpleNamespace(monotonic=lambda: sum(slept)))
     return slept
 
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sts_sdk import Client, Credentials, InvalidArgument, TransportError, UploadTicket, WebIdentity
-from sts_sdk._s3.ticket import MAX_SIZE, seal
-from sts_sdk._transfer.sources import part_size_for
-from sts_sdk._transfer.streams import growing_part_size
+from sts_sdk._transfer.upload.sources import part_size_for
+from sts_sdk._transfer.upload.stream_parts import growing_part_size
+from sts_sdk._transfer.upload.ticket import MAX_SIZE, seal
 from tests.support.expiry import seconds_left
 from tests.support.scripted import HANG, Answer
 
@@ -47,7 +47,7 @@ async def test_a_refresh_that_cannot_help_is_tried_once(server, travel):
 
 
 async def test_a_silent_sts_does_not_stop_presigning(server, travel, monkeypatch):
-    monkeypatch.setattr("sts_sdk._auth.cache._STRETCH_WAIT", 0.05)
+    monkeypatch.setattr("sts_sdk._auth.cache.local._STRETCH_WAIT", 0.05)
     client = server.client(WebIdentity("t"))
     await client.credentials()
     server.on_sts = HANG

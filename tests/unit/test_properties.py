@@ -11,14 +11,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sts_sdk import Error, InvalidArgument, WebIdentity, _xml
+from sts_sdk import Error, InvalidArgument, WebIdentity
+from sts_sdk._base import xml
+from sts_sdk._base.arguments import parse_origin
+from sts_sdk._base.gate import Gate
 from sts_sdk._http.connection import Connection, Outbox
-from sts_sdk._http.gate import Gate
 from sts_sdk._http.lane import Lane
-from sts_sdk._input import parse_origin
-from sts_sdk._s3 import listing
-from sts_sdk._s3.headers import metadata_headers, metadata_text
+from sts_sdk._s3.base.headers import metadata_headers, metadata_text
 from sts_sdk._s3.notifications import Notifications
+from sts_sdk._s3.read import listing
 from tests.support.scripted import CLOSE, RESET, Answer, error, stored, sts_error, until
 
 
@@ -211,9 +212,9 @@ texts = st.text(st.characters(codec="utf-8") | awkward_characters, max_size=30)
 def test_text_round_trips_through_xml_unless_xml_forbids_a_character(text):
     if any((character < " " and character not in "\t\n\r") or character in "\ufffe\uffff" for character in text):
         with pytest.raises(InvalidArgument, match="control character"):
-            _xml.leaf("Key", text)
+            xml.leaf("Key", text)
     else:
-        assert _xml.parse(_xml.document("Root", _xml.leaf("Key", text))).findtext("Key") == text
+        assert xml.parse(xml.document("Root", xml.leaf("Key", text))).findtext("Key") == text
 
 
 @given(texts)

@@ -22,7 +22,7 @@ from sts_sdk import (
     ServiceError,
     TransportError,
 )
-from sts_sdk._s3 import paging
+from sts_sdk._s3.base import paging
 from tests.support.scripted import CLOSE, Answer, Raw, error, listing, stored
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -319,7 +319,7 @@ LARGE = random.Random(2).randbytes(6 << 20)
 
 def lose_the_parts(server, monkeypatch, times):
     """As MinIO: a Complete is cut, and its repeat finds the upload open and the parts gone."""
-    monkeypatch.setattr("sts_sdk._s3.multipart._SETTLING_DELAYS", ())
+    monkeypatch.setattr("sts_sdk._s3.write.multipart._SETTLING_DELAYS", ())
     completes = [CLOSE, error(400, "InvalidPart")] * times
 
     def answer(request):

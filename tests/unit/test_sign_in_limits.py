@@ -21,7 +21,8 @@ from sts_sdk import (
     TokenRejected,
     WebIdentity,
 )
-from sts_sdk._auth import context, source
+from sts_sdk._auth import context
+from sts_sdk._auth.cache import sign_in as source
 from tests.support.expiry import seconds_left
 from tests.support.scripted import HANG, Answer, sts_error, until
 

@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sts_sdk import AssumeRole, Credentials, WebIdentity
-from sts_sdk._sigv4 import UNSIGNED, SigningKey, encode_path, encode_query, sign_headers, sign_query
+from sts_sdk._base.sigv4 import UNSIGNED, SigningKey, encode_path, encode_query, sign_headers, sign_query
 from tests.support.scripted import KEYS, listing, stored
 
 SUITE = Path(__file__).parents[3] / "shared/data/sigv4-suite/v4"

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from sts_sdk._transfer import limiter
-from sts_sdk._transfer.width import START, Width
+from sts_sdk._transfer.jobs import limiter
+from sts_sdk._transfer.jobs.width import START, Width
 from tests.support.memory_store import MemoryStore
 from tests.support.scripted import error
 

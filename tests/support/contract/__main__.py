@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from sts_sdk.testing import Sandbox
-from sts_sdk.testing._install import find_program
+from sts_sdk.testing._host.install import find_program
 from tests.support import rclone
 from tests.support.contract.run import CALLS_IN_A_STORY, Report, tell_stories
 

@@ -1,0 +1,1 @@
+"""What measures it: servers, workers, meters and the report."""

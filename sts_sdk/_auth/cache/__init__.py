@@ -1,0 +1,1 @@
+"""Keeps each identity's credentials fresh, in this process and across a fleet."""

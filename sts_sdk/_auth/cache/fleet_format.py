@@ -1,0 +1,111 @@
+"""The stored format of the shared cache. Reading it reveals nothing, and writing to it signs nobody in."""
+
+import hmac
+import json
+import math
+import os
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from ..._base.arguments import nonempty
+from ..._base.extras import needs_extra
+from ...errors import InvalidArgument
+from ...models import Credentials
+
+# In the key and in the first byte, so that two releases can share a cache during an upgrade.
+FORMAT_VERSION = 1
+MAX_VALUE = 128 << 10
+
+_NONCE = 12
+_SHORTEST_SECRET = 32
+
+
+class Entry(NamedTuple):
+    """Credentials, and what their exchange showed of the store: a worker that only presigns learns it nowhere else."""
+
+    credentials: Credentials
+    made_at: float
+    dialect: str | None
+    region: str
+
+    @property
+    def expires(self) -> float:
+        """As Unix time."""
+        return self.credentials.expires_at.timestamp() if self.credentials.expires_at else 0
+
+
+class Place:
+    """One identity's keys in the cache, and the cipher that binds values to them."""
+
+    def __init__(self, digest: str, cipher: Any):
+        self.key = f"sts-sdk:{FORMAT_VERSION}:{digest}"
+        self.lease_key = f"{self.key}:lease"
+        self._cipher = cipher
+
+    def seal(self, entry: Entry) -> bytes:
+        """The value for `key`."""
+        keys = entry.credentials
+        texts = [keys.access_key, keys.secret_key, keys.session_token, keys.subject]
+        return self._encrypt(self.key, [*texts, entry.expires, *entry[1:]])
+
+    def open(self, value: object) -> Entry | None:
+        """`None` for anything but what `seal` made for this key."""
+        if (fields := self._decrypt(self.key, value)) is None:
+            return None
+        access_key, secret_key, token, subject, expires, *rest = fields
+        return Entry(
+            Credentials(access_key, secret_key, token, datetime.fromtimestamp(expires, UTC), subject=subject), *rest
+        )
+
+    def seal_lease(self, until: float) -> bytes:
+        """The value for `lease_key`."""
+        return self._encrypt(self.lease_key, until)
+
+    def open_lease(self, value: object) -> float:
+        """When a lease ends. Junk has ended long ago."""
+        return self._decrypt(self.lease_key, value) or -math.inf
+
+    def _encrypt(self, key: str, content: object) -> bytes:
+        nonce = os.urandom(_NONCE)
+        sealed: bytes = self._cipher.encrypt(nonce, json.dumps(content).encode(), key.encode())
+        return bytes([FORMAT_VERSION]) + nonce + sealed
+
+    def _decrypt(self, key: str, value: object) -> Any:
+        from cryptography.exceptions import InvalidTag
+
+        if not (isinstance(value, bytes) and _NONCE < len(value) <= MAX_VALUE and value[0] == FORMAT_VERSION):
+            return None
+        try:
+            return json.loads(self._cipher.decrypt(value[1 : 1 + _NONCE], value[1 + _NONCE :], key.encode()))
+        except InvalidTag:
+            return None
+
+
+class Secret:
+    """Derives each identity's key and cipher from the app's secret, the STS and the identity's own proof."""
+
+    def __init__(self, secret: str | bytes, sts_origins: list[str]):
+        with needs_extra("redis"):
+            from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+            from cryptography.hazmat.primitives.hashes import SHA256
+            from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+        self._cipher = AESGCM
+        material = secret_bytes(secret).strip()  # a file's trailing newline must not split a fleet in two
+        self._root = HKDF(SHA256(), 32, b"sts-sdk", json.dumps(sts_origins).encode()).derive(material)
+
+    def place(self, proof: str) -> Place:
+        """`proof` stands for every parameter of the exchange, the token included."""
+        derived = hmac.digest(self._root, proof.encode(), "sha512")
+        return Place(derived[:32].hex(), self._cipher(derived[32:]))
+
+
+def secret_bytes(secret: str | bytes) -> bytes:
+    """Read the `secret` option. White space around text does not count, but random bytes may end in some."""
+    found = secret if isinstance(secret, bytes) else nonempty(secret, "secret")
+    if len(found.strip() if found.isascii() else found) < _SHORTEST_SECRET:
+        raise InvalidArgument(
+            f"the shared cache's secret must have {_SHORTEST_SECRET} characters or more, or it can be guessed. "
+            "Make one with `openssl rand -hex 32`, and give it to every worker"
+        )
+    return found if isinstance(found, bytes) else found.encode()

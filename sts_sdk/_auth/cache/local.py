@@ -1,0 +1,327 @@
+"""The identity cache, and the exchanges that fill it."""
+
+import asyncio
+import contextlib
+import copy
+import time
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, cast
+
+from ..._base.gate import User
+from ..._core.loop_state import LoopState
+from ..._core.retry import Attempts
+from ..._core.signing import Login, Signer
+from ..._http.failures import closed
+from ...errors import ExchangeUnavailable, InvalidArgument, TokenRejected
+from ...models import Credentials
+from ..identities import Identity
+from ..link_identity import LinkIdentity
+from .session import Session
+from .session_store import SessionStore
+from .sign_in import CredentialSource
+
+
+class PendingExchange:
+    """Runs in a task of its own, so one caller's cancellation does not harm the others.
+
+    When the last caller has left, it is dropped unless its request is already on its way.
+    """
+
+    __slots__ = ("_attempts", "_is_background", "_on_end", "_waiters", "task")
+
+    def __init__(
+        self,
+        work: Coroutine[Any, Any, Signer | Exception],
+        attempts: Attempts,
+        is_background: bool,
+        on_end: Callable[["PendingExchange"], None],
+    ):
+        self._attempts, self._is_background, self._on_end = attempts, is_background, on_end
+        self._waiters: dict[asyncio.Future[Signer | BaseException], None] = {}  # in order of arrival
+        self.task = asyncio.create_task(work)
+        self.task.add_done_callback(self._finish)
+
+    async def result(self) -> Signer:
+        """Wait for the credentials."""
+        self._attempts.is_wanted = True
+        waiter: asyncio.Future[Signer | BaseException] = self.task.get_loop().create_future()
+        self._waiters[waiter] = None
+        try:
+            outcome = await waiter
+        except asyncio.CancelledError:
+            self._waiters.pop(waiter, None)
+            if not self._waiters and not self._is_background and self._attempts.abandon(self.task):
+                self._on_end(self)  # now, so that no later caller joins a cancelled task
+            raise
+        if isinstance(outcome, BaseException):
+            raise copy.copy(outcome) from outcome.__cause__  # each waiter gets a traceback of its own
+        return outcome
+
+    def stop(self) -> None:
+        """Fail the waiters at once, because the client is closing."""
+        self.task.cancel()
+        self._wake(closed())
+
+    def _finish(self, task: asyncio.Task[Signer | Exception]) -> None:
+        self._on_end(self)
+        self._wake(closed() if task.cancelled() else task.exception() or task.result())
+
+    def _wake(self, outcome: Signer | BaseException) -> None:
+        waiters, self._waiters = self._waiters, {}
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(outcome)
+
+
+_STRETCH_WAIT = 2
+
+Runner = Callable[[Coroutine[Any, Any, None]], None]  # runs a coroutine to its end, as `asyncio.run` does
+
+
+class CachedLogin:
+    """Credentials from the identity cache. The session is looked up on first use, and then kept."""
+
+    __slots__ = ("_cache", "_for_links", "_identity", "_session")
+
+    renewable = True
+
+    def __init__(self, cache: "IdentityCache", identity: Identity):
+        self._cache, self._identity = cache, identity
+        self._session: Session | None = None
+        self._for_links: CachedLogin | None = None
+
+    @property
+    def may_have_session_policy(self) -> bool:
+        """Whether the identity has one."""
+        return self._identity._policy is not None
+
+    def current(self, now: float) -> Signer | None:
+        """Valid credentials, if there are any. Starts a background refresh if one is due."""
+        if (session := self._session) is None or (signer := session.signer) is None or now >= signer.expires:
+            return None
+        if now >= session.refresh_at:
+            self._cache.refresh(session)
+        return signer
+
+    async def obtain(self, lifetime: float = 0) -> Signer:
+        """Valid credentials. The caller waits for STS only when nothing valid is left."""
+        runtime = self._cache.runtime
+        if runtime.closed:
+            raise closed()
+        now = runtime.clock.now()
+        session = self._session
+        if session is None or session.signer is None or now >= session.signer.expires:
+            session = self._cache.find(self._identity, now)
+        signer = session.signer
+        if signer is None or now >= signer.expires:
+            signer = await self._cache.refresh(session, is_background=False).result()
+            if lifetime and session.has_older_shared(now) and session.falls_short(signer, lifetime, now):
+                signer = await self._refresh_for_longer_expiry(session, now) or signer
+        elif lifetime and session.falls_short(signer, lifetime, now):
+            signer = await self._refresh_for_longer_expiry(session, now) or signer
+        elif now >= session.refresh_at:
+            self._cache.refresh(session)
+        self._session = session
+        return signer
+
+    async def _refresh_for_longer_expiry(self, session: Session, now: float) -> Signer | None:
+        """Try to get credentials that expire later. Wait only briefly, since the current ones still work."""
+        if session.may_refresh_early(now):
+            session.early_refresh_at = now
+            self._cache.refresh(session)
+        pending = self._cache.runtime.loop_state().exchanges.get(session)
+        if pending is not None and (wait := session.early_refresh_at + _STRETCH_WAIT - now) > 0:
+            await asyncio.wait([pending.task], timeout=min(wait, _STRETCH_WAIT))
+        elif now >= session.refresh_at:
+            self._cache.refresh(session)
+        return session.signer
+
+    def for_links(self) -> "CachedLogin | None":
+        """The login that signs this identity's links. It has a session of its own in the cache."""
+        if self._for_links is None and self._identity._guards_links:
+            self._for_links = CachedLogin(self._cache, LinkIdentity(self._identity))
+        return self._for_links
+
+    def discard(self, signer: Signer) -> bool:
+        """See `Session.discard`."""
+        return self._session is None or self._session.discard(signer, self._cache.runtime.clock.now())
+
+    @property
+    def identity(self) -> Identity:
+        """Who this signs in as."""
+        return self._identity
+
+    def forget(self, run_without_loop: Runner) -> None:
+        """Drop this identity's credentials and those of its links, here and in the cache."""
+        with contextlib.suppress(InvalidArgument):  # a policy with no room for the guard has signed no link
+            self.for_links()
+        for login in filter(None, (self, self._for_links)):
+            if login._session is not None:
+                login._session.forgotten, login._session.signer = True, None
+            self._cache.forget(login._identity, run_without_loop)
+
+
+class StaticLogin:
+    """Credentials that the caller supplied. Only the store checks whether they are still valid."""
+
+    __slots__ = ("_signer",)
+
+    renewable = False
+
+    def __init__(self, credentials: Credentials):
+        self._signer = Signer(credentials)
+
+    @property
+    def identity(self) -> Credentials:
+        """Who this signs in as."""
+        return self._signer.credentials
+
+    @property
+    def may_have_session_policy(self) -> bool:
+        """Any temporary credentials may."""
+        return self._signer.credentials.session_token is not None
+
+    def current(self, now: float) -> Signer:
+        """The credentials."""
+        return self._signer
+
+    async def obtain(self, lifetime: float = 0) -> Signer:
+        """The credentials."""
+        return self._signer
+
+    def for_links(self) -> None:
+        """None: temporary credentials cannot be narrowed, and narrowed keys still show their parent."""
+
+    def discard(self, signer: Signer) -> bool:
+        """Always false: static credentials cannot be replaced."""
+        return False
+
+
+MAX_PENDING = 20_000
+
+
+class IdentityCache:
+    """A cache of sessions, keyed by a hash of the identity. Only identities that STS accepted are cached."""
+
+    def __init__(self, source: CredentialSource):
+        self.source, self.runtime = source, source.sts.runtime
+        self._accepted = SessionStore(self.runtime.config.max_identities)
+        self._pending: dict[tuple[bytes, bool], Session] = {}
+
+    def __len__(self) -> int:
+        return len(self._accepted)
+
+    def login(self, identity: Identity | Credentials | None) -> Login | None:
+        """The credential provider for a client with this identity."""
+        if isinstance(identity, Identity):
+            self.source.check(identity)
+            return CachedLogin(self, identity)
+        if isinstance(identity, Credentials):
+            return StaticLogin(identity)
+        if identity is not None:
+            raise InvalidArgument(
+                f"identity must be WebIdentity(token), another identity or Credentials, not {type(identity).__name__}"
+            )
+        return None
+
+    def find(self, identity: Identity, now: float) -> Session:
+        """The session of `identity`. Backends treat a cache hit as proof of login, so an expired token misses."""
+        key = identity._key
+        if (session := self._accepted.use(key)) is not None:
+            if now < session.proves_until:
+                self.runtime.telemetry.cache_hits += 1
+                return session
+            self._accepted.pop(key)
+        session = Session(identity)
+        slot = (key, now < session.proves_until)
+        if slot not in self._pending and len(self._pending) >= MAX_PENDING:
+            raise ExchangeUnavailable(
+                f"the identities waiting for STS have reached the limit of {MAX_PENDING:,}. Try later"
+            )
+        return self._pending.setdefault(slot, session)
+
+    def forget(self, identity: Identity, run_without_loop: Runner) -> None:
+        """Drop the credentials of `identity`, including those of an exchange in progress and in the shared cache."""
+        key = identity._key
+        found = (self._accepted.pop(key), *[self._pending.pop((key, on), None) for on in (True, False)])
+        for session in (sessions := list(filter(None, found))):
+            session.forgotten, session.signer = True, None
+        if self.source.sharing is not None and identity._is_shareable:
+            self.source.sharing.forget(key)
+            proofs = [one.shared_proof for one in sessions if one.shared_proof]
+            self._start(self.source.remove_shared(identity, proofs), run_without_loop)
+        if isinstance(identity._signed_by, Identity):
+            self.forget(identity._signed_by, run_without_loop)
+
+    def _start(self, step: Coroutine[Any, Any, None], run_without_loop: Runner) -> None:
+        """Run a step in the background or, with no event loop, now."""
+        if self.runtime.closed:
+            step.close()
+        elif asyncio._get_running_loop() is None:
+            run_without_loop(step)
+        else:
+            self.runtime.loop_state().must_finish(step)
+
+    def refresh(self, session: Session, is_background: bool = True) -> PendingExchange:
+        """Start the session's exchange, or return the one that this loop has in progress."""
+        state = self.runtime.loop_state()
+        if (pending := cast("PendingExchange | None", state.exchanges.get(session))) is None:
+            signed_by = None if session.identity._signed_by is None else self.login(session.identity._signed_by)
+            attempts = Attempts(self.source.sts, signed_by)
+            attempts.is_urgent = session.was_accepted  # signed-in users do not queue behind strangers
+            work = self._refresh(session, signed_by, attempts)
+            on_end = partial(self._finish_exchange, state, session)
+            pending = state.exchanges[session] = PendingExchange(work, attempts, is_background, on_end)
+        return pending
+
+    def _finish_exchange(self, state: LoopState, session: Session, pending: PendingExchange) -> None:
+        if state.exchanges.get(session) is pending:
+            del state.exchanges[session]
+            for slot in ((session.identity._key, True), (session.identity._key, False)):
+                if self._pending.get(slot) is session:
+                    self._pending.pop(slot, None)
+
+    async def _refresh(self, session: Session, signed_by: Login | None, attempts: Attempts) -> Signer | Exception:
+        """A failure is returned, not raised: it has been reported, and a background refresh has no waiter."""
+        runtime, identity, started = self.runtime, session.identity, time.monotonic()
+        try:
+            credentials = await self.source.sign_in(session, signed_by, attempts)
+        except Exception as error:
+            self._failed(session, error)
+            return error
+        seconds = time.monotonic() - started
+        runtime.telemetry.emit("exchange", action=identity._action, expires_at=credentials.expires_at, seconds=seconds)
+        object.__setattr__(credentials, "_user", user := _user_of(identity, credentials, runtime.user_of(signed_by)))
+        if session.forgotten:
+            return Signer(credentials)
+        now = runtime.clock.now()
+        if now < session.proves_until:
+            self._accepted.put(identity._key, session, user, _size_of(identity, credentials))
+        return session.granted(credentials, now)
+
+    def _failed(self, session: Session, error: Exception) -> None:
+        identity = session.identity
+        is_permanent = identity._is_fixed and isinstance(error, TokenRejected)
+        session.failed(self.runtime.clock.now(), is_permanent)
+        if is_permanent and self._accepted.use(identity._key) is session:
+            self._accepted.pop(identity._key)
+        kind = "refresh_failed" if session.signer else "exchange_failed"
+        self.runtime.telemetry.emit(kind, action=identity._action, error=error)
+
+
+def _user_of(identity: Identity, credentials: Credentials, signed_by: User) -> User:
+    """The same for all of one person's tokens, roles and policies. A hash, since a subject can be long."""
+    if credentials.subject:
+        return hash((str(credentials.claims.get("iss")), credentials.subject))
+    return (
+        identity._signed_by.access_key if isinstance(identity._signed_by, Credentials) else signed_by or identity._key
+    )
+
+
+def _size_of(identity: Identity | Credentials | None, credentials: Credentials | None = None) -> int:
+    """The bytes of the texts that a session keeps and its user can make long."""
+    names = ("_token", "_access_token", "_policy", "_cloud_policy", "session_token", "subject", "_payload")
+    texts = [getattr(holder, name, None) for holder in (identity, credentials) for name in names]
+    size = sum(len(text) for text in texts if isinstance(text, str))
+    return size + _size_of(identity._signed_by) if isinstance(identity, Identity) and identity._signed_by else size

@@ -1,0 +1,105 @@
+"""Signing in, as one sequence for every identity: resolve its proof, verify it, ask the shared cache, exchange."""
+
+import contextlib
+import copy
+import time
+from collections import OrderedDict
+from functools import partial
+
+from ..._core.retry import Attempts
+from ..._core.service import StsService
+from ..._core.signing import Login
+from ...errors import Error, ExchangeUnavailable, TokenRejected
+from ...models import Credentials
+from ..container import ContainerCredentials
+from ..context import Context, current_sign_in
+from ..identities import Identity
+from ..oidc.verifier import OidcVerifier
+from ..placeholders import refuse_shared_homes
+from ..sts.exchange import Exchange
+from .fleet import SharedCache, Sharing
+from .session import Session
+
+REJECTED_SECONDS = 3
+MAX_REJECTED = 4096
+MAX_WAITING_BYTES = 24 << 20
+_LARGE_TOKEN = 8 << 10  # such tokens get only half of the bytes, so that a flood of them leaves room for usual ones
+
+
+class CredentialSource:
+    """Gets new credentials. It keeps none, but briefly remembers rejected tokens so as not to send them again."""
+
+    def __init__(self, sts: StsService, verifier: OidcVerifier | None, shared_cache: SharedCache | None):
+        self.sts = sts
+        self.context = Context(sts)
+        self.verifier, self.shared_cache = verifier, shared_cache
+        self.sharing = None if shared_cache is None else Sharing(shared_cache, sts, self.context)
+        self._rejected: OrderedDict[tuple[bytes, str], tuple[float, TokenRejected]] = OrderedDict()
+
+    def check(self, identity: Identity | Credentials | None) -> None:
+        """Refuse an identity whose policy would give the users of two of the verifier's issuers one home."""
+        if self.verifier is not None and self.verifier._has_several_issuers and isinstance(identity, Identity):
+            refuse_shared_homes(identity._policy or "")
+            self.check(identity._signed_by)
+
+    async def sign_in(self, session: Session, signed_by: Login | None, attempts: Attempts) -> Credentials:
+        """New credentials for a session. `signed_by` signs the exchange, if its action needs that."""
+        current_sign_in.set(attempts)
+        self.check(identity := session.identity)
+        if isinstance(identity, ContainerCredentials):
+            return await identity._fetch(self.context)
+        parameters = await identity._resolve(self.context)
+        state, size = self.sts.runtime.loop_state(), sum(map(len, filter(None, parameters.values())))
+        limit = MAX_WAITING_BYTES // 2 if size > _LARGE_TOKEN else MAX_WAITING_BYTES
+        if state.sign_in_bytes + size > limit and not attempts.is_urgent:
+            raise ExchangeUnavailable(
+                f"the tokens that wait for STS have reached the limit of {limit:,} bytes. Try later"
+            )
+        state.sign_in_bytes += size
+        try:
+            token = identity._jwt_in(parameters)
+            if token and self.verifier is not None and not (identity._is_fixed and session.was_accepted):
+                await self.verifier._verify(token, identity._summary_of(token), self.context)
+            exchange = Exchange(self.sts, identity, parameters)
+            run = partial(self._exchange, identity, exchange, signed_by, attempts)
+            if self.sharing is None or not identity._is_shareable:
+                credentials = await run()
+            else:
+                # A hit counts as proof of login, so only STS may answer for a token that has expired.
+                until = min(session.proves_until, identity._summary_of(token).expiry)
+                is_live = self.context.now() < until
+                proof = _proof(identity, exchange)
+                credentials = await (self.sharing.credentials(session, proof, until, run) if is_live else run())
+        finally:
+            state.sign_in_bytes -= size
+        return credentials._with_claims_of(token)
+
+    async def remove_shared(self, identity: Identity, known_proofs: list[str]) -> None:
+        """Remove an identity's entries from the shared cache. Another worker may have made them."""
+        assert self.sharing is not None
+        if identity._is_fixed and not known_proofs:
+            with contextlib.suppress(Error):
+                known_proofs = [_proof(identity, Exchange(self.sts, identity, await identity._resolve(self.context)))]
+        for proof in known_proofs:
+            await self.sharing.remove(proof)
+
+    async def _exchange(
+        self, identity: Identity, exchange: Exchange, signed_by: Login | None, attempts: Attempts
+    ) -> Credentials:
+        # Keyed by what is sent, so that a new token from the same file or callable is tried at once.
+        sent = (identity._key, exchange.digest)
+        if (rejected := self._rejected.get(sent)) and time.monotonic() < rejected[0]:
+            raise copy.copy(rejected[1])
+        self.sts.runtime.telemetry.exchanges += 1
+        try:
+            return await exchange.run(signed_by, attempts)
+        except TokenRejected as error:
+            self._rejected[sent] = (time.monotonic() + REJECTED_SECONDS, copy.copy(error))
+            if len(self._rejected) > MAX_REJECTED:
+                self._rejected.popitem(last=False)
+            raise
+
+
+def _proof(identity: Identity, exchange: Exchange) -> str:
+    """Stands for all that an exchange sends: its form, and the keys that sign it."""
+    return exchange.digest if identity._signed_by is None else exchange.digest + identity._key.hex()

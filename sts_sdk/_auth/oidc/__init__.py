@@ -1,0 +1,1 @@
+"""Talking to an identity provider: discovery, OAuth grants, and verifying its tokens."""

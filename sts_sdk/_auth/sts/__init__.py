@@ -1,0 +1,1 @@
+"""One exchange at STS, and what its errors mean."""

@@ -1,0 +1,34 @@
+"""Collects the errors of a call that works on many keys."""
+
+from collections.abc import Mapping
+
+from ...errors import BatchError
+
+_MAX_FAILURES = 10_000
+
+
+class Failures:
+    """The keys of a batch that failed, up to a limit at which the batch is given up."""
+
+    def __init__(self, verb: str):
+        self.total = 0
+        self._verb = verb
+        self._errors: dict[str, Exception] = {}
+
+    def add(self, errors: Mapping[str, Exception]) -> None:
+        """Note some failures."""
+        self._errors.update(errors)
+        if len(self._errors) >= _MAX_FAILURES:
+            self.conclude(", and the rest were not tried")
+
+    def add_version(self, key: str, version_id: str | None, error: Exception) -> None:
+        """Note one failure. A key's further versions are named with their ids."""
+        self.add({f"{key}?versionId={version_id}" if version_id and key in self._errors else key: error})
+
+    def conclude(self, remark: str = "") -> int:
+        """The number of keys, if none failed."""
+        if not self._errors:
+            return self.total
+        first = next(iter(self._errors.values()))
+        message = f"{len(self._errors):,} of {self.total:,} keys were not {self._verb}{remark}. The first: {first}"
+        raise BatchError(message, failures=self._errors)

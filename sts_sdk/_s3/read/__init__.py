@@ -1,0 +1,1 @@
+"""Reading and listing objects, and holding each reply against what was asked."""

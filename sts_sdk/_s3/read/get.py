@@ -1,0 +1,211 @@
+"""Reading objects."""
+
+import math
+from collections import deque
+from typing import Self, Unpack
+
+from ..._base.threads import off_loop
+from ..._core.request import Request
+from ...errors import InvalidArgument, NotFound
+from ..base.options import ReadOptions, read_request
+from ..base.ranges import Bounds, ByteRange, byte_range, range_header
+from ..base.target import Target
+from .conditions import send_read
+from .info import Object, ObjectInfo
+from .integrity import ASK_FOR_CHECKSUMS
+from .version_reader import Reader
+
+_JOIN_ON_LOOP = 4 << 20
+
+
+async def get(
+    self: Target,
+    key: str,
+    *,
+    range: ByteRange | None = None,
+    verify: bool = False,
+    **options: Unpack[ReadOptions],
+) -> Object:
+    """Read an object into memory. All bytes are of one version, also if the download has to resume.
+
+    Args:
+        key: The object's key.
+        range: `(start, stop)` as in a slice, `(start, None)`, `(-count, None)` for the end, or `"bytes=0-99"`.
+        verify: A transfer option. It cannot go with `range`.
+        **options: The read options.
+
+    Returns:
+        The bytes as stored, and their metadata.
+
+    Raises:
+        NotFound: If there is no such object.
+        IntegrityError: If the object changed meanwhile, or `verify` failed.
+        ServiceError: With status 416, if the range starts past the end.
+    """
+    request, bounds = _get_request(self, key, range, verify, options)
+    reply = await send_read(self, key, request, bounds)
+    info = ObjectInfo(key, reply.raw_headers)
+    if reply.complete and reply.status == 200 and not (bounds or verify or reply.unframed):
+        return Object(b"".join(reply.chunks), info)
+    with Reader.of_reply(self, request, reply, info, bounds) as reader:
+        if verify:
+            await reader.start_verifying()
+        chunks = await reader.take_all()
+    return Object(b"".join(chunks) if reader.received <= _JOIN_ON_LOOP else await off_loop(b"".join, chunks), info)
+
+
+def stream(
+    self: Target,
+    key: str,
+    *,
+    range: ByteRange | None = None,
+    verify: bool = False,
+    **options: Unpack[ReadOptions],
+) -> "ObjectStream":
+    """Read an object in chunks: `async with bucket.stream(key) as body: async for chunk in body: ...`.
+
+    Args:
+        key: The object's key.
+        range: As in `get`.
+        verify: A transfer option. A mismatch shows only at the end, and it cannot go with `range`.
+        **options: The read options.
+
+    Returns:
+        The stream, which sends its request on entering `async with`.
+
+    Raises:
+        NotFound: On entering, if there is no such object.
+        IntegrityError: If the object changed before an interrupted read could resume, or `verify` failed.
+    """
+    return ObjectStream(self, key, *_get_request(self, key, range, verify, options), verify)
+
+
+async def stat(self: Target, key: str, **options: Unpack[ReadOptions]) -> ObjectInfo:
+    """Read an object's metadata, with one HEAD request.
+
+    Args:
+        key: The object's key.
+        **options: The read options.
+
+    Returns:
+        Its size, ETag, content headers and user metadata.
+
+    Raises:
+        NotFound: If there is no such object.
+    """
+    reply = await send_read(self, key, read_request(self, "HEAD", key, options, {}))
+    return ObjectInfo(key, reply.raw_headers)
+
+
+async def exists(self: Target, key: str, **options: Unpack[ReadOptions]) -> bool:
+    """Find out whether an object exists.
+
+    Args:
+        key: The object's key.
+        **options: The read options.
+
+    Returns:
+        False if the object or the bucket is missing.
+
+    Raises:
+        AccessDenied: On a 403, which does not show whether it exists.
+    """
+    try:
+        await stat(self, key, **options)
+    except NotFound:
+        return False
+    return True
+
+
+def _get_request(
+    target: Target, key: str, wanted: ByteRange | None, verify: bool, options: ReadOptions
+) -> tuple[Request, Bounds | None]:
+    if wanted is None:
+        return read_request(target, "GET", key, options, ASK_FOR_CHECKSUMS if verify else {}), None
+    if verify:
+        raise InvalidArgument("a checksum covers the whole object: pass range or verify, not both")
+    bounds = byte_range(wanted)
+    return read_request(target, "GET", key, options, {"range": range_header(*bounds)}), bounds
+
+
+class ObjectStream:
+    """A streaming object body. It holds a connection from entering `async with` until its end or the exit."""
+
+    info: ObjectInfo
+    """The object's metadata, set on entering `async with`."""
+
+    def __init__(self, target: Target, key: str, request: Request, bounds: Bounds | None, verify: bool):
+        self._target, self._key, self._request = target, key, request._replace(is_paced=True)
+        self._bounds, self._verify = bounds, verify
+        self._reader: Reader | None = None
+        self._chunks: deque[bytes | memoryview] = deque()
+
+    async def __aenter__(self) -> Self:
+        if self._reader is not None:
+            raise InvalidArgument("this stream is open already: call bucket.stream() again for another")
+        reader = await Reader.open(self._target, self._key, self._request, self._bounds)
+        try:
+            if self._verify:
+                await reader.start_verifying()
+        except BaseException:
+            reader.close()
+            raise
+        self._reader, self.info = reader, reader.info
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self._reader is not None:
+            self._reader.close()
+        self._reader = None
+        self._chunks.clear()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if not self._chunks:
+            self._chunks.extend(await self._take())
+        if not self._chunks:
+            raise StopAsyncIteration
+        return bytes(self._chunks.popleft())
+
+    async def read(self, size: int | None = -1, /) -> bytes:
+        """Read from the body. If the call is cancelled, no byte is lost.
+
+        Args:
+            size: How many bytes. By default all that are left.
+
+        Returns:
+            The bytes. There are fewer than `size` only at the end.
+
+        Raises:
+            InvalidArgument: Outside `async with`.
+            IntegrityError: As in `Bucket.stream`.
+        """
+        wanted = math.inf if size is None or size < 0 else size
+        held = sum(map(len, self._chunks))
+        while held < wanted and (taken := await self._take()):
+            self._chunks += taken
+            held += sum(map(len, taken))
+        if wanted < held or held <= _JOIN_ON_LOOP:
+            return self._pop(wanted)
+        data = await off_loop(b"".join, list(self._chunks))
+        self._chunks.clear()
+        return data
+
+    def _pop(self, size: float) -> bytes:
+        """Up to `size` of the bytes that have arrived."""
+        pieces = []
+        while self._chunks and size > 0:
+            pieces.append(piece := self._chunks.popleft())
+            if (size := size - len(piece)) < 0:
+                pieces[-1] = piece[: int(size)]
+                self._chunks.appendleft(
+                    memoryview(piece)[int(size) :]
+                )  # a view, or small reads would copy it each time
+        return b"".join(pieces)
+
+    async def _take(self) -> list[bytes]:
+        if self._reader is None:
+            raise InvalidArgument("a stream can be read only inside `async with bucket.stream(key) as body:`")
+        return await self._reader.take()

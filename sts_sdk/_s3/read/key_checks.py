@@ -1,0 +1,112 @@
+"""Keeps a change to one key away from other objects, on stores whose keys are paths."""
+
+import contextlib
+import time
+
+from ..._core.reply_parsing import ignore
+from ..._core.request import Request
+from ..._stores import is_special_key
+from ...errors import AccessDenied, InvalidArgument, NotFound, ServiceError
+from ..base.target import Target
+from .get import stat
+from .listing import list_objects
+
+_FOLDER_SECONDS = 2
+_MAX_FOLDERS = 1024
+
+
+async def guard_marker(target: Target, key: str, *, is_link: bool = False) -> None:
+    """Refuse to change `key` if the store would hide it, or take it for another. A link needs no store in reach."""
+    if is_special_key(key):
+        await target._learn_store()
+    target._path(key)  # again, now that the store is known
+    rules = target._dialect.writes
+    if rules.hidden_keys and (found := rules.hidden_keys.search(key)) and not target._config.raw_keys:
+        raise InvalidArgument(
+            f"this store would hide or damage the key {key!r:.200}, because of {found[0].strip('/')!r:.40}. "
+            "Use another key. Client(raw_keys=True) sends it unchanged"
+        )
+    if key[-1] in "/\\" and rules.marker_shares_path_with_object and (target._has_dialect or not is_link):
+        await _require_no_namesake(target, key)
+
+
+async def _require_no_namesake(target: Target, key: str) -> None:
+    """Refuse the marker `a/` beside the object `a`."""
+    if not (name := key.rstrip("/\\")) or (exists := await is_object(target, name)) is False:
+        return
+    if exists:
+        advice = f"Delete {name!r:.200} first, or use another key"
+    elif await _is_folder_or_free(target, f"{target._path(name)}/"):
+        return
+    else:
+        advice = "Use another key, or let this identity read both keys so that the client can check"
+    raise InvalidArgument(
+        f"on this store, writing or deleting {key!r:.200} can destroy the object {name!r:.200}. {advice}"
+    )
+
+
+async def require_no_object_above(target: Target, key: str) -> None:
+    """Refuse `a/b` beside the object `a`. A folder is looked at only now and then, since most writes share theirs."""
+    folders, now = target._loop_state().folders_seen, time.monotonic()
+    if len(folders) >= _MAX_FOLDERS:
+        folders.clear()
+    folders.pop((target.name, key), None)
+    name, looked_at = key.rstrip("/"), []
+    while (name := name.rpartition("/")[0]) and folders.get((target.name, name), 0) < now:
+        if (exists := await is_object(target, name)) is None:
+            break  # above this identity's prefix
+        if exists:
+            raise InvalidArgument(
+                f"on this store, writing {key!r:.200} could lose the object {name!r:.200}, "
+                "which it turns into a folder. Delete that first, or use another key"
+            )
+        looked_at.append((target.name, name))
+    folders.update(dict.fromkeys(looked_at, now + _FOLDER_SECONDS))
+
+
+async def require_no_keys_below(target: Target, key: str) -> None:
+    """Refuse a change to `a` beside `a/b`."""
+    if key.endswith("/"):
+        return
+    with contextlib.suppress(AccessDenied):
+        async for below in list_objects(target, f"{key}/", page_size=2):
+            raise InvalidArgument(
+                f"this store cannot keep {key!r:.200} apart from {below.key!r:.200}. "
+                "Delete that first, or use another key"
+            )
+
+
+async def is_object(target: Target, key: str) -> bool | None:
+    """Whether the object exists. `None` if this identity may not know."""
+    try:
+        await stat(target, key)
+    except NotFound as error:
+        if error.code == "NoSuchBucket":
+            raise
+        return False
+    except AccessDenied:
+        return None
+    except ServiceError as error:
+        if error.status != 400:  # the answer for an object with a customer key
+            raise
+    return True
+
+
+async def _is_folder_or_free(target: Target, marker_path: str) -> bool:
+    """Ask through the marker's own key, for an identity whose policy covers `a/` but not `a`."""
+    if await _status(target, Request("HeadObject", "HEAD", target.name, marker_path)) == 200:
+        return True
+    # Unlike a HEAD, this finds an object at the marker's path too.
+    headers = {"x-amz-object-attributes": "ETag"}
+    request = Request("GetObjectAttributes", "GET", target.name, marker_path, "attributes=", headers)
+    return await _status(target, request) == 404
+
+
+async def _status(target: Target, request: Request) -> int:
+    try:
+        await target._send(request, ignore)
+    except ServiceError as error:
+        if error.status not in (400, 403, 404):
+            raise
+        return error.status
+    return 200

@@ -1,0 +1,1 @@
+"""The settings of buckets and objects: documents that are read and replaced whole."""

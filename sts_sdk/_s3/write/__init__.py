@@ -1,0 +1,1 @@
+"""Writing and deleting objects. `route` decides how each write goes, or refuses it."""

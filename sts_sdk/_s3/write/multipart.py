@@ -1,0 +1,455 @@
+"""The steps of a multipart upload, and finding the uploads that were never finished."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from hashlib import md5
+from typing import Unpack, cast
+
+from ..._base import xml
+from ..._base.arguments import integer, nonempty, seconds
+from ..._base.config import Checksum, Duration
+from ..._base.sigv4 import encode_path
+from ..._core.clock import http_date
+from ..._core.reply_parsing import ErrorReply, document, ignore
+from ..._core.request import Decision, Request
+from ..._http.reply import Body, Reply
+from ..._stores import Need, Route
+from ...errors import AccessDenied, Error, IntegrityError, InvalidArgument, NotFound, ProtocolError, ServiceError
+from ...models import WriteResult
+from ..base.batch import Failures
+from ..base.headers import bare_etag
+from ..base.names import checked_query
+from ..base.options import Encryption, ObjectOptions, Write, WriteOptions, plan_write, refuse_unknown
+from ..base.paging import Listing, Marker, Page, is_truncated, key_decoder, key_marker, under
+from ..base.payload import byte_view, with_body
+from ..base.target import Attempts, Target
+from .put_delete import find_outcome
+from .route import as_failed_condition, choose, conditions, confirm
+
+MAX_PARTS = 10_000
+MIN_PART = 5 << 20
+MAX_PART = 5 << 30
+_SETTLING_DELAYS = (0.1, 0.4, 1.5)
+_MAX_LISTED_SENDS = 200_000
+_TIME_RESOLUTION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """An uploaded part.
+
+    Attributes:
+        number: From 1 to 10,000.
+        etag: Without quotes.
+        size: In bytes.
+        crc32: In base64, in an upload with that checksum.
+    """
+
+    number: int
+    etag: str
+    size: int = 0
+    crc32: str | None = None
+
+
+async def create_multipart_upload(
+    self: Target, key: str, *, checksum: Checksum = "sha256", **options: Unpack[ObjectOptions]
+) -> str:
+    """Begin an upload whose parts you send yourself. It is safe to retry, but each call begins another upload.
+
+    Args:
+        key: The object's key.
+        checksum: With `"crc32"`, each part needs it too, and no number may be skipped.
+        **options: The write options, without the conditions.
+
+    Returns:
+        The upload's id.
+
+    Raises:
+        InvalidArgument: If this store would drop an option, such as `tags` or `retention`. Set that at the end.
+    """
+    refuse_unknown(options, ObjectOptions.__optional_keys__)
+    write = plan_write(self, key, cast(WriteOptions, options), checksum)
+    self._path(key)
+    return await create(self, await choose(self, write, [Route.PARTS], [Need.MARKER_CONTENT], is_ours=False))
+
+
+async def create(target: Target, write: Write, attempts: Attempts | None = None) -> str:
+    """Begin an upload whose route is chosen, and return its id."""
+    headers = write.headers
+    if write.checksum == "crc32" and target._dialect.writes.has_full_object_crc:
+        headers = headers | {"x-amz-checksum-algorithm": "CRC32", "x-amz-checksum-type": "FULL_OBJECT"}
+    request = target._request("CreateMultipartUpload", "POST", write.key, {"uploads": ""}, headers)
+    roots = ("InitiateMultipartUploadResult", "InitiateMultipartUpload")
+    return await target._send(request, lambda reply: xml.required(document(reply, *roots), "UploadId"), attempts)
+
+
+async def upload_part(
+    self: Target,
+    key: str,
+    upload_id: str,
+    number: int,
+    data: bytes | bytearray | memoryview,
+    *,
+    checksum: Checksum = "sha256",
+    encryption: Encryption | None = None,
+) -> Part:
+    """Upload one part. It is safe to retry: a part that is sent again replaces the earlier one.
+
+    Args:
+        key: The object's key.
+        upload_id: From `create_multipart_upload`.
+        number: From 1 to 10,000.
+        data: The bytes. All parts but the last need at least 5 MiB.
+        checksum: A transfer option.
+        encryption: The customer key, if the upload began with one.
+
+    Returns:
+        The part, for `complete_multipart_upload`.
+
+    Raises:
+        NotFound: If the upload was completed or aborted.
+    """
+    if (body := byte_view(data)) is None:
+        raise InvalidArgument(f"a part must be bytes, not {type(data).__name__}")
+    return await send_part(self, plan_write(self, key, {"encryption": encryption}, checksum), upload_id, number, body)
+
+
+async def send_part(target: Target, write: Write, upload_id: str, number: int, body: Body) -> Part:
+    """Upload a part from memory or from a file."""
+    request = part_request(target, "UploadPart", write.key, upload_id, number, write.customer_key)
+    crc32, checksum = None, write.checksum
+    if checksum == "crc32" and not target._dialect.writes.has_full_object_crc:
+        checksum = "md5"
+    if checksum == "crc32":  # Complete must repeat it
+        request = await with_body(request, body, "crc32")
+        crc32 = request.headers["x-amz-checksum-crc32"]
+
+    def parse(reply: Reply) -> Part:
+        if not (etag := bare_etag(reply.header(b"etag"))):
+            raise ValueError("it has no ETag")
+        return Part(number, etag, len(body), crc32)
+
+    if crc32 is not None:
+        return await target._send(request, parse)
+    return await target._send_body(request._replace(body=body), checksum, parse)
+
+
+def part_request(
+    target: Target, operation: str, key: str, upload_id: str, number: int, headers: dict[str, str]
+) -> Request:
+    """A PUT of one part."""
+    query = _upload(upload_id) | {"partNumber": str(integer(number, "the part number", 1, MAX_PARTS))}
+    return target._request(operation, "PUT", key, query, headers)
+
+
+async def complete_multipart_upload(
+    self: Target,
+    key: str,
+    upload_id: str,
+    parts: Iterable[Part],
+    *,
+    if_absent: bool = False,
+    if_match: str | None = None,
+    encryption: Encryption | None = None,
+) -> WriteResult:
+    """Join parts into the object. It is atomic. It ends the upload, so after a success a repeat may raise `NotFound`.
+
+    Args:
+        key: The object's key.
+        upload_id: From `create_multipart_upload`.
+        parts: From `upload_part` or `list_parts`, in any order.
+        if_absent: A write option.
+        if_match: A write option.
+        encryption: The customer key, if the upload began with one.
+
+    Returns:
+        The new object's ETag and version.
+
+    Raises:
+        NotFound: If the upload was completed or aborted.
+        PreconditionFailed: If a condition does not hold.
+        InvalidArgument: If this store would ignore the condition. The upload stays open.
+        OutcomeUnknown: If the reply was lost, and the object does not show whether it worked.
+    """
+    options: WriteOptions = {"if_absent": if_absent, "if_match": if_match, "encryption": encryption}
+    self._path(key)
+    write = await choose(self, plan_write(self, key, options, "sha256"), [Route.PARTS])
+    return await complete(self, write, upload_id, parts)
+
+
+async def complete(target: Target, write: Write, upload_id: str, parts: Iterable[Part]) -> WriteResult:
+    """Finish an upload whose route is chosen."""
+    if not (ordered := sorted(parts, key=lambda part: part.number)):
+        raise InvalidArgument("an upload needs at least one part")
+    body = xml.document("CompleteMultipartUpload", *map(_part_element, ordered))
+    headers = write.customer_key | ({"x-amz-checksum-type": "FULL_OBJECT"} if ordered[0].crc32 else {})
+    request = target._request("CompleteMultipartUpload", "POST", write.key, _upload(upload_id), headers, body)
+    # A store may be silent while it joins the parts.
+    request = request._replace(extra_time=len(ordered) / 20, decide=_fail_on_conflict)
+    async with conditions(target, write, request) as request:
+        result = await _complete(target, write, upload_id, ordered, request)
+    return await confirm(target, write, result)
+
+
+async def _complete(target: Target, write: Write, upload_id: str, ordered: list[Part], request: Request) -> WriteResult:
+    key, attempts = write.key, target._attempts()
+    try:
+        return await target._send(request, partial(written_in_document, key, "CompleteMultipartUploadResult"), attempts)
+    except Error as error:
+        error = as_failed_condition(request, error)
+        if attempts.in_doubt_since is None:
+            raise error from None
+        # After a Complete that worked, the upload is gone.
+        is_open = await upload_exists(target, key, upload_id, has_parts=True)
+        # The earlier attempt may still be running: the store has consumed the parts, but not yet closed the upload.
+        for delay in _SETTLING_DELAYS if isinstance(error, ServiceError) and 400 <= error.status < 500 else ():
+            if is_open:
+                await asyncio.sleep(delay)
+                is_open = await upload_exists(target, key, upload_id, has_parts=True)
+        if is_open and isinstance(error, ServiceError) and error.code != "InvalidPart":
+            raise error from None
+        etag = None if is_open else _multipart_etag(ordered)
+        return await find_outcome(
+            target, write, request, error, attempts.in_doubt_since, lambda info: info.etag == etag
+        )
+
+
+def _fail_on_conflict(reply: ErrorReply) -> Decision | None:
+    """A conditional Complete that lost a race cannot be repeated: the store wants a new upload."""
+    return Decision.FAIL if reply.code == "ConditionalRequestConflict" else None
+
+
+def written_in_document(key: str, tag: str, reply: Reply) -> WriteResult:
+    """Parse the reply to a Complete or a Copy, which can hold an error despite status 200."""
+    etag = bare_etag(document(reply, tag).findtext("ETag"))
+    # Some stores leave it empty or count no parts, and `confirm` then asks for it.
+    return WriteResult(key, "" if etag.endswith("-0") else etag, reply.header(b"x-amz-version-id"))
+
+
+async def abort_multipart_upload(self: Target, key: str, upload_id: str) -> None:
+    """Discard an upload and its parts. It is safe to retry: one that is gone already is no error.
+
+    Args:
+        key: The object's key.
+        upload_id: From `create_multipart_upload` or `list_multipart_uploads`.
+    """
+    await abort(self, key, upload_id, is_cleanup=False)
+
+
+async def abort(target: Target, key: str, upload_id: str, is_cleanup: bool) -> None:
+    """Discard an upload, also while the client is closing if `is_cleanup`."""
+    request = target._request("AbortMultipartUpload", "DELETE", key, _upload(upload_id))
+    try:
+        await target._send(request._replace(is_cleanup=is_cleanup), ignore)
+    except NotFound as error:
+        if error.code == "NoSuchBucket":
+            raise
+
+
+def list_parts(self: Target, key: str, upload_id: str) -> Listing[Part]:
+    """List the parts of an upload that have arrived.
+
+    Args:
+        key: The object's key.
+        upload_id: From `create_multipart_upload` or `list_multipart_uploads`.
+
+    Returns:
+        The last send of each part, in order. Requests are sent, and their errors raised, as you iterate.
+
+    Raises:
+        NotFound: If the upload was completed or aborted.
+        IntegrityError: If the store does not show which send of a part was the last. Send that part once more.
+    """
+
+    async def fetch(marker: Marker) -> Page[Part]:
+        sends = await last_sends(self, key, upload_id)
+        if unclear := [number for number, rivals in sends.items() if len(rivals) > 1]:
+            raise IntegrityError(
+                f"part {min(unclear)} of {key!r} was sent with different bytes within one second, and the store does "
+                f"not show which came last ({len(unclear):,} such parts in all): send it again"
+            )
+        return [sends[number].pop() for number in sorted(sends)], None
+
+    return Listing(fetch)
+
+
+async def last_sends(target: Target, key: str, upload_id: str) -> dict[int, set[Part]]:
+    """The last send of each part, by number. Some stores list every send, in no order and timed to the second.
+
+    So a part has several if they differ and share that second. Only another send can settle which one counts.
+    """
+
+    async def fetch(marker: Marker) -> Page[tuple[float, Part]]:
+        return await target._send(target._request("ListParts", "GET", key, {**_upload(upload_id), **marker}), _sends)
+
+    times: dict[int, float] = {}
+    sends: dict[int, set[Part]] = {}
+    count = 0
+    async for sent_at, part in Listing(fetch):
+        if (count := count + 1) > _MAX_LISTED_SENDS:
+            raise ProtocolError(f"the store lists more than {_MAX_LISTED_SENDS:,} parts for one upload")
+        if part.number not in times or sent_at > times[part.number]:
+            times[part.number], sends[part.number] = sent_at, {part}
+        elif sent_at == times[part.number]:
+            sends[part.number].add(part)
+    if any(len(rivals) > 1 for rivals in sends.values()):
+        await asyncio.sleep(_TIME_RESOLUTION)  # so that the send that settles it gets a later time
+    return sends
+
+
+def _upload(upload_id: str) -> dict[str, str]:
+    # `None` would leave the id out, and the same URL would then write or delete the object itself.
+    return {"uploadId": nonempty(upload_id, "upload_id")}
+
+
+async def upload_exists(target: Target, key: str, upload_id: str, *, has_parts: bool = False) -> bool | None:
+    """Whether the upload exists, or `None` if the store does not say. `key` is checked already, or the store's own."""
+    with contextlib.suppress(Error):
+        query = checked_query(_upload(upload_id) | {"max-parts": "1"})
+        request = Request("ListParts", "GET", target.name, f"/{encode_path(key)}", query)
+        try:
+            parts, _ = await target._send(request, _sends)
+        except NotFound:
+            return False
+        return bool(parts) or not (has_parts and target._dialect.lists_missing_upload_as_empty)
+    return None
+
+
+def _multipart_etag(parts: list[Part]) -> str | None:
+    try:
+        digests = b"".join(bytes.fromhex(bare_etag(part.etag)) for part in parts)
+    except ValueError:
+        return None
+    return f"{md5(digests, usedforsecurity=False).hexdigest()}-{len(parts)}"
+
+
+def _part_element(part: Part) -> str:
+    etag = xml.leaf("ETag", f'"{bare_etag(part.etag)}"')
+    return xml.branch("Part", xml.leaf("PartNumber", part.number), etag, xml.leaf("ChecksumCRC32", part.crc32))
+
+
+def _sends(reply: Reply) -> Page[tuple[float, Part]]:
+    root = document(reply, "ListPartsResult")
+    items = [
+        (
+            xml.moment(sent_at).timestamp() if (sent_at := entry.findtext("LastModified")) else 0,
+            Part(
+                int(xml.required(entry, "PartNumber")),
+                bare_etag(xml.required(entry, "ETag")),
+                int(xml.required(entry, "Size")),
+                entry.findtext("ChecksumCRC32") or None,
+            ),
+        )
+        for entry in root.iterfind("Part")
+    ]
+    return items, {"part-number-marker": xml.required(root, "NextPartNumberMarker")} if is_truncated(root) else None
+
+
+@dataclass(frozen=True, slots=True)
+class MultipartUpload:
+    """An upload that was begun, and neither completed nor aborted.
+
+    Attributes:
+        key: The object's key.
+        upload_id: The store's id for the upload.
+        started_at: When it was begun. `None` on SeaweedFS.
+    """
+
+    key: str
+    upload_id: str
+    started_at: datetime | None
+
+
+def list_multipart_uploads(self: Target, prefix: str = "") -> Listing[MultipartUpload]:
+    """List the unfinished uploads.
+
+    Args:
+        prefix: What their keys start with.
+
+    Returns:
+        The uploads. Requests are sent, and their errors raised, as you iterate.
+    """
+    self._checked(prefix, "the prefix")
+
+    async def ask(prefix: str, marker: Marker) -> Page[MultipartUpload]:
+        query = {"uploads": "", "encoding-type": "url", "prefix": prefix, **marker}
+        try:
+            return await self._send(self._request("ListMultipartUploads", "GET", query=query), partial(_uploads, self))
+        except NotFound as error:
+            if error.code != "NoSuchUpload":  # how some stores say that the bucket has never had one
+                raise
+            return [], None
+
+    async def fetch(marker: Marker) -> Page[MultipartUpload]:
+        uploads, following = await ask(prefix, marker)
+        if self._dialect.lists_uploads_by_prefix:
+            return under(prefix, uploads), following
+        # This store treats the prefix as an exact key. With no prefix, it lists all buckets' uploads in one page.
+        if prefix and following is None:
+            everything, _ = await ask("", {})
+            uploads += [upload for upload in everything if upload.key.startswith(prefix) and upload.key != prefix]
+        return [one for one in uploads if await upload_exists(self, one.key, one.upload_id) is not False], following
+
+    return Listing(fetch)
+
+
+async def abort_stale_uploads(self: Target, older_than: Duration, *, prefix: str = "") -> int:
+    """Abort old unfinished uploads, resumable ones too. It is not atomic. It is safe to retry.
+
+    Args:
+        older_than: How long ago an upload must have begun. With no `started_at`, its oldest part tells.
+        prefix: What their keys start with.
+
+    Returns:
+        How many were aborted.
+
+    Raises:
+        BatchError: If some have a key that the client refuses to send. The rest are aborted.
+    """
+    age, failures = seconds(older_than, "older_than"), Failures("aborted")
+    async for upload in list_multipart_uploads(self, prefix):
+        try:
+            began = upload.started_at or await _began(self, upload)
+            if began is None or began.timestamp() >= self._now() - age:
+                continue
+            await abort_multipart_upload(self, upload.key, upload.upload_id)
+        except InvalidArgument as error:
+            await self._sign_in()  # raises if the identity is at fault, not the key
+            failures.add({upload.key: error})
+        failures.total += 1
+    return failures.conclude()
+
+
+async def _began(target: Target, upload: MultipartUpload) -> datetime | None:
+    """A time at which the upload had begun. `None` if it has ended, or has no part and the store keeps no time."""
+    request = target._request("ListParts", "GET", upload.key, {"uploadId": upload.upload_id})
+    with contextlib.suppress(NotFound):
+        if times := await target._send(request, _times_of_parts):
+            return min(times)
+    if folder := target._dialect.uploads_folder:
+        request = Request("HeadObject", "HEAD", target.name, f"/{folder}/{encode_path(upload.upload_id)}/")
+        with contextlib.suppress(NotFound, AccessDenied):
+            return await target._send(request, lambda reply: http_date(reply.header(b"last-modified") or ""))
+    return None
+
+
+def _times_of_parts(reply: Reply) -> list[datetime]:
+    return [xml.moment(text) for text in xml.texts(document(reply, "ListPartsResult"), "Part/LastModified")]
+
+
+def _uploads(target: Target, reply: Reply) -> Page[MultipartUpload]:
+    root = document(reply, "ListMultipartUploadsResult")
+    decode = key_decoder(root, target._dialect.url_encodes_upload_keys)
+    items = [
+        MultipartUpload(
+            decode(xml.required(entry, "Key")),
+            xml.required(entry, "UploadId"),
+            xml.moment(started) if (started := entry.findtext("Initiated")) else None,
+        )
+        for entry in root.iterfind("Upload")
+    ]
+    return items, key_marker(root, items, "upload-id-marker", "NextUploadIdMarker")

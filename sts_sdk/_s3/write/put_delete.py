@@ -1,0 +1,142 @@
+"""Writing and deleting objects in one request."""
+
+import os
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from ..._core.reply_parsing import ignore
+from ..._core.request import Request
+from ..._http.reply import Body, Reply
+from ..._stores import Need, Route
+from ...errors import Error, NotFound, OutcomeUnknown, PreconditionFailed, ServiceError
+from ...models import WriteResult
+from ..base.headers import MAX_METADATA, META, WRITE_ID, bare_etag
+from ..base.options import Write, governance_header
+from ..base.target import Target
+from ..read.info import ObjectInfo
+from ..read.key_checks import guard_marker, is_object, require_no_keys_below
+from .route import as_failed_condition, conditions, confirm, stat_of
+
+
+def send_put(target: Target, write: Write, body: Body) -> Awaitable[WriteResult]:
+    """One PUT, and nothing else."""
+    request = Request("PutObject", "PUT", target.name, target._path(write.key), "", write.headers, body)
+    return target._send_body(request, write.checksum, partial(written, write.key))
+
+
+async def put_object(target: Target, write: Write, body: Body) -> WriteResult:
+    """Store an object with one PUT, which is the route that was chosen for `write`."""
+    result = await (_put_on_condition if write.conditions else send_put)(target, write, body)
+    return await confirm(target, write, result)
+
+
+async def _put_on_condition(target: Target, write: Write, body: Body) -> WriteResult:
+    headers = with_write_id(write.headers)
+    write_id, attempts = headers.get(WRITE_ID, ""), target._attempts()
+    request = Request("PutObject", "PUT", target.name, target._path(write.key), "", headers, body)
+    async with conditions(target, write, request) as request:
+        try:
+            return await target._send_body(request, write.checksum, partial(written, write.key), attempts)
+        except Error as error:
+            error = as_failed_condition(request, error)
+            if (since := attempts.in_doubt_since) is None:
+                raise error from None
+            return await find_outcome(
+                target, write, request, error, since, lambda info: info.headers.get(WRITE_ID) == write_id
+            )
+
+
+def with_write_id(headers: dict[str, str]) -> dict[str, str]:
+    """Add random metadata by which the object can be recognised later, if there is room for it."""
+    marked = {**headers, WRITE_ID: os.urandom(12).hex()}
+    size = sum(len(name) + len(value) for name, value in marked.items() if name.startswith(META))
+    return marked if size <= MAX_METADATA else headers
+
+
+def written(key: str, reply: Reply) -> WriteResult:
+    """Parse the reply to a PUT."""
+    return WriteResult(key, bare_etag(reply.header(b"etag")), reply.header(b"x-amz-version-id"))
+
+
+async def find_outcome(
+    target: Target, write: Write, request: Request, error: Error, sent_at: float, is_ours: Callable[[ObjectInfo], bool]
+) -> WriteResult:
+    """HEAD the object to learn whether the attempt at `sent_at` succeeded unnoticed, and so caused `error`."""
+    try:
+        info = await stat_of(target, write)
+        if is_ours(info):
+            return WriteResult(write.key, info.etag, info.version_id)
+        # Another writer's object proves failure only if it is older than our attempt. Allow 3 s for clock error.
+        failed = isinstance(error, PreconditionFailed) and info.last_modified.timestamp() + 3 < sent_at
+    except Error:
+        failed = False
+    # A gateway's 502 or 504 says nothing of the write, but the store's own errors do.
+    if failed or (isinstance(error, ServiceError) and error.status in (200, 500, 503)):
+        raise error
+    raise OutcomeUnknown(
+        f"{request} may or may not have taken effect: a reply was lost, and the object does not show it. "
+        f"Read the object before you write again. The last answer was: {error}"
+    ) from None
+
+
+async def delete(self: Target, key: str, *, version_id: str | None = None, bypass_governance: bool = False) -> None:
+    """Delete an object. It is atomic, and safe to retry: a key or version that does not exist is no error.
+
+    Args:
+        key: The object's key.
+        version_id: Delete this version permanently. Without it, a bucket with versioning gets a delete marker.
+        bypass_governance: Delete a version despite retention in governance mode, if the policy allows that.
+
+    Raises:
+        ServiceError: If the version is under retention or a legal hold.
+    """
+    headers = governance_header(bypass_governance)
+    request = self._request("DeleteObject", "DELETE", key, {"versionId": version_id}, headers)
+    if version_id is not None:
+        self._require("ListObjectVersions")  # a store without versions might delete the object itself
+    await guard_marker(self, key)
+    is_folder = key.endswith("/") and self._dialect.has_real_folders
+    if (
+        not is_folder
+        and await may_delete_another(self, key, version_id)
+        and not await _is_present(self, key, version_id)
+    ):
+        return
+    rules = self._dialect.writes
+    if is_folder and Route.PUT in rules.drops.get(Need.MARKER, ()):
+        return  # this store holds no markers
+    if rules.destroys_keys_below:
+        await require_no_keys_below(self, key)
+    try:
+        version = await self._send(request, lambda reply: reply.header(b"x-amz-version-id"))
+        if is_folder and version and version_id is None:  # a delete marker leaves the folder itself listed
+            await self._send(self._request("DeleteObject", "DELETE", key, {"versionId": "null"}, headers), ignore)
+    except NotFound as error:
+        if error.code not in ("NoSuchKey", "NoSuchVersion"):
+            raise
+    if Need.OBJECT in rules.doubts and version_id is None and await is_object(self, key):
+        message = f"{request} was accepted, but the object is still there. If versioning is suspended, enable it"
+        raise ServiceError(message, status=501, code="NotImplemented")
+
+
+async def may_delete_another(target: Target, key: str, version_id: str | None) -> bool:
+    """Whether this store might delete something else, if the key or version does not exist."""
+    await (target._sign_in() if version_id is None else target._learn_store())
+    rules = target._dialect.writes
+    if version_id is not None and rules.overlooks_unknown_version:
+        return True
+    is_risky = rules.deletes_marker_for_key or rules.destroys_keys_below or (rules.deletes_object_above and "/" in key)
+    return is_risky and not key.endswith("/")
+
+
+async def _is_present(target: Target, key: str, version_id: str | None) -> bool:
+    """False only if the store shows that the key or version is not there."""
+    if version_id is None:
+        return await is_object(target, key) is not False
+    request = target._request("HeadObject", "HEAD", key, {"versionId": version_id})
+    try:
+        return await target._send(request, lambda reply: reply.header(b"x-amz-version-id") or "null") == version_id
+    except ServiceError as error:
+        if error.status not in (400, 404, 405):  # a customer key, no such version, a delete marker
+            raise
+        return True  # the store has read the id

@@ -1,0 +1,170 @@
+"""Copying within the store: in one request or in parts, or through the client if neither would keep the write."""
+
+import contextlib
+from functools import partial
+from typing import Unpack
+
+from .._base import xml
+from .._base.arguments import bucket_name
+from .._base.threads import iterate
+from .._core.reply_parsing import document
+from .._s3.base.headers import META, WRITE_ID, bare_etag
+from .._s3.base.names import checked_query
+from .._s3.base.options import (
+    CONTENT_OPTIONS,
+    SSE,
+    Encryption,
+    ReadOptions,
+    Write,
+    WriteOptions,
+    checksum_kind,
+    customer_key_headers,
+    object_headers,
+    plan_write,
+)
+from .._s3.base.target import Target
+from .._s3.read import get
+from .._s3.read.info import ObjectInfo
+from .._s3.settings import tagging
+from .._s3.write import multipart
+from .._s3.write.multipart import Part
+from .._s3.write.route import NotKept, choose, confirm
+from .._stores import Need, Route
+from ..models import WriteResult
+from .jobs.run import run_all
+from .upload.aborting import open_upload
+from .upload.put import store
+from .upload.sources import part_size_for
+
+MAX_SINGLE_COPY = 5_000_000_000
+COPY_PART = 256 << 20
+_SLOWEST_COPY = 10 << 20  # bytes a second: a store may be silent until a copy is done
+_ROUTES = (Route.COPY, Route.COPY_IN_PARTS, Route.PARTS, Route.PUT)
+_REPLACED = ("metadata", "tags", *CONTENT_OPTIONS)
+_REPLACE = {"x-amz-metadata-directive": "REPLACE"}
+
+
+async def copy(
+    self: Target,
+    source_key: str,
+    key: str,
+    *,
+    source_bucket: str | None = None,
+    source_version_id: str | None = None,
+    source_encryption: Encryption | None = None,
+    **options: Unpack[WriteOptions],
+) -> WriteResult:
+    """Copy an object within the store. It is atomic, and safe to retry without a condition.
+
+    Where the store's own copy would drop an option, the bytes pass through the client.
+
+    Args:
+        source_key: The object to copy.
+        key: The key of the copy, in this bucket.
+        source_bucket: The source's bucket. By default this one.
+        source_version_id: The version to copy. By default the latest.
+        source_encryption: The source's customer key.
+        **options: The write options. Content headers, metadata and tags carry over unless given.
+
+    Returns:
+        The copy's ETag and version.
+
+    Raises:
+        NotFound: If the source does not exist.
+        InvalidArgument: If this store would change the key or drop an option. Nothing is stored.
+        PreconditionFailed: If a condition does not hold, or the source changed during a copy of several steps.
+        OutcomeUnknown: If a copy in parts lost its reply. Read before you write again.
+    """
+    write = plan_write(self, key, options, "none")
+    self._path(key)
+    source = self if source_bucket is None else self._other_bucket(bucket_name(source_bucket))
+    reading_options: ReadOptions = {"version_id": source_version_id, "encryption": source_encryption}
+    info = await get.stat(source, source_key, **reading_options)
+    version = checked_query({"versionId": source_version_id})
+    origin = {"x-amz-copy-source": f"/{source.name}{source._path(source_key)}{version and '?'}{version}"}
+    for name, value in customer_key_headers(self, source_encryption).items():
+        origin[name.replace("x-amz-", "x-amz-copy-source-")] = value
+    pin: dict[str, str] = {}
+    if source_version_id in (None, "null"):  # any other version cannot change
+        pin = dict.fromkeys(self._dialect.copy_condition_headers, f'"{info.etag}"')
+        reading_options["if_match"] = info.etag
+
+    async def as_upload(write: Write) -> Write:
+        """With all that a plain copy would carry over."""
+        headers = _inherited(info, options) | write.headers
+        if options.get("tags") is None and info.headers.get("x-amz-tagging-count", "0") != "0":
+            tags = await tagging.get_tags(source, source_key, version_id=source_version_id)
+            headers |= object_headers(self, {"tags": tags})
+        return write._replace(headers=headers)
+
+    # Stores refuse a copy onto itself that replaces nothing, and one of them crashes.
+    needs = _needs_of_source(self, info)
+    if (source.name, source_key) == (self.name, key):
+        needs.add(Need.ONTO_ITSELF)
+    if is_replaced := Need.ONTO_ITSELF in needs or any(options.get(name) is not None for name in _REPLACED):
+        needs.add(Need.REPLACEMENT)
+    routed = await choose(self, await as_upload(write) if is_replaced else write, _ROUTES, needs)
+    if routed.route is not Route.COPY and not is_replaced:
+        routed = await choose(self, await as_upload(write), _ROUTES[1:], needs)
+
+    with contextlib.suppress(NotKept):  # so it is done again, through the client
+        if routed.route is Route.COPY:
+            headers = origin | routed.headers | (pin | _REPLACE if is_replaced else {})
+            if options.get("tags") is not None or "x-amz-tagging" in headers:
+                headers["x-amz-tagging-directive"] = "REPLACE"
+            request = self._request("CopyObject", "PUT", key, headers=headers)
+            request = request._replace(extra_time=info.size / _SLOWEST_COPY)
+            result = await self._send(request, partial(multipart.written_in_document, key, "CopyObjectResult"))
+            expected = _inherited(info, options) | routed.headers
+            return await confirm(
+                self, routed._replace(headers=expected, needs=routed.needs | {Need.REPLACEMENT}), result
+            )
+        if routed.route is Route.COPY_IN_PARTS:
+            async with open_upload(self, routed) as upload_id:
+                is_pinned = self._dialect.writes.takes_source_condition_on_part
+                parts = await _copy_parts(self, routed, upload_id, info.size, origin | pin if is_pinned else origin)
+                if not is_pinned:
+                    await get.stat(source, source_key, **reading_options)
+                return await multipart.complete(self, routed, upload_id, parts)
+    async with self._until_closed(), get.stream(source, source_key, **reading_options) as body:
+        checksum = checksum_kind("sha256", options)
+        return await store(self, (await as_upload(write))._replace(checksum=checksum), body)
+
+
+def _needs_of_source(target: Target, info: ObjectInfo) -> set[Need]:
+    """A route that drops a new lock or encryption also mishandles the source's own."""
+    holds = {
+        Need.OVER_5_GB: info.size > MAX_SINGLE_COPY and "UploadPartCopy" not in target._dialect.lacks,
+        Need.MARKER_CONTENT: info.size > 0,
+        Need.LOCK: "x-amz-object-lock-mode" in info.headers or info.headers.get("x-amz-object-lock-legal-hold") == "ON",
+        Need.ENCRYPTION: any(name.startswith(SSE) for name in info.headers),
+    }
+    return {need for need, is_so in holds.items() if is_so}
+
+
+def _inherited(info: ObjectInfo, options: WriteOptions) -> dict[str, str]:
+    """The source's headers that are not replaced. A store copies all or none, so these must be sent again."""
+    keep_metadata = options.get("metadata") is None
+    return {
+        name: value
+        for name, value in info.headers.items()
+        if name.replace("-", "_") in (*CONTENT_OPTIONS, "expires")
+        or (keep_metadata and name.startswith(META) and name != WRITE_ID)
+    }
+
+
+async def _copy_parts(target: Target, write: Write, upload_id: str, size: int, origin: dict[str, str]) -> list[Part]:
+    part_size = part_size_for(size, COPY_PART)
+    origin = origin | write.customer_key
+    done: list[Part] = []
+
+    async def copy_part(start: int) -> None:
+        number, stop = start // part_size + 1, min(start + part_size, size)
+        span = {"x-amz-copy-source-range": f"bytes={start}-{stop - 1}"} if size > part_size else {}
+        request = multipart.part_request(target, "UploadPartCopy", write.key, upload_id, number, origin | span)
+        request = request._replace(extra_time=(stop - start) / _SLOWEST_COPY)
+        etag = await target._send(request, lambda reply: xml.required(document(reply, "CopyPartResult"), "ETag"))
+        done.append(Part(number, bare_etag(etag), stop - start))
+
+    await run_all(target, iterate(range(0, size or 1, part_size)), copy_part)
+    return done

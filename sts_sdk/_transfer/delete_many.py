@@ -1,0 +1,163 @@
+"""`delete_many`: in batches where the store allows that, and else key by key."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import aclosing
+
+from .._base import xml
+from .._base.threads import iterate
+from .._core.reply_parsing import document, excerpt
+from .._http.reply import Reply
+from .._s3.base.batch import Failures
+from .._s3.base.names import check_id
+from .._s3.base.paging import Listing
+from .._s3.base.target import Target
+from .._s3.read.listing import ListedObject, ObjectVersion
+from .._s3.write.put_delete import delete, may_delete_another
+from .._stores import is_special_key
+from ..errors import AccessDenied, BatchError, InvalidArgument, ServiceError
+from .jobs.run import run_all
+
+_BATCH = 1000
+_MOST_PASSES = 50
+
+Deletable = str | ListedObject | ObjectVersion
+_Version = tuple[str, str | None]  # a key, and a version id if any
+
+
+async def delete_many(self: Target, keys: Iterable[Deletable] | AsyncIterable[Deletable]) -> int:
+    """Delete any number of objects, in batches. It is not atomic. It is safe to retry.
+
+    Args:
+        keys: Keys, or the entries of `list` or `list_versions`, from a sync or async iterable. An `ObjectVersion` is
+            deleted permanently. A listing itself is listed again until it is empty.
+
+    Returns:
+        How many were named, whether or not they existed.
+
+    Raises:
+        BatchError: If some failed. The rest are deleted. A key that the client refuses to send is one such failure.
+        InvalidArgument: If such a key is a string in a list, tuple or set. Nothing is deleted.
+    """
+    if isinstance(keys, str | bytes):
+        raise InvalidArgument("delete_many takes a collection of keys: use delete() for one")
+    if isinstance(keys, list | tuple | set | frozenset):
+        for entry in keys:
+            _identify(entry)
+            if isinstance(entry, str):  # the caller's own mistake, unlike a key that the store listed
+                self._path(entry)
+    if not isinstance(keys, Listing):
+        return await _delete_all(self, keys)
+
+    async def objects() -> AsyncIterator[Deletable]:
+        async for entry in keys:
+            if not (isinstance(entry, ListedObject) and entry.is_folder):  # which is listed while anything is in it
+                yield entry
+
+    count = await _delete_all(self, keys)
+    return count and count + await until_none_left(lambda: _delete_all(self, objects()), "the listing")
+
+
+async def until_none_left(delete_listed: Callable[[], Awaitable[int]], place: str) -> int:
+    """Repeat a pass until it deletes nothing: on some stores the object `x` hides `x/y` from listings."""
+    total = 0
+    for _ in range(_MOST_PASSES):
+        if not (count := await delete_listed()):
+            return total
+        total += count
+    raise BatchError(
+        f"{place} still has objects after {_MOST_PASSES} passes of deleting. Stop what writes there, and try again"
+    )
+
+
+async def _delete_all(target: Target, keys: Iterable[Deletable] | AsyncIterable[Deletable]) -> int:
+    failures = Failures("deleted")
+    batch: list[Deletable] = []
+    async with target._until_closed(), aclosing(iterate(keys, _BATCH)) as entries:
+        async for entry in entries:
+            _identify(entry)
+            batch.append(entry)
+            failures.total += 1
+            if len(batch) == _BATCH:
+                await _delete_batch(target, batch, failures)
+                batch = []
+    await _delete_batch(target, batch, failures)
+    return failures.conclude()
+
+
+def _identify(entry: Deletable) -> _Version:
+    key = entry.key if isinstance(entry, ListedObject | ObjectVersion) else entry
+    if not isinstance(key, str):
+        raise InvalidArgument(f"the key must be text, not {type(key).__name__}")
+    return key, check_id(entry.version_id, "version_id") if isinstance(entry, ObjectVersion) else None
+
+
+async def _delete_batch(target: Target, batch: list[Deletable], failures: Failures) -> None:
+    together: list[_Version] = []
+    alone: list[_Version] = []
+    last: list[_Version] = []
+    if batch:
+        await target._learn_store()
+    rules = target._dialect.writes
+    for entry in batch:
+        key, version_id = version = _identify(entry)
+        try:
+            target._path(key)
+        except InvalidArgument as error:
+            failures.add_version(key, version_id, error.with_traceback(None))
+            continue
+        if key[-1] in "/\\" and rules.marker_shares_path_with_object:
+            last.append(version)  # the object in its way may be in this batch
+        elif rules.checks_batch_delete and xml.is_writable(key) and await _is_safe_in_batch(target, entry):
+            together.append(version)
+        else:
+            alone.append(version)  # a URL also carries what XML cannot
+
+    async def delete_one(version: _Version) -> None:
+        await target._sign_in()  # a fault of the identity is not this key's
+        try:
+            await delete(target, version[0], version_id=version[1])
+        except (InvalidArgument, ServiceError) as error:
+            if isinstance(error, ServiceError) and error.code == "NoSuchBucket":
+                raise
+            failures.add_version(*version, error.with_traceback(None))
+
+    if together and (refused := await _delete_together(target, together)) is not None:
+        for version, refusal in refused:
+            failures.add_version(*version, refusal)
+    else:
+        alone += together
+    await run_all(target, iterate(alone), delete_one)
+    for version in sorted(last, key=lambda version: -len(version[0])):
+        await delete_one(version)
+
+
+async def _is_safe_in_batch(target: Target, entry: Deletable) -> bool:
+    """Whether it needs no look of its own. An entry of `list` has had one."""
+    key, version_id = _identify(entry)
+    if target._dialect.writes.hidden_keys and is_special_key(key) and not key.endswith("/"):
+        return False
+    return isinstance(entry, ListedObject) or not await may_delete_another(target, key, version_id)
+
+
+async def _delete_together(target: Target, batch: list[_Version]) -> list[tuple[_Version, ServiceError]] | None:
+    """One DeleteObjects. `None` if the store lacks it, or denies it whole, as some do under any session policy."""
+    objects = [xml.branch("Object", xml.leaf("Key", key), xml.leaf("VersionId", version)) for key, version in batch]
+    body = xml.document("Delete", xml.leaf("Quiet", True), *objects)
+    try:
+        request = target._request("DeleteObjects", "POST", query={"delete": ""}, document=body)
+        return await target._send(request, lambda reply: list(_delete_failures(reply)))
+    except ServiceError as error:
+        if error.code not in ("AccessDenied", "NotImplemented"):
+            raise
+        return None
+
+
+def _delete_failures(reply: Reply) -> Iterator[tuple[_Version, ServiceError]]:
+    for failure in document(reply, "DeleteResult").iterfind("Error"):
+        key, code = failure.findtext("Key", ""), failure.findtext("Code", "")
+        if code in ("NoSuchKey", "NoSuchVersion"):  # as in `delete`
+            continue
+        message = f"deleting {key!r} failed with {code}: {excerpt(failure.findtext('Message', ''))}"
+        kind, status = (AccessDenied, 403) if code == "AccessDenied" else (ServiceError, reply.status)
+        error = kind(message, status=status, code=code, request_id=reply.header(b"x-amz-request-id"))
+        yield (key, failure.findtext("VersionId")), error

@@ -1,0 +1,1 @@
+"""Downloads in parallel ranges: to a file, or ahead of a reader."""

@@ -1,0 +1,193 @@
+"""`download_file`: parallel ranges of one version, into a temporary file that is then renamed."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Unpack
+
+from ..._base.arguments import integer
+from ..._base.threads import off_loop
+from ..._core.buffers import Share
+from ..._http.reply import without_slot
+from ..._s3.base.options import ReadOptions, read_request
+from ..._s3.base.ranges import range_header
+from ..._s3.base.target import Target
+from ..._s3.read.conditions import send_read
+from ..._s3.read.info import ObjectInfo
+from ..._s3.read.integrity import ASK_FOR_CHECKSUMS, Verifier, verifier_for
+from ..._s3.read.version_reader import Reader
+from ...errors import ServiceError
+from ..jobs.limiter import limiter_of, user_of
+from ..jobs.run import Progress, check_concurrency, check_progress, report, run_all, start_report
+from .partial_file import PartialFile, real_path
+
+RANGE_SIZE = 32 << 20
+_SMALL_RANGE = 8 << 20  # with no `concurrency`: small enough to spread over many connections
+_QUICK_RANGE_SECONDS = 0.25  # ranges that take less are mostly overhead, so the next ones are larger
+_BUFFER_SIZE = 4 << 20
+_ALL_BUFFERS = 20 << 20
+_SMALL_OBJECT = 128 << 10
+
+
+async def download_file(
+    self: Target,
+    key: str,
+    path: str | os.PathLike[str],
+    *,
+    verify: bool = False,
+    progress: Progress | None = None,
+    part_size: int | None = None,
+    concurrency: int | None = None,
+    **options: Unpack[ReadOptions],
+) -> ObjectInfo:
+    """Save an object as a local file, from parallel ranges of one version.
+
+    It is atomic: an existing file is replaced only once the download is complete. It is safe to retry.
+
+    Args:
+        key: The object's key.
+        path: The file to write. Missing folders are made.
+        verify: A transfer option.
+        progress: A transfer option.
+        part_size: A transfer option. By default from 8 to 32 MiB.
+        concurrency: A transfer option.
+        **options: The read options.
+
+    Returns:
+        The object's metadata.
+
+    Raises:
+        NotFound: If there is no such object.
+        IntegrityError: If the object changed meanwhile, or `verify` failed.
+        OSError: If the file cannot be written.
+    """
+    if part_size is not None:
+        integer(part_size, "part_size", 1 << 20)
+    check_concurrency(concurrency)
+    check_progress(progress)
+    download = Download(self, key, options, verify, progress, part_size, concurrency)
+    await self._sign_in()
+    async with self._until_closed():
+        return await download.save(PartialFile(partial(real_path, path)), checks_path_first=True)
+
+
+class Download:
+    """The download of one object, whose arguments are checked when it is built."""
+
+    def __init__(
+        self,
+        target: Target,
+        key: str,
+        options: ReadOptions,
+        verify: bool,
+        progress: Progress | None,
+        part_size: int | None = None,
+        concurrency: int | None = None,
+    ):
+        self._target, self._key, self._options = target, key, options
+        self._verify, self._progress, self._concurrency = verify, progress, concurrency
+        self._range_size = part_size or (RANGE_SIZE if concurrency else _SMALL_RANGE)
+        self._largest_range = part_size or RANGE_SIZE
+        self._request = read_request(target, "GET", key, options, {"range": range_header(0, self._range_size)})
+        self._write_lock = asyncio.Lock()  # the kernel lets one thread at a time write a file, and the others spin
+
+    async def save(self, file: PartialFile, checks_path_first: bool = False) -> ObjectInfo:
+        """Fetch the object into `file`, and commit that. On failure no file is left."""
+        try:
+            if checks_path_first:
+                await off_loop(file.create)
+            with Share(self._target._loop_state().memory, user_of(self._target)) as memory:
+                buffer = await memory.take(self._buffer_size())
+                began = time.monotonic()
+                first, is_ranged = await self._open()
+                with first:
+                    if is_ranged and first.info.size > self._range_size and not self._concurrency:
+                        limiter_of(self._target).first_reply(began, start_if_near=4)
+                    if is_small := is_ranged and first.info.size <= _SMALL_OBJECT and not self._verify:
+                        await off_loop(file.save, await first.take_all())
+                    else:
+                        await off_loop(file.create)
+                        await self._fetch_all(first, is_ranged, buffer, memory, file)
+            if is_small:
+                await report(self._progress, first.info.size)
+                return first.info
+            if self._verify:
+                await off_loop(_verify_file, file.path, await _verifier(self._target, first))
+            await off_loop(file.commit)
+            return first.info
+        except BaseException:
+            await off_loop(file.discard)
+            raise
+
+    async def _open(self) -> tuple[Reader, bool]:
+        """The first range, whose headers give the size and the ETag. False if it brings the whole object."""
+        target, request = self._target, self._request
+        try:
+            reply = await send_read(target, self._key, request)
+        except ServiceError as error:
+            if error.status != 416:  # an empty object has no first byte
+                raise
+            whole = read_request(target, "GET", self._key, self._options, {})
+            return await Reader.open(target, self._key, whole, None), False
+        return Reader.of_reply(target, request, reply, ObjectInfo(self._key, reply.raw_headers)), reply.status == 206
+
+    async def _fetch_all(
+        self, first: Reader, is_ranged: bool, first_buffer: memoryview, memory: Share, file: PartialFile
+    ) -> None:
+        size, smallest = first.info.size if is_ranged else 0, self._range_size
+
+        async def ranges() -> AsyncIterator[tuple[int, int]]:
+            start = 0
+            while start < size:
+                # Towards the end they shrink again, so that all connections finish together.
+                length = max(smallest, min(self._range_size, (size - start) // self._width()))
+                yield start, (start := min(start + length, size))
+
+        async def fetch(bounds: tuple[int, int]) -> None:
+            (offset, stop), began = bounds, time.monotonic()
+            if offset == 0:
+                first.join_slot()
+            with first if offset == 0 else first.other_range(offset, stop) as reader:
+                buffer = first_buffer if offset == 0 else await memory.take(self._buffer_size())
+                while count := await reader.fill(buffer):
+                    async with self._write_lock:
+                        await off_loop(file.write, offset, buffer[:count])
+                    offset += count
+                    if (callback := start_report(self._progress, count)) is not None:
+                        memory.give(buffer)  # the caller's code may take for ever, or start a transfer of its own
+                        await without_slot(callback)
+                        buffer = await memory.take(self._buffer_size())
+                memory.give(buffer)
+            if time.monotonic() < began + _QUICK_RANGE_SECONDS:
+                self._range_size = min(2 * self._range_size, self._largest_range)
+
+        if size <= smallest:
+            await fetch((0, size))
+        else:
+            await run_all(self._target, ranges(), fetch, self._concurrency)
+
+    def _width(self) -> int:
+        return self._concurrency or limiter_of(self._target).width
+
+    def _buffer_size(self) -> int:
+        """As large as the width allows, since each write is a trip to a thread. A power of two, to be reused."""
+        share = 1 << (_ALL_BUFFERS // self._width()).bit_length() - 1
+        return max(min(share, _BUFFER_SIZE), _BUFFER_SIZE // 16)
+
+
+async def _verifier(target: Target, reader: Reader) -> Verifier:
+    """Get the checksums with a HEAD: stores send them only for a whole object, not for a range."""
+    get = reader.pinned_request()
+    head = get._replace(
+        operation="HeadObject", method="HEAD", headers={**get.headers, **ASK_FOR_CHECKSUMS}, stream=False
+    )
+    info = await target._send(head, lambda reply: ObjectInfo(reader.info.key, reply.raw_headers))
+    return await verifier_for(target, head, info)
+
+
+def _verify_file(path: str, verifier: Verifier) -> None:
+    with open(path, "rb") as file:
+        verifier.update(iter(lambda: file.read(_BUFFER_SIZE), b""))
+    verifier.check()

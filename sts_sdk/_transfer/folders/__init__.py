@@ -1,0 +1,1 @@
+"""Work on whole folders: upload, download, sync, move and delete."""

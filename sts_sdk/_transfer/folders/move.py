@@ -1,0 +1,204 @@
+"""Moves files, objects and folders: copies all, and then deletes each source that is still what was copied."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Iterable
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple, Unpack
+
+from ..._base.threads import iterate, off_loop
+from ..._s3.base.options import WriteOptions, customer_key_headers, plan_write
+from ..._s3.base.target import Target
+from ..._s3.read import get
+from ..._s3.read.listing import list_objects
+from ..._s3.write.put_delete import delete
+from ...errors import BatchError, IntegrityError, InvalidArgument, NotFound
+from ..delete_many import delete_many
+from ..download.partial_file import PartialFile, SavedFiles, flush_folders, is_partial, real_path
+from ..download.to_file import Download
+from ..jobs.run import Progress, run_all
+from . import local_tree
+from .stored_tree import FolderCheck, remove_empty_folders
+from .transfer import as_folder, copy_one, for_each, upload_one
+
+
+class _Version(NamedTuple):
+    """What shows a change to an object."""
+
+    size: int
+    etag: str
+    last_modified: datetime | None
+
+
+async def move(
+    source: Target | None,
+    target: Target | None,
+    pairs: Iterable[tuple[str, str]],
+    *,
+    progress: Progress | None = None,
+    **options: Unpack[WriteOptions],
+) -> int:
+    """Move the first of each pair to the second, and return how many files or objects that was.
+
+    `None` is the local disk, on one side at most. A local folder, or a key that is empty or ends in a slash, has its
+    contents moved. If any copy fails, nothing is deleted. A `BatchError` names the sources that were kept.
+    """
+    if target is not None:
+        plan_write(target, "key", options, "none")
+    if source is not None:
+        return await _ObjectMove(source, target, progress, options).run(list(pairs))
+    assert target is not None
+    return await _move_files(target, list(pairs), progress, options)
+
+
+async def _check_keys(target: Target, keys: list[str], sources: Iterable[str] = ()) -> None:
+    """Refuse new keys that would overwrite each other or a source, or that no listing might show."""
+    taken, folders = set(sources), FolderCheck(target, leaving=sources)
+    for key in keys:
+        if key in taken:
+            raise InvalidArgument(f"nothing was moved: {key!r} is the same object as a source or another destination")
+        taken.add(key)
+    await run_all(target, iterate(keys), folders.check)
+
+
+def _raise_if_kept(kept: list[str]) -> None:
+    if kept:
+        cause = IntegrityError("it changed or appeared during the move, so it was not deleted")
+        message = f"{len(kept):,} were not moved, such as {kept[0]!r}: {cause}. Move them again"
+        raise BatchError(message, failures=dict.fromkeys(kept, cause))
+
+
+async def _move_files(
+    target: Target, pairs: list[tuple[str, str]], progress: Progress | None, options: WriteOptions
+) -> int:
+    def scan(pairs: list[tuple[str, str]]) -> dict[str, tuple[str, local_tree.Found]]:
+        """The key and the state of each path."""
+        files: dict[str, tuple[str, local_tree.Found]] = {}
+        for path, key in pairs:
+            if not os.path.isdir(path):
+                files[path] = key, os.stat(path)
+            elif local_tree.is_link(path):
+                raise InvalidArgument(f"{path!r} is a link, and a move would empty its folder: name that folder itself")
+            else:
+                prefix, below = as_folder(target, key), local_tree.walk(path)
+                files |= {os.path.join(path, name): (prefix + name, one) for name, one in below if not is_partial(name)}
+        return files
+
+    async def upload(key: str) -> None:
+        if isinstance(found := scanned[path := paths[key]][1], OSError):
+            raise found
+        local_tree.require_utf8(path, key)
+        await folders.check(key)
+        if not await upload_one(target, key, path, "sha256", progress, None, options):
+            del files[path]
+
+    def unlink_unchanged() -> list[str]:
+        unlinked: set[bytes] = set()
+        for path, found in files.items():
+            local_tree.unlink_unchanged(path, local_tree.state_of(found), unlinked)
+        left = scan([pair for pair in pairs if os.path.exists(pair[0])])
+        return [path for path, (_, found) in left.items() if not isinstance(found, str)]
+
+    scanned, folders, paths = await off_loop(scan, pairs), FolderCheck(target), dict[str, str]()
+    for path, (key, found) in scanned.items():
+        if isinstance(found, str):
+            target._telemetry.emit("skipped", path=path, reason=found)
+        elif paths.setdefault(key, path) != path:
+            raise InvalidArgument(f"nothing was moved: {path!r} and {paths[key]!r} would be the same object")
+    files = {path: found for path, (_, found) in scanned.items() if isinstance(found, os.stat_result)}
+    await asyncio.sleep(max(map(local_tree.tick_of, files.values()), default=0))  # now any change shows in the state
+    if len(pairs) == 1 and pairs[0][0] in files:
+        await upload(pairs[0][1])
+    else:
+        await for_each(target, iterate(list(paths)), upload, None, "uploaded")
+    _raise_if_kept(await off_loop(unlink_unchanged))
+    return len(files)
+
+
+class _ObjectMove:
+    """A move within the store, or to the disk if there is no `target`."""
+
+    def __init__(self, source: Target, target: Target | None, progress: Progress | None, options: WriteOptions):
+        self._source, self._target, self._progress, self._options = source, target, progress, options
+        self._versions: dict[str, _Version] = {}
+        self._destinations: dict[str, str] = {}  # keys, or for the disk a file's path
+        self._saved = SavedFiles()
+        self._kept: list[str] = []
+
+    async def run(self, pairs: list[tuple[str, str]]) -> int:
+        source, target, destinations = self._source, self._target, self._destinations
+        await run_all(source, iterate(pairs), self._plan)
+        is_within = target is not None and target.name == source.name
+        if target is not None:
+            await _check_keys(target, list(destinations.values()), self._versions if is_within else ())
+        if len(pairs) == 1 and not _is_folder(pairs[0][0]):
+            await self._copy(pairs[0][0])
+        else:
+            await for_each(source, iterate(list(destinations)), self._copy, None, "copied")
+        if target is None:
+            await off_loop(flush_folders, destinations.values())
+        copies = set(destinations.values() if is_within else ())
+        await run_all(source, iterate([name for name, _ in pairs]), partial(self._delete_unchanged, copies))
+        _raise_if_kept(self._kept)
+        return len(self._versions)
+
+    async def _look(self, name: str) -> AsyncIterator[tuple[str, _Version]]:
+        if _is_folder(name):
+            async for item in list_objects(self._source, name):
+                yield item.key, _Version(item.size, item.etag, item.last_modified)
+        else:
+            info = await get.stat(self._source, name)
+            yield name, _Version(info.size, info.etag, info.last_modified)
+
+    async def _plan(self, pair: tuple[str, str]) -> None:
+        (name, to), target = pair, self._target
+        if target is None:
+            to = await off_loop(local_tree.destination if _is_folder(name) else real_path, to)
+        async for key, version in self._look(name):
+            if key in self._versions:
+                raise InvalidArgument(f"nothing was moved: {key!r} is named twice as a source")
+            self._versions[key], is_marker = version, key.endswith("/") and not version.size
+            if not _is_folder(name):
+                self._destinations[key] = to
+            elif target is None:
+                if not is_marker:
+                    self._destinations[key] = await off_loop(local_tree.place, to, name, key)
+            # A bucket's root has no key, so it cannot take the folder's marker.
+            elif (new_key := as_folder(target, to) + key[len(name) :]) or not is_marker:
+                self._destinations[key] = new_key
+
+    async def _copy(self, key: str) -> None:
+        source, target, to, version = self._source, self._target, self._destinations[key], self._versions[key]
+        if target is None:
+            file = PartialFile(lambda: to, None, partial(self._saved.replace, key), must_flush=True)
+            info = await Download(source, key, {}, False, self._progress).save(file)
+            size = file.saved.st_size if file.saved and info.etag == version.etag else None
+        else:
+            if (await copy_one(source, key, target, to, self._options)).etag == version.etag or not version.size:
+                return
+            # Parts and encryption give the same bytes another ETag.
+            encryption = self._options.get("encryption")
+            customer_key = encryption if customer_key_headers(target, encryption) else None
+            size = (await get.stat(target, to, encryption=customer_key)).size
+        if size != version.size:
+            raise IntegrityError(f"the copy of {key!r} differs from it, so nothing was deleted. Move it again")
+
+    async def _delete_unchanged(self, copies: set[str], name: str) -> None:
+        source = self._source
+        unchanged = (key async for key, version in self._look(name) if self._versions.get(key) == version)
+        if _is_folder(name):
+            await delete_many(source, unchanged)
+            self._kept += [key async for key, _ in self._look(name) if key not in copies]
+            await remove_empty_folders(source, name)
+            return
+        with contextlib.suppress(NotFound):
+            if [key async for key in unchanged]:
+                await delete(source, name)
+            else:
+                self._kept.append(name)
+
+
+def _is_folder(key: str) -> bool:
+    return not key or key.endswith("/")

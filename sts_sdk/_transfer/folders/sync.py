@@ -1,0 +1,342 @@
+"""`sync_up` and `sync_down`: copy what differs between a folder and a prefix."""
+
+import asyncio
+import contextlib
+import os
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import chain
+from typing import Literal, Unpack
+
+from ..._base.config import Checksum
+from ..._base.threads import iterate, off_loop
+from ..._s3.base.options import Encryption, WriteOptions, customer_key_headers, plan_write
+from ..._s3.base.target import Target
+from ..._s3.read.key_checks import is_object
+from ..._s3.read.listing import list_objects
+from ...errors import InvalidArgument, NotFound
+from ..delete_many import delete_many, until_none_left
+from ..download.partial_file import PartialFile, SavedFiles, same_file
+from ..download.to_file import Download
+from ..jobs.run import Progress, check_concurrency, check_progress, run_all
+from . import local_tree
+from . import plan as sync_plan
+from .local_tree import folders_of
+from .plan import Candidate, Plan
+from .stored_tree import FolderCheck, file_and_folder, remove_empty_folders
+from .transfer import RANGES_PER_FILE, as_folder, for_each, upload_one
+
+_DELETES_AT_ONCE = 1000
+
+
+@dataclass(slots=True)
+class SyncResult:
+    """What a sync did or, with `dry_run`, would do.
+
+    Attributes:
+        copied: The names that were copied, relative to the folder, in order.
+        deleted: The names that were deleted at the destination.
+        unchanged: How many were the same on both sides.
+    """
+
+    copied: list[str] = field(default_factory=list)
+    deleted: list[str] = field(default_factory=list)
+    unchanged: int = 0
+
+
+async def sync_up(
+    self: Target,
+    prefix: str,
+    path: str | os.PathLike[str],
+    *,
+    delete: bool = False,
+    exclude: str | Iterable[str] = (),
+    dry_run: bool = False,
+    checksum: Checksum = "sha256",
+    progress: Progress | None = None,
+    concurrency: int | None = None,
+    **options: Unpack[WriteOptions],
+) -> SyncResult:
+    """Upload the files below `path` that are missing under `prefix`, or differ. Symlinks are skipped, with an event.
+
+    Each file is stored atomically, but the folder is not. It is safe to retry: the next run does what is left.
+
+    Args:
+        prefix: The folder in the bucket. `site` means `site/`.
+        path: The local folder.
+        delete: Also delete objects that have no file, once all files are stored. What is excluded or skipped is spared.
+        exclude: Globs such as `*.log` or `build/cache`. One without a slash matches at any depth.
+        dry_run: Only compare.
+        checksum: A transfer option.
+        progress: A transfer option.
+        concurrency: A transfer option, which counts files.
+        **options: The write options, for each file.
+
+    Returns:
+        What was copied and deleted.
+
+    Raises:
+        OSError: If the folder is missing or cannot be read. Nothing has been changed.
+        NotFound: If `delete` would empty the prefix because the folder has no file, as on a disk that is not mounted.
+        InvalidArgument: If a file has become a folder or the reverse, and the old objects are not to be deleted.
+        BatchError: If some files or folders failed. The rest are stored, and extra objects are kept.
+    """
+    prefix, root = as_folder(self, prefix), await off_loop(os.path.realpath, _named(path))
+    plan_write(self, prefix, options, checksum)
+    check_progress(progress)
+    run = _SyncUp(self, prefix, root, exclude, options.get("encryption"))
+
+    async def copy(name: str, candidate: Candidate) -> bool:
+        file = os.path.join(root, name)
+        if result := await upload_one(self, prefix + name, file, checksum, progress, concurrency, options):
+            await run.note_match(name, result.etag, candidate.state)
+        return result is not None
+
+    return await run.sync(copy, delete, dry_run, concurrency)
+
+
+async def sync_down(
+    self: Target,
+    prefix: str,
+    path: str | os.PathLike[str],
+    *,
+    delete: bool = False,
+    exclude: str | Iterable[str] = (),
+    dry_run: bool = False,
+    verify: bool = False,
+    progress: Progress | None = None,
+    concurrency: int | None = None,
+    encryption: Encryption | None = None,
+) -> SyncResult:
+    """Download the objects under `prefix` that are missing below `path`, or differ. Each file gets its object's time.
+
+    Each file is replaced atomically, but the folder is not. It is safe to retry: the next run does what is left.
+
+    Args:
+        prefix: The folder in the bucket. `site` means `site/`.
+        path: The local folder. It is made if need be, and nothing outside it is written or deleted.
+        delete: Also delete files that have no object, once all objects are saved. Symlinks are spared.
+        exclude: As in `sync_up`. What is excluded is neither copied nor deleted.
+        dry_run: Only compare.
+        verify: A transfer option.
+        progress: A transfer option.
+        concurrency: A transfer option, which counts files.
+        encryption: The customer key, if the objects have one.
+
+    Returns:
+        What was copied and deleted.
+
+    Raises:
+        NotFound: If `delete` would empty the folder because no object is stored under `prefix`.
+        BatchError: If some objects failed. The rest are saved, and extra files are kept.
+    """
+    prefix = as_folder(self, prefix)
+    customer_key_headers(self, encryption)
+    check_progress(progress)
+    root, saved, tick = await off_loop(local_tree.destination, _named(path)), SavedFiles(), 0.0
+    run = _SyncDown(self, prefix, root, exclude, encryption)
+
+    async def copy(name: str, candidate: Candidate) -> bool:
+        nonlocal tick
+        key, ranges = prefix + name, concurrency and RANGES_PER_FILE
+        file = PartialFile(partial(run.locate, name), candidate.modified_at, partial(saved.replace, key))
+        download = Download(self, key, {"encryption": encryption}, verify, progress, concurrency=ranges)
+        try:
+            info = await download.save(file)
+        except NotFound:
+            if (listed := await anext(aiter(list_objects(self, key, page_size=1)), None)) and listed.key == key:
+                raise
+            return False  # it was deleted meanwhile
+        # While its two times are equal, a write within the same tick would not show.
+        if (found := file.saved) and found.st_mtime_ns != found.st_ctime_ns:
+            run.plan.record.add(name, info.etag, local_tree.state_of(found))
+            tick = max(tick, local_tree.tick_of(found))
+        return True
+
+    result = await run.sync(copy, delete, dry_run, concurrency)
+    await asyncio.sleep(tick)  # so that the caller's next edit shows, even if it sets the time back
+    return result
+
+
+def _named(path: str | os.PathLike[str]) -> str:
+    if not os.fspath(path):  # such as an unset variable, which must not stand for the working folder
+        raise InvalidArgument("the path is empty: name a folder, or '.' for the working folder")
+    return os.fspath(path)
+
+
+class _Sync(ABC):
+    """The order of steps, which both directions share."""
+
+    _verb: Literal["uploaded", "downloaded"]
+
+    def __init__(
+        self, target: Target, prefix: str, root: str, exclude: str | Iterable[str], encryption: Encryption | None
+    ):
+        self._target, self._prefix, self._root = target, prefix, root
+        self._customer_key = encryption if customer_key_headers(target, encryption) else None
+        self._is_upload = self._verb == "uploaded"
+        self.plan = Plan(target, prefix, root, self._is_upload, exclude)
+
+    async def sync(
+        self, copy: Callable[[str, Candidate], Awaitable[bool]], delete: bool, dry_run: bool, concurrency: int | None
+    ) -> SyncResult:
+        target, prefix, plan, result = self._target, self._prefix, self.plan, SyncResult()
+
+        async def copy_if_changed(key: str) -> None:
+            if (name := key[len(prefix) :]) in plan.unreadable:
+                raise plan.unreadable[name]
+            if await self._is_same(name, candidate := plan.to_copy[name]):
+                result.unchanged += 1
+            elif dry_run or await copy(name, candidate):
+                result.copied.append(name)
+
+        check_concurrency(concurrency)
+        async with target._until_closed():
+            await plan.make()
+            first, last = await self._to_delete(delete)
+            result.deleted = await self._remove(first) if first and not dry_run else first
+            if plan.to_copy:
+                await asyncio.sleep(plan.seconds_unsettled())
+            # What cannot be read fails a download only if something there is to be saved or deleted.
+            unreadable = (name for name in plan.unreadable if (self._is_upload or delete) and name not in plan.to_copy)
+            keys = (prefix + name async for name in iterate(chain(plan.to_copy, unreadable), 1000))
+            try:
+                await for_each(target, keys, copy_if_changed, concurrency, self._verb)
+            finally:
+                if not dry_run:
+                    await off_loop(plan.record.save)
+            result.deleted += await self._remove(last) if last and not dry_run else last
+        await off_loop(lambda: (result.copied.sort(), result.deleted.sort()))
+        result.unchanged += plan.unchanged
+        return result
+
+    async def note_match(self, name: str, etag: str, state: bytes | None) -> bool:
+        """Record that the file was just read as the object's bytes, if it is still as the scan found it."""
+        if state is None or await off_loop(local_tree.state_at, os.path.join(self._root, name)) != state:
+            return False
+        self.plan.record.add(name, etag, state)
+        return True
+
+    async def _is_same(self, name: str, candidate: Candidate) -> bool:
+        state, _, etag = candidate
+        if state is None or etag is None:
+            return False
+        key, file, size = self._prefix + name, os.path.join(self._root, name), local_tree.size_in(state)
+        try:
+            is_same = await sync_plan.is_same(self._target, key, etag, file, size, self._customer_key)
+        except OSError:  # if that matters, the copy says so
+            return False
+        return is_same and await self.note_match(name, etag, state)
+
+    def _in_the_way(self, names: list[str]) -> dict[str, str]:
+        """What each stands in the way of, where a file has become a folder or a folder a file."""
+        wanted = self.plan.to_copy
+        inside = {folder: name for name in wanted for folder in folders_of(name)} if names else {}
+        blocked = (inside.get(name) or next(filter(wanted.__contains__, folders_of(name)), "") for name in names)
+        return {name: other for name, other in zip(names, blocked, strict=True) if other}
+
+    @abstractmethod
+    async def _to_delete(self, delete: bool) -> tuple[list[str], list[str]]:
+        """What goes before the copies, and what after. It refuses a sync that must not begin."""
+
+    @abstractmethod
+    async def _remove(self, names: list[str]) -> list[str]:
+        """Delete at the destination, and return what went."""
+
+
+class _SyncUp(_Sync):
+    _verb = "uploaded"
+
+    async def _to_delete(self, delete: bool) -> tuple[list[str], list[str]]:
+        plan, prefix = self.plan, self._prefix
+        if delete and plan.extra and not plan.files:
+            message = f"{self._root!r} has no file to sync, so no object was deleted. Is its disk mounted?"
+            raise NotFound(f"{message} To empty the prefix, use delete_folder or `rm -r`", status=404, code="NoSuchKey")
+        in_the_way = await off_loop(self._in_the_way, plan.spared + plan.extra)
+        for name in plan.spared if delete else in_the_way:
+            if name in in_the_way and not name.endswith("/"):
+                raise file_and_folder(prefix + in_the_way[name], prefix + name)
+        if plan.to_copy:
+            await FolderCheck(self._target).check(prefix)
+        extra = plan.extra if delete else []
+        return [name for name in extra if name in in_the_way], [name for name in extra if name not in in_the_way]
+
+    async def _remove(self, names: list[str]) -> list[str]:
+        target, prefix, removed = self._target, self._prefix, set(names)
+
+        async def uncovered() -> AsyncIterator[str]:
+            async for item in list_objects(target, prefix):
+                name = item.key[len(prefix) :]
+                if not removed.isdisjoint([name, *folders_of(name)]) and self.plan.is_extra_object(item):
+                    removed.add(name)
+                    yield item.key
+
+        await delete_many(target, (prefix + name for name in names))
+        await until_none_left(lambda: delete_many(target, uncovered()), f"{target.name}/{prefix}")
+        for file in self.plan.to_copy.keys() & {folder for name in removed for folder in folders_of(name)}:
+            await remove_empty_folders(target, f"{prefix}{file}/")
+        return list(removed)
+
+
+class _SyncDown(_Sync):
+    _verb = "downloaded"
+
+    async def _to_delete(self, delete: bool) -> tuple[list[str], list[str]]:
+        target, plan = self._target, self.plan
+        if not delete:
+            return [], []
+        if plan.extra and not plan.has_objects:
+            message = f"nothing is stored under {target.name}/{self._prefix}, so no file was deleted. Check the prefix"
+            raise NotFound(message, status=404, code="NoSuchKey")
+        in_the_way, first = await off_loop(self._in_the_way, plan.extra), []
+
+        async def look_for_object(name: str) -> None:
+            """On some stores the object `x` hides `x/y` from listings."""
+            with contextlib.suppress(InvalidArgument):  # no key has such a name
+                if await is_object(target, self._prefix + name):
+                    return
+            first.append(name)
+
+        await run_all(target, iterate(list(in_the_way)), look_for_object)
+        return first, [name for name in plan.extra if name not in in_the_way]
+
+    async def _remove(self, names: list[str]) -> list[str]:
+        removed: list[str] = []
+        unlink = partial(self._unlink, set[bytes]())
+        for start in range(0, len(names), _DELETES_AT_ONCE):
+            removed += await off_loop(list, filter(unlink, names[start : start + _DELETES_AT_ONCE]))
+        return removed
+
+    def _unlink(self, unlinked: set[bytes], name: str) -> bool:
+        # A file that has changed since is spared: where names ignore letter case, it may be one that we just saved.
+        if not local_tree.unlink_unchanged(os.path.join(self._root, name), self.plan.files[name], unlinked):
+            return False
+        with contextlib.suppress(OSError):  # at the first folder that is not empty
+            for folder in folders_of(name):
+                os.rmdir(os.path.join(self._root, folder))
+        return True
+
+    def locate(self, name: str) -> str:
+        """The path to save an object at. It blocks."""
+        plan, root, key = self.plan, self._root, self._prefix + name
+        if (obstacle := plan.passed_over(name)) and obstacle != local_tree.VANISHED:
+            raise InvalidArgument(f"{name!r} was not saved, because of what is in its place in {root!r}: {obstacle}")
+        path = local_tree.place(root, self._prefix, key)
+        if plan.to_copy[name].state is None and os.path.lexists(path):
+            # The scan saw no such file: it is a folder, or the disk takes the name for another.
+            if (other := self._matched.get(_spelling(name))) and os.path.samefile(path, os.path.join(root, other)):
+                raise same_file(key, self._prefix + other)
+            local_tree.remove_empty_folders(path)
+        return path
+
+    @cached_property
+    def _matched(self) -> dict[str, str]:
+        """The files that have an object, by spelling."""
+        return {_spelling(name): name for name, state in self.plan.files.items() if state is None}
+
+
+def _spelling(name: str) -> str:
+    return unicodedata.normalize("NFKD", name).casefold()

@@ -1,0 +1,122 @@
+"""Runs a transfer's jobs in parallel, under the limiter, and reports their progress."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+from ..._base.arguments import integer
+from ..._base.gate import Gate
+from ..._base.threads import CallQueue, calling_thread
+from ..._http.reply import current_slot, held_slot, without_slot
+from ..._s3.base.target import Target
+from ...errors import InvalidArgument
+from .limiter import Limiter, Slot, limiter_of
+
+Progress = Callable[[int], object]
+
+
+def check_progress(progress: Progress | None) -> None:
+    """Check that `progress` is callable before the transfer starts."""
+    if progress is not None and not callable(progress):
+        raise InvalidArgument("progress must be a function that takes a count of bytes, such as tqdm's bar.update")
+
+
+async def report(progress: Progress | None, count: int) -> None:
+    """Tell the caller that `count` more bytes are done. Only confirmed bytes count, so a retry adds none."""
+    if (callback := start_report(progress, count)) is not None:
+        await without_slot(callback)
+
+
+def start_report(progress: Progress | None, count: int) -> Awaitable[object] | None:
+    """As `report`, for a caller that must let go of its buffer first. Returns what is left to await, if anything."""
+    if progress is None or not count:
+        return None
+    if (calls := calling_thread.get()) is not None:
+        return _report_on_thread(calls, partial(progress, count))
+    return result if inspect.isawaitable(result := progress(count)) else None
+
+
+async def _report_on_thread(calls: CallQueue, callback: Callable[[], object]) -> None:
+    if inspect.isawaitable(result := await calls.run(callback)):
+        await result
+
+
+T = TypeVar("T")
+
+
+def check_concurrency(concurrency: int | None) -> None:
+    """Check the `concurrency` option."""
+    if concurrency is not None:
+        integer(concurrency, "concurrency")
+
+
+async def run_all(
+    target: Target, jobs: AsyncIterator[T], work: Callable[[T], Awaitable[None]], limit: int | None = None
+) -> None:
+    """Do `work` on each job, `limit` at a time, or with `None` as many as the user's limiter allows.
+
+    The first error stops the rest and is raised as it is.
+    `jobs` is iterated in the caller's own task, since a caller's generator may hold a timeout or a context.
+    """
+    if limit is not None:
+        return await without_slot(_run_all(jobs, work, Gate(limit), None, False))
+    if target._service.runtime.has_users:
+        await target._sign_in()  # which shows whose limiter it is
+    limiter = limiter_of(target)
+    await without_slot(_run_all(jobs, work, Gate(limiter.width), limiter, is_nested=held_slot() is not None))
+
+
+async def _run_all(
+    jobs: AsyncIterator[T], work: Callable[[T], Awaitable[None]], window: Gate, limiter: Limiter | None, is_nested: bool
+) -> None:
+    """`window` bounds the jobs that have begun. Some may wait for the caller's code, and then hold no slot."""
+
+    async def run(job: T, slot: Slot | None) -> None:
+        current_slot.set(slot)
+        if slot is not None:
+            slot.begin()
+        try:
+            await work(job)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and not task.cancelling():  # the TaskGroup would ignore it and hang
+                raise RuntimeError("a callback raised CancelledError") from error
+            raise
+        window.give()
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            with limiter.following(window) if limiter else contextlib.nullcontext():
+                await window.wait()
+                async for job in jobs:
+                    if limiter is None:
+                        group.create_task(run(job, None))
+                    else:
+                        is_only = window.capacity - window.free == 1 and not is_nested
+                        await limiter.take(slot := Slot(limiter), is_only=is_only)
+                        try:
+                            group.create_task(run(job, slot)).add_done_callback(slot.end)  # even if it never starts
+                        except BaseException:
+                            slot.end()
+                            raise
+                    await window.wait()
+            # Wait here: before Python 3.13, a failure while the group exits leaves this task marked cancelled.
+            await window.wait(window.capacity - 1)
+        return
+    except BaseExceptionGroup as errors:
+        first = errors.exceptions[0]
+    raise first
+
+
+async def run_one(target: Target, work: Callable[[], Awaitable[T]], is_awaited: bool) -> T:
+    """Do one job in a slot of the limiter. One that a caller already waits for does not queue behind others."""
+    limiter = limiter_of(target)
+    await limiter.take(slot := Slot(limiter), is_only=is_awaited)
+    try:
+        current_slot.set(slot)
+        slot.begin()
+        return await work()
+    finally:
+        slot.end()

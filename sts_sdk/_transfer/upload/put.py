@@ -1,0 +1,212 @@
+"""`put` and `upload_file`: one request for a small body, parallel parts for a large one."""
+
+import contextlib
+import math
+import os
+import stat
+import time
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Unpack
+
+from ..._base.arguments import integer
+from ..._base.config import Checksum
+from ..._base.threads import new_thread, off_loop
+from ..._core.buffers import Share
+from ..._http.reply import Body
+from ..._s3.base.options import Write, WriteOptions, plan_write
+from ..._s3.base.target import Target
+from ..._s3.write import multipart
+from ..._s3.write.multipart import MAX_PART, MIN_PART, Part
+from ..._s3.write.put_delete import put_object, send_put
+from ..._s3.write.route import choose, is_plain
+from ..._stores import Need, Route
+from ...errors import OutcomeUnknown, ServiceError
+from ...models import WriteResult
+from ..jobs.limiter import limiter_of, user_of
+from ..jobs.run import Progress, check_concurrency, check_progress, report, run_all
+from .aborting import open_upload
+from .content_types import guess_type
+from .sources import Data, OwnFile, Source, read_if_small
+
+PART_SIZE = 8 << 20
+
+
+async def put(
+    self: Target,
+    key: str,
+    data: Data,
+    *,
+    checksum: Checksum = "sha256",
+    progress: Progress | None = None,
+    part_size: int = PART_SIZE,
+    concurrency: int | None = None,
+    max_size: int | None = None,
+    **options: Unpack[WriteOptions],
+) -> WriteResult:
+    """Store data as an object. More than `part_size` goes in parallel parts, and a failed upload is aborted.
+
+    It is atomic. Without a condition it is safe to retry, once you have rewound a file or made an iterable anew.
+
+    Args:
+        key: The object's key.
+        data: Anything bytes-like, a binary file (read from its position, and left open), or a sync or async iterable of
+            bytes.
+        checksum: A transfer option.
+        progress: A transfer option.
+        part_size: A transfer option. It is 8 MiB, and grows to keep the upload within 10,000 parts.
+        concurrency: A transfer option.
+        max_size: The most bytes to accept, as for a request's body.
+        **options: The write options.
+
+    Returns:
+        The new object's ETag and version.
+
+    Raises:
+        InvalidArgument: If this store would change the key or drop an option. Nothing is stored.
+        TooLarge: If the data passes `max_size`. Nothing is stored.
+        PreconditionFailed: If a condition does not hold.
+        IntegrityError: If a file changed while it was read.
+        OutcomeUnknown: If a conditional write or an upload in parts lost its reply. Read before you write again.
+    """
+    write = plan_write(self, key, options, checksum)
+    if part_size is not PART_SIZE or concurrency is not None:
+        check_concurrency(concurrency)
+        integer(part_size, "part_size", MIN_PART, MAX_PART)
+    limit = math.inf if max_size is None else integer(max_size, "max_size", 0)
+    if isinstance(data, bytes) and MIN_PART >= len(data) <= limit and progress is None and is_plain(self, write):
+        return await send_put(self, write, data)
+
+    self._path(key)
+    check_progress(progress)
+    async with self._until_closed():
+        return await store(self, write, data, part_size, limit, concurrency, progress)
+
+
+async def store(
+    target: Target,
+    write: Write,
+    data: Data,
+    part_size: int = PART_SIZE,
+    max_size: float = math.inf,
+    concurrency: int | None = None,
+    progress: Progress | None = None,
+) -> WriteResult:
+    """`put`, with its arguments checked."""
+    await target._sign_in()
+    source = Source(data, part_size, max_size, may_grow=not target._dialect.writes.needs_equal_parts)
+    try:
+        return await _put_source(target, write, source, concurrency, progress)
+    except OutcomeUnknown as error:
+        # A store can lose an upload if its Complete is interrupted. An unconditional upload is safe to repeat.
+        if write.conditions or not source.is_repeatable or target._config.max_attempts == 1:
+            raise
+        target._telemetry.retried("CompleteMultipartUpload", error, 0)
+    return await _put_source(target, write, source, concurrency, None)  # every byte has been reported already
+
+
+async def _put_source(
+    target: Target, write: Write, source: Source, concurrency: int | None, progress: Progress | None
+) -> WriteResult:
+    """One PUT for a single part and an upload in parts for more, unless only the other route keeps the write."""
+    done: list[Part] = []
+
+    async def numbered() -> AsyncIterator[tuple[int, Body]]:
+        yield (number := 1), first
+        async for body, _ in parts:
+            yield (number := number + 1), body
+
+    async def send(job: tuple[int, Body]) -> None:
+        number, body = job
+        done.append(await multipart.send_part(target, write, upload_id, number, body))
+        memory.give(body)
+        await report(progress, len(body))
+
+    async def send_all() -> None:
+        try:
+            await run_all(target, numbered(), send, concurrency)
+        except ServiceError:
+            await source.confirm()  # a changed file is the better explanation of a digest that does not match
+            raise
+        await source.confirm()
+
+    with Share(target._loop_state().memory, user_of(target)) as memory:
+        async with contextlib.aclosing(source.parts(memory)) as parts:
+            first, is_last = await anext(parts)
+            more = [Need.MARKER_CONTENT] if len(first) else []
+            if (source.size or 0) > MAX_PART:
+                more.append(Need.OVER_5_GB)
+            write = await choose(target, write, [Route.PUT, Route.PARTS][:: 1 if is_last else -1], more)
+            if write.route is Route.PARTS:
+                began = time.monotonic()
+                async with open_upload(target, write) as upload_id:
+                    limiter_of(target).first_reply(began)
+                    await send_all()
+                    return await multipart.complete(target, write, upload_id, done)
+            with contextlib.ExitStack() as files:
+                body = first if is_last else await source.whole(first, parts, memory, files)
+                result, size = await put_object(target, write, body), len(body)
+    await report(progress, size)
+    return result
+
+
+async def upload_file(
+    self: Target,
+    key: str,
+    path: str | os.PathLike[str],
+    *,
+    checksum: Checksum = "sha256",
+    progress: Progress | None = None,
+    part_size: int = PART_SIZE,
+    concurrency: int | None = None,
+    **options: Unpack[WriteOptions],
+) -> WriteResult:
+    """Store a local file, as `put` does. It is atomic, and safe to retry without a condition.
+
+    Args:
+        key: The object's key.
+        path: The file.
+        checksum: A transfer option.
+        progress: A transfer option.
+        part_size: A transfer option, as in `put`.
+        concurrency: A transfer option.
+        **options: The write options. `content_type` is guessed from the file's name, unless given.
+
+    Returns:
+        The new object's ETag and version.
+
+    Raises:
+        OSError: If the file cannot be read.
+        IntegrityError: If its size or modification time changed meanwhile. Nothing is stored.
+        PreconditionFailed: If a condition does not hold.
+        OutcomeUnknown: As in `put`.
+    """
+    self._path(key)
+    with contextlib.ExitStack() as files:
+        file, options["content_type"] = await off_loop(_open, path, files, options)
+        if file is None:
+            async with self._until_closed():
+                with new_thread() as thread:  # opening a FIFO waits for a writer, perhaps for ever
+                    file = files.enter_context(await thread.run(partial(OwnFile, os.fspath(path))))
+        return await put(
+            self,
+            key,
+            file,
+            checksum=checksum,
+            progress=progress,
+            part_size=part_size,
+            concurrency=concurrency,
+            **options,
+        )
+
+
+def _open(
+    path: str | os.PathLike[str], files: contextlib.ExitStack, options: WriteOptions
+) -> tuple[OwnFile | bytes | None, str]:
+    """The open file (a small one's bytes, and `None` for a FIFO) and its content type, in one trip to a thread."""
+    if (kind := options.get("content_type")) is None:
+        kind = guess_type(path, options.get("content_encoding"))
+    if stat.S_ISFIFO(os.stat(path).st_mode):
+        return None, kind
+    file = files.enter_context(OwnFile(os.fspath(path)))
+    return read_if_small(file) or file, kind

@@ -1,0 +1,1 @@
+"""Starting, setting up and resetting each kind of store."""

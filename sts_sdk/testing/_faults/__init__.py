@@ -1,0 +1,1 @@
+"""The proxy that breaks requests on demand, and its rules."""

@@ -1,0 +1,288 @@
+"""`Faults`: what a test wants to go wrong, and the log of requests. `_proxy` carries it out."""
+
+import math
+import re
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Literal
+
+from sts_sdk.errors import Error, InvalidArgument
+
+from .operations import ANY, UPLOADS, WITH_BUCKET, WITH_KEY, check_operation, usual_status
+
+_How = Literal["close", "reset", "silence"]
+
+
+@dataclass
+class LoggedRequest:
+    """One request in `Faults.requests`."""
+
+    operation: str
+    """botocore's name for it. A form upload is `"PostObject"`, and what is neither S3 nor STS is `"Unknown"`."""
+    bucket: str | None = None
+    """The bucket, if the request names one."""
+    key: str | None = None
+    """The object's key, decoded, if the request names one."""
+    status: int | None = None
+    """The status that was sent to the client. `None` while it waits, and if it got no reply."""
+    fault: str | None = None
+    """The last fault that hit it, as the name of the method that set it, such as `"fail"`."""
+
+
+@dataclass(frozen=True)
+class ErrorReply:
+    """An error reply that the proxy sends in the store's place."""
+
+    status: int
+    code: str | None
+    message: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Where and how a connection breaks. `after` counts bytes of a body."""
+
+    after: int
+    how: _How
+    meanwhile: Callable[[], object] | None
+
+
+@dataclass
+class _Rule:
+    stage: str
+    operation: str
+    bucket: str | None
+    key: str | None
+    times: int | None
+    effect: ErrorReply | Cut | float
+
+    def fits(self, request: LoggedRequest) -> bool:
+        return (
+            self.times != 0
+            and self.operation in (ANY, request.operation)
+            and self.bucket in (None, request.bucket)
+            and self.key in (None, request.key)
+        )
+
+
+class Faults:
+    """Makes requests to the sandbox fail, on the wire, for a client in any language. The fixture `sts_faults` gives it.
+
+    Every fault takes these arguments. Faults of one kind that fit the same request are used in the order of the calls.
+
+    - `operation`: an S3 or STS operation as botocore names it, such as `"PutObject"`, or `"*"` for all.
+    - `key` and `bucket`: only requests for exactly this key, or this bucket.
+    - `times`: how many requests it hits, or `None` for all until the test ends. A retry is a request of its own.
+    """
+
+    requests: list[LoggedRequest]
+    """The requests that have arrived, oldest first. You may clear it."""
+
+    def __init__(self) -> None:
+        self.requests = []
+        self._lock = threading.Lock()
+        self._rules: list[_Rule] = []
+        self._cleared = threading.Event()
+        self._unexpired: set[str] | None = None
+        self._ended = False
+        self._callback_error: BaseException | None = None
+
+    def __repr__(self) -> str:
+        return f"<Faults, {len(self.requests)} requests>"
+
+    def fail(
+        self,
+        operation: str,
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        message: str = "sts_faults made this request fail.",
+        headers: Mapping[str, str] | None = None,
+        key: str | None = None,
+        bucket: str | None = None,
+        times: int | None = 1,
+    ) -> None:
+        """Answer with an error. The store never sees the request.
+
+        Args:
+            operation: The operation's name, or `"*"`.
+            status: The HTTP status. By default the usual one for a well-known `code`, else 503. 200 gives an error
+                inside a success, as S3 may for a copy or a Complete.
+            code: The error's code. By default the usual one for `status`, such as `"SlowDown"` for 503.
+            message: The error's message.
+            headers: More headers for the reply, such as `Retry-After`.
+            key: Only requests for this key.
+            bucket: Only requests for this bucket.
+            times: How many requests fail, or `None` for all.
+
+        Raises:
+            InvalidArgument: The operation is unknown or has no such `key` or `bucket`, or a value is out of range.
+        """
+        if not isinstance(code, str | None) or not isinstance(message, str):
+            raise InvalidArgument("code and message must be text, such as code='SlowDown'. A number goes in status=.")
+        status = usual_status(code) if status is None else status
+        if not isinstance(status, int) or not 200 <= status <= 599:
+            raise InvalidArgument(f"status must be a number from 200 to 599, not {status!r}.")
+        lines = {name: str(value).strip() for name, value in (headers or {}).items()}
+        if not all(re.fullmatch(r"[\w-]+\n[ -~]*", f"{name}\n{value}", re.ASCII) for name, value in lines.items()):
+            raise InvalidArgument("headers must have plain names, and values of one line of ASCII.")
+        self._add("fail", operation, bucket, key, times, ErrorReply(int(status), code, message, lines))
+
+    def delay(
+        self,
+        operation: str,
+        seconds: float | timedelta,
+        *,
+        key: str | None = None,
+        bucket: str | None = None,
+        times: int | None = None,
+    ) -> None:
+        """Hold requests before they reach the store. One that is still held when the faults end is dropped.
+
+        Args:
+            operation: The operation's name, or `"*"`.
+            seconds: How long each is held.
+            key: Only requests for this key.
+            bucket: Only requests for this bucket.
+            times: How many requests are held. By default, all.
+
+        Raises:
+            InvalidArgument: The operation is unknown or has no such `key` or `bucket`, or a value is out of range.
+        """
+        length = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
+        if not isinstance(length, int | float) or math.isnan(length) or length < 0:
+            raise InvalidArgument(f"seconds must be a number from 0, or a timedelta, not {seconds!r}.")
+        self._add("delay", operation, bucket, key, times, float(min(length, threading.TIMEOUT_MAX)))
+
+    def cut(
+        self,
+        operation: str,
+        after: int,
+        *,
+        body: Literal["request", "reply"] | None = None,
+        how: Literal["close", "reset", "silence"] = "close",
+        meanwhile: Callable[[], object] | None = None,
+        key: str | None = None,
+        bucket: str | None = None,
+        times: int | None = 1,
+    ) -> None:
+        """Break the connection part of the way through a body.
+
+        Args:
+            operation: The operation's name, or `"*"`.
+            after: How many bytes of the body get through. A body that declares no more than that is left alone.
+            body: Which body. By default the request's for PutObject, UploadPart and PostObject, else the reply's.
+            how: Close the connection, reset it, or leave it open and silent.
+            meanwhile: Called on another thread just before the break, for example to overwrite the object.
+            key: Only requests for this key.
+            bucket: Only requests for this bucket.
+            times: How many bodies are cut, or `None` for all.
+
+        Raises:
+            InvalidArgument: The operation is unknown or has no such `key` or `bucket`, or a value is out of range.
+        """
+        if type(after) is not int or after < 0:
+            raise InvalidArgument(f"after must be a number of bytes, from 0, not {after!r}.")
+        if body not in (None, "request", "reply"):
+            raise InvalidArgument(f"body must be 'request' or 'reply', not {body!r}.")
+        side = body or ("request" if operation in UPLOADS else "reply")
+        self._add(f"cut {side}", operation, bucket, key, times, _cut(after, how, meanwhile))
+
+    def lose_reply(
+        self,
+        operation: str,
+        *,
+        how: Literal["close", "reset", "silence"] = "close",
+        meanwhile: Callable[[], object] | None = None,
+        key: str | None = None,
+        bucket: str | None = None,
+        times: int | None = 1,
+    ) -> None:
+        """Let the store carry out the request, then break the connection instead of passing on its reply.
+
+        Args:
+            operation: The operation's name, or `"*"`.
+            how: Close the connection, reset it, or leave it open and silent.
+            meanwhile: Called on another thread after the store has acted, and before the break.
+            key: Only requests for this key.
+            bucket: Only requests for this bucket.
+            times: How many replies are lost, or `None` for all.
+
+        Raises:
+            InvalidArgument: The operation is unknown or has no such `key` or `bucket`, or a value is out of range.
+        """
+        self._add("lose_reply", operation, bucket, key, times, _cut(0, how, meanwhile))
+
+    def expire_credentials(self) -> None:
+        """Give all temporary credentials issued so far, and links signed with them, the store's answer to expired ones.
+
+        That is 403 `InvalidAccessKeyId` on MinIO and SeaweedFS, and 403 `AccessDenied` on Ceph, where a client
+        takes it for a denial and does not renew. Long-term keys, and credentials from a later exchange, keep working.
+        """
+        self._require_running()
+        self._unexpired = set()
+
+    def clear(self) -> None:
+        """End all faults, as the end of the test does. The log stays."""
+        with self._lock:
+            self._rules, self._unexpired = [], None
+            self._cleared.set()
+            self._cleared = threading.Event()
+
+    def _end(self) -> None:
+        self._ended = True
+        self.clear()
+
+    def _require_running(self) -> None:
+        if self._ended:
+            raise Error("These faults ended with their test. Take the fixture sts_faults in this test.")
+
+    def _add(
+        self,
+        stage: str,
+        operation: str,
+        bucket: str | None,
+        key: str | None,
+        times: int | None,
+        effect: ErrorReply | Cut | float,
+    ) -> None:
+        self._require_running()
+        check_operation(operation)
+        for name, value, operations in (("bucket", bucket, WITH_BUCKET), ("key", key, WITH_KEY)):
+            if value is not None and not (isinstance(value, str) and value):
+                raise InvalidArgument(f"{name} must be a name, as text, not {value!r}.")
+            if value is not None and operation != ANY and operation not in operations:
+                raise InvalidArgument(f"The URL of {operation} names no {name}, so nothing would match. Leave it out.")
+        if times is not None and (type(times) is not int or times < 0):
+            raise InvalidArgument(f"times must be a whole number from 0, or None for every request, not {times!r}.")
+        with self._lock:
+            self._rules.append(_Rule(stage, operation, bucket, key, times, effect))
+
+    def _take(self, stage: str, request: LoggedRequest, length: float = math.inf) -> ErrorReply | Cut | float | None:
+        """Use up the first fault that fits this stage of a request, whose body has `length` bytes."""
+        with self._lock:
+            for rule in self._rules:
+                is_too_short = isinstance(rule.effect, Cut) and length <= rule.effect.after
+                if rule.stage == stage and rule.fits(request) and not is_too_short:
+                    rule.times = rule.times and rule.times - 1
+                    request.fault = stage.split()[0]
+                    return rule.effect
+        return None
+
+    def _note_issued(self, access_key: str) -> None:
+        if (unexpired := self._unexpired) is not None:
+            unexpired.add(access_key)
+
+    def _has_expired(self, access_key: str) -> bool:
+        return (unexpired := self._unexpired) is not None and access_key not in unexpired
+
+
+def _cut(after: int, how: _How, meanwhile: Callable[[], object] | None) -> Cut:
+    if how not in ("close", "reset", "silence"):
+        raise InvalidArgument(f"how must be 'close', 'reset' or 'silence', not {how!r}.")
+    if meanwhile is not None and not callable(meanwhile):
+        raise InvalidArgument(f"meanwhile must be a function, not {meanwhile!r}.")
+    return Cut(after, how, meanwhile)

@@ -1,0 +1,1 @@
+"""What the sandbox needs of this machine: programs, folders, ports, certificates and processes."""
