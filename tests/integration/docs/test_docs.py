@@ -14,7 +14,7 @@ import pytest
 from sts_sdk.testing import Issuer
 from tests.support.reference import anchors
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -104,7 +104,7 @@ def test_links(page):
 @pytest.mark.parametrize("store", ["MinIO", "SeaweedFS", "Ceph"])
 @pytest.mark.slow
 def test_the_table_lists_exactly_the_expected_failures(store):
-    calls = [node for file in Path(__file__).parent.glob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
+    calls = [node for file in Path(__file__).parents[1].rglob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
     marks = [call.args for call in calls if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "differs"]
     section = (ROOT / "docs/compatibility.md").read_text().split(f"## {store}\n")[1].split("\n## ")[0]
     rows = set(re.findall(r"^\| (.*?) \|", section, re.MULTILINE)) - {"Difference"}

@@ -26,7 +26,7 @@ SECRET, HERS = "users/bob/secret", "users/alice/k"
 UNCHECKED = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
 PASS_ON = "location / { proxy_pass UPSTREAM; proxy_set_header Host $http_host; }"
 SOUND = (
-    re.search(r"```text\n(.*?)```", (Path(__file__).parents[2] / "docs/proxies.md").read_text(), re.DOTALL)[1] + PASS_ON
+    re.search(r"```text\n(.*?)```", (Path(__file__).parents[3] / "docs/proxies.md").read_text(), re.DOTALL)[1] + PASS_ON
 )
 EVERYONE = 'uri="http://acs.amazonaws.com/groups/global/AllUsers"'
 ADDED = [

@@ -15,7 +15,7 @@ from sts_sdk import AssumeRole, Credentials, Policy, RedisCache, TokenRejected, 
 from sts_sdk._auth.cache import fleet
 from tests.support.scripted import HANG, error, until
 
-WORKER = Path(__file__).parents[1] / "support/fleet_worker.py"
+WORKER = Path(__file__).parents[2] / "support/fleet_worker.py"
 SECRET = "s" * 32
 
 

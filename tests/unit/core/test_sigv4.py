@@ -21,7 +21,7 @@ from sts_sdk import AssumeRole, Credentials, WebIdentity
 from sts_sdk._base.sigv4 import UNSIGNED, SigningKey, encode_path, encode_query, sign_headers, sign_query
 from tests.support.scripted import KEYS, listing, stored
 
-SUITE = Path(__file__).parents[3] / "shared/data/sigv4-suite/v4"
+SUITE = Path(__file__).parents[4] / "shared/data/sigv4-suite/v4"
 NOT_FOR_S3 = re.compile(r"post-sts-header-after|get-(relative|slash).*-normalized")
 CASES = sorted(path.name for path in SUITE.glob("*") if not NOT_FOR_S3.fullmatch(path.name))
 needs_suite = pytest.mark.skipif(not CASES, reason="AWS's SigV4 vectors (awslabs/aws-c-auth) are not beside the clone")
