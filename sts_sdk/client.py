@@ -296,7 +296,7 @@ class Client:
         """
         if (path := self._s3.nodes[0].origin.path) and path.endswith(f"/{name}"):
             raise InvalidArgument(f"the endpoint's path {path!r} already names the bucket: give the store's URL alone")
-        return Bucket(self._s3, self._login, bucket_name(name))
+        return Bucket(Target(self._s3, self._login, bucket_name(name)))
 
     async def create_bucket(self, name: str, *, exist_ok: bool = False, object_lock: bool = False) -> Bucket:
         """Create a bucket. It is atomic, and safe to retry with `exist_ok`.
@@ -340,7 +340,7 @@ class Client:
         Raises:
             AccessDenied: On a 403, which does not show whether it does.
         """
-        return await buckets.exists(self.bucket(name))
+        return await buckets.exists(self.bucket(name)._target)
 
     async def list_buckets(self) -> list[BucketInfo]:
         """Return the buckets that this identity may see."""

@@ -68,7 +68,7 @@ async def long_sync(client, options):
     bucket = client.client.bucket(f"from-page-{data.PAGES - options.pages}")
     with tempfile.TemporaryDirectory(dir=options.servers.parent) as folder:
         entries = [data.listed(0, index) for index in range(data.PAGE_KEYS)]
-        record = SyncRecord(bucket._config.endpoints, bucket.name, "", os.path.realpath(folder))
+        record = SyncRecord(bucket._target.config.endpoints, bucket.name, "", os.path.realpath(folder))
         for page in range(data.PAGES - options.pages, data.PAGES):
             Path(folder, album := os.path.dirname(data.listed(page, 0)[0])).mkdir(parents=True)
             for key, size, _, etag in entries:

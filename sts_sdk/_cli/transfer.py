@@ -138,12 +138,12 @@ def _copy(client: blocking.Client, origin: Remote, to: Remote, content_type: str
 async def _copy_folder(source: Bucket, prefix: str, target: Bucket, folder: str, content_type: str | None) -> int:
     async def copy(key: str) -> None:
         await folders.check(new_key := folder + key[len(prefix) :])
-        await copy_one(source, key, target, new_key, {"content_type": content_type})
+        await copy_one(source._target, key, target._target, new_key, {"content_type": content_type})
 
-    folders = FolderCheck(target)
+    folders = FolderCheck(target._target)
     # A bucket's root has no key, so it cannot take the folder's empty marker.
     keys = (item.key async for item in source.list(prefix) if folder or item.size or item.key != prefix)
-    return await for_each(target, keys, copy, None, "copied")
+    return await for_each(target._target, keys, copy, None, "copied")
 
 
 @contextlib.contextmanager

@@ -17,23 +17,23 @@ from .settings.subresource import has_object_lock
 async def create(target: Target, exist_ok: bool, object_lock: bool) -> None:
     """Create the bucket."""
     if object_lock:
-        target._require("PutObjectRetention")
+        target.require("PutObjectRetention")
     body = b""
-    if target._dialect.has_region_per_bucket and target._region != DEFAULT_REGION:
-        body = xml.document("CreateBucketConfiguration", xml.leaf("LocationConstraint", target._region))
+    if target.dialect.has_region_per_bucket and target.region != DEFAULT_REGION:
+        body = xml.document("CreateBucketConfiguration", xml.leaf("LocationConstraint", target.region))
     headers = {"x-amz-bucket-object-lock-enabled": "true"} if object_lock else {}
     if not (exist_ok or body):
         await _refuse_repeat(target)
-    attempts = target._attempts()
-    await target._sign_in()  # the reply of STS may show the dialect
-    is_new = object_lock and (exist_ok or target._dialect.unknown_settings is None) and not await _may_exist(target)
+    attempts = target.attempts()
+    await target.sign_in()  # the reply of STS may show the dialect
+    is_new = object_lock and (exist_ok or target.dialect.unknown_settings is None) and not await _may_exist(target)
     try:
-        await target._send(target._request("CreateBucket", "PUT", headers=headers, document=body), ignore, attempts)
+        await target.send(target.request("CreateBucket", "PUT", headers=headers, document=body), ignore, attempts)
     except ServiceError as error:
-        may_be_ours = error.code == "BucketAlreadyExists" and not target._dialect.tells_own_bucket_from_others
+        may_be_ours = error.code == "BucketAlreadyExists" and not target.dialect.tells_own_bucket_from_others
         if not ((exist_ok or attempts.in_doubt_since) and (error.code == "BucketAlreadyOwnedByYou" or may_be_ours)):
             raise
-    if object_lock and (target._dialect.unknown_settings is None or (exist_ok and not is_new)):
+    if object_lock and (target.dialect.unknown_settings is None or (exist_ok and not is_new)):
         await _require_lock(target, is_new)
 
 
@@ -57,9 +57,9 @@ async def _require_lock(target: Target, is_new: bool) -> None:
 
 
 async def _refuse_repeat(target: Target) -> None:
-    await target._sign_in()  # the reply of STS may show the dialect
+    await target.sign_in()  # the reply of STS may show the dialect
     with contextlib.suppress(AccessDenied):
-        if target._dialect.creates_own_bucket_again and await exists(target):
+        if target.dialect.creates_own_bucket_again and await exists(target):
             message = (
                 f"bucket {target.name} exists already (BucketAlreadyOwnedByYou): pass exist_ok=True to accept that"
             )
@@ -69,7 +69,7 @@ async def _refuse_repeat(target: Target) -> None:
 async def exists(target: Target) -> bool:
     """Whether the bucket exists."""
     try:
-        await target._send(target._request("HeadBucket", "HEAD"), ignore)
+        await target.send(target.request("HeadBucket", "HEAD"), ignore)
     except NotFound:
         return False
     return True
@@ -77,12 +77,12 @@ async def exists(target: Target) -> bool:
 
 async def delete(target: Target) -> None:
     """Delete the bucket if it is empty."""
-    await target._sign_in()  # the reply of STS may show the dialect
-    if not target._dialect.refuses_to_delete_full_bucket:
+    await target.sign_in()  # the reply of STS may show the dialect
+    if not target.dialect.refuses_to_delete_full_bucket:
         await _require_empty(target)
-    attempts = target._attempts()
+    attempts = target.attempts()
     try:
-        await target._send(target._request("DeleteBucket", "DELETE"), ignore, attempts)
+        await target.send(target.request("DeleteBucket", "DELETE"), ignore, attempts)
     except NotFound:
         if attempts.in_doubt_since is None:
             raise
@@ -94,7 +94,7 @@ async def _require_empty(target: Target) -> None:
         try:
             page = await anext(listing.pages(), None)
         except ServiceError as error:
-            if error.status == 501 or target._dialect.refuses_to_delete_full_bucket:  # no versions, or no danger
+            if error.status == 501 or target.dialect.refuses_to_delete_full_bucket:  # no versions, or no danger
                 return
             error.add_note("The bucket was not deleted: this store may delete a full one, so the client must list it")
             raise
@@ -103,13 +103,13 @@ async def _require_empty(target: Target) -> None:
             raise ServiceError(message, status=409, code="BucketNotEmpty")
 
 
-async def list_all(store: Target) -> list[BucketInfo]:
+async def list_all(target: Target) -> list[BucketInfo]:
     """Every bucket that the identity may see."""
 
     async def fetch(marker: Marker) -> Page[BucketInfo]:
-        size = store._dialect.buckets_per_page
+        size = target.dialect.buckets_per_page
         query = {"max-buckets": str(size) if size else None, **marker}
-        return await store._send(store._request("ListBuckets", "GET", query=query), _buckets)
+        return await target.send(target.request("ListBuckets", "GET", query=query), _buckets)
 
     return [bucket async for bucket in Listing(fetch)]
 

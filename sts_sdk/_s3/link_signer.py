@@ -16,19 +16,19 @@ _REFUSALS = (400, 401, 403, 405, 501)
 
 async def signer_for(target: Target, path: str, lifetime: int, *, is_form: bool = False) -> Signer:
     """Credentials that are safe to show, and that fit in a link. `path` is a key's that they are to be used for."""
-    login, is_strict = target._signing_login(), target._config.strict_links
-    if is_strict and not target._has_dialect:
+    login, is_strict = target.signing_login(), target.config.strict_links
+    if is_strict and not target.has_dialect:
         await _learn_store(target)
-        target._path(unquote(path[1:]))  # this store may rewrite the key
-    dialect = target._dialect
+        target.path(unquote(path[1:]))  # this store may rewrite the key
+    dialect = target.dialect
     unchecked_payload = dialect.links.unchecked_payload if is_strict else None
     guarded = login.for_links() if unchecked_payload else None
-    login, now = guarded or login, target._now()
+    login, now = guarded or login, target.now()
     if (signer := login.current(now)) is None or signer.expires < now + lifetime:
         signer = await login.obtain(lifetime)
     if not login.renewable and signer.expires <= now:
         raise InvalidArgument("the credentials have expired, so a link signed with them would not work")
-    if unchecked_payload and guarded is None and not target._link_facts.checks_signatures:
+    if unchecked_payload and guarded is None and not target.link_facts.checks_signatures:
         await _require_checked_signatures(target, signer, path, unchecked_payload)
     size, always_fits = len(signer.credentials.session_token or ""), dialect.link_token_that_always_fits
     if always_fits is not None and size > always_fits and not is_form and not await _fits_in_link(target, size):
@@ -41,10 +41,10 @@ async def signer_for(target: Target, path: str, lifetime: int, *, is_form: bool 
 
 async def _learn_store(target: Target) -> None:
     """Ask S3 first: to sign in for this would take a second token from a pipe or a prompt."""
-    await _ask_once(target, "", target._ask_store)
-    if not target._has_dialect:
-        await target._sign_in()  # STS or the shared cache may know
-    if not target._has_dialect:
+    await _ask_once(target, "", target.ask_store)
+    if not target.has_dialect:
+        await target.sign_in()  # STS or the shared cache may know
+    if not target.has_dialect:
         raise TransportError(
             "no link was signed: its guards depend on the kind of store, and no reply from the endpoint has shown "
             f"that. Try again, or pass Client(dialect=...). Or {_WAY_OUT}"
@@ -52,7 +52,7 @@ async def _learn_store(target: Target) -> None:
 
 
 async def _require_checked_signatures(target: Target, signer: Signer, path: str, payload: str) -> None:
-    facts = target._link_facts
+    facts = target.link_facts
     if facts.checks_signatures is None:
         await _ask_once(target, signer.credentials.access_key, partial(_probe_signature, target, signer, path, payload))
     if not facts.checks_signatures:
@@ -68,22 +68,20 @@ async def _probe_signature(target: Target, signer: Signer, path: str, payload: s
         "content-md5": "A" * 22 + "==",
     }
     try:
-        await target._probe_with_wrong_signature(
-            signer, path, f"partNumber=1&uploadId={secrets.token_hex(16)}", headers
-        )
+        await target.probe_with_wrong_signature(signer, path, f"partNumber=1&uploadId={secrets.token_hex(16)}", headers)
     except TransportError as error:
         error.add_note(f"A link with these credentials needs one request to the store first. Or {_WAY_OUT}")
         raise
     except ServiceError as error:
         is_refused_by_proxy = error.request_id is None and error.status in _REFUSALS
         if is_refused_by_proxy or error.code == "SignatureDoesNotMatch":
-            target._link_facts.checks_signatures = True
+            target.link_facts.checks_signatures = True
             return
         if error.status >= 500 or error.status == 429:
             raise
         if error.code not in ("NoSuchUpload", "NoSuchBucket"):  # such as a denial, which comes before the signature
             raise _unsafe(f"answered {error.code or error.status} when asked whether it checks", payload) from None
-    target._link_facts.checks_signatures = False
+    target.link_facts.checks_signatures = False
 
 
 def _unsafe(finding: str, payload: str) -> InvalidArgument:
@@ -97,15 +95,15 @@ def _unsafe(finding: str, payload: str) -> InvalidArgument:
 
 async def _fits_in_link(target: Target, size: int) -> bool:
     """Whether a token of `size` bytes fits in a URL. The limit varies with the store's version: probe and cache."""
-    facts = target._link_facts
+    facts = target.link_facts
     if not facts.longest_token < size < facts.too_long_token:
         return size <= facts.longest_token
     try:
-        await target._probe("ProbeLinkLimit", f"max-keys=0&padding={'x' * size}")
+        await target.probe("ProbeLinkLimit", f"max-keys=0&padding={'x' * size}")
     except TransportError:
         return True
     except ServiceError as error:
-        if error.code == target._dialect.link_too_long_code or error.status in (414, 431):
+        if error.code == target.dialect.link_too_long_code or error.status in (414, 431):
             facts.too_long_token = size
             return False
         if error.status >= 500:
@@ -116,7 +114,7 @@ async def _fits_in_link(target: Target, size: int) -> bool:
 
 async def _ask_once(target: Target, name: str, ask: Callable[[], Coroutine[Any, Any, None]]) -> None:
     """Links that are signed at the same time share one request, and its failure."""
-    probes, key = target._link_facts.probes, (asyncio.get_running_loop(), name)
+    probes, key = target.link_facts.probes, (asyncio.get_running_loop(), name)
     if (task := probes.get(key)) is None or task.done():
         task = probes[key] = asyncio.create_task(ask())
         task.add_done_callback(lambda ended: (probes.pop(key, None), ended.cancelled() or ended.exception()))

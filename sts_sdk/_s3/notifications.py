@@ -47,28 +47,14 @@ class Notification:
 
 
 def listen(
-    self: Target,
+    target: Target,
     prefix: str = "",
     *,
     suffix: str = "",
     events: Sequence[str] = ("s3:ObjectCreated:*", "s3:ObjectRemoved:*"),
     reconnect_for: Duration | None = None,
 ) -> "Notifications":
-    """MinIO only: stream object events from now on. Events that happen while it is disconnected are lost.
-
-    Args:
-        prefix: What the keys start with.
-        suffix: What they end with.
-        events: The names of the events, which may end in `*`.
-        reconnect_for: How long to keep trying to reconnect, up to `math.inf`. By default it has the usual retries.
-
-    Returns:
-        The events. It subscribes, and raises its errors, on entering `async with` or `async for`.
-
-    Raises:
-        ServiceError: With the code `NotImplemented`, on a store that is known to lack the feature.
-        ProtocolError: If another store turns out to lack it, or an event is malformed.
-    """
+    """MinIO only: stream object events from now on."""
     patience = (
         math.inf
         if reconnect_for == math.inf
@@ -80,11 +66,11 @@ def listen(
     if not (names := [events] if isinstance(events, str) else list(events)):
         raise InvalidArgument("events is empty: name at least one, such as 's3:ObjectCreated:*'")
     # MinIO sends its response headers with the first ping, so frequent pings make subscribing quick.
-    rest = encode_query({"ping": "1", "prefix": self._checked(prefix, "the prefix"), "suffix": suffix})
+    rest = encode_query({"ping": "1", "prefix": target.checked(prefix, "the prefix"), "suffix": suffix})
     query = "&".join([*sorted(encode_query({"events": name}) for name in names), rest])
-    extra_time = max(0, 3 - self._config.timeout)
-    request = Request("ListenBucketNotification", "GET", self.name, "", query, stream=True, extra_time=extra_time)
-    return Notifications(self, request, patience)
+    extra_time = max(0, 3 - target.config.timeout)
+    request = Request("ListenBucketNotification", "GET", target.name, "", query, stream=True, extra_time=extra_time)
+    return Notifications(target, request, patience)
 
 
 class Notifications:
@@ -99,7 +85,7 @@ class Notifications:
 
     async def __aenter__(self) -> Self:
         self._is_closed = False
-        self._reply = await self._subscribe(self._target._attempts(), None)
+        self._reply = await self._subscribe(self._target.attempts(), None)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -128,7 +114,7 @@ class Notifications:
             except TransportError as failure:
                 if self._is_closed:
                     raise
-                attempts = attempts or self._target._attempts()
+                attempts = attempts or self._target.attempts()
                 self._reply = await self._subscribe(attempts, failure)
                 if self._is_closed:
                     self._reply.close()
@@ -139,24 +125,24 @@ class Notifications:
         return self._ready.pop(0)
 
     async def _subscribe(self, attempts: Attempts, failure: TransportError | None) -> Reply:
-        self._target._require(self._request.operation)
+        self._target.require(self._request.operation)
         self._unread.clear()
         deadline = time.monotonic() + self._reconnect_for
         while True:
             try:
                 if failure is not None:
                     await attempts.after_transport_error(self._request, failure, None)
-                return await self._target._send(self._request, self._stream, attempts)
+                return await self._target.send(self._request, self._stream, attempts)
             except (TransportError, ServiceError, ExchangeUnavailable) as error:
                 if self._is_closed or not _may_pass(error) or time.monotonic() >= deadline:
                     raise
-                self._target._telemetry.retried(self._request.operation, error, _RECONNECT_SECONDS)
-            async with self._target._until_closed():
+                self._target.telemetry.retried(self._request.operation, error, _RECONNECT_SECONDS)
+            async with self._target.until_closed():
                 await asyncio.sleep(_RECONNECT_SECONDS)
-            attempts, failure = self._target._attempts(), None
+            attempts, failure = self._target.attempts(), None
 
     def _stream(self, reply: Reply) -> Reply:
-        self._target._require(self._request.operation)  # this reply may be the first to show the dialect
+        self._target.require(self._request.operation)  # this reply may be the first to show the dialect
         if "xml" in (reply.header(b"content-type") or ""):  # other stores take the request for a listing
             raise ValueError("this store has no live notifications, which are a feature of MinIO")
         reply.is_endless = True

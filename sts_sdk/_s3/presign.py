@@ -56,7 +56,7 @@ class Presigned:
 
 
 async def presign_get(
-    self: Target,
+    target: Target,
     key: str,
     *,
     expires: Duration = 900,
@@ -65,40 +65,22 @@ async def presign_get(
     version_id: str | None = None,
     stable_for: Duration | None = None,
 ) -> Presigned:
-    """Sign a URL to read an object. It checks neither that the object exists, nor that the policy allows reading it.
-
-    Args:
-        key: The object's key.
-        expires: How long it works, up to 7 days. No link outlives its credentials.
-        download_name: Have a browser save the object under this file name.
-        response_headers: Headers to send in place of the stored ones, such as `Content-Type`.
-        version_id: The version. By default the latest.
-        stable_for: Give the same URL throughout a window of this length, so that caches hit. It works for `expires`
-            past the window's end. New credentials give a new URL.
-
-    Returns:
-        The link, with its actual expiry.
-
-    Raises:
-        InvalidArgument: If the session token is too long for this store's URLs, or the link would let others write with
-            these credentials. The message names the remedies.
-        TransportError: If the client has to ask the store which guards a link needs, and cannot reach it.
-    """
+    """Sign a URL to read an object."""
     query = ""
     if download_name is not None or response_headers or version_id is not None:
         query = checked_query(_overrides(download_name, response_headers or {}) | {"versionId": version_id})
-    path, lifetime = self._path(key), link_lifetime(expires)
+    path, lifetime = target.path(key), link_lifetime(expires)
     if stable_for is None:
-        return link(self, await signer_for(self, path, lifetime), "GET", path, query, {}, lifetime)
+        return link(target, await signer_for(target, path, lifetime), "GET", path, query, {}, lifetime)
     if (window := math.ceil(seconds(stable_for, "stable_for"))) + lifetime > MAX_EXPIRES:
         raise InvalidArgument(f"expires and stable_for may together be at most 7 days ({MAX_EXPIRES:,} seconds)")
-    signer = await signer_for(self, path, lifetime)
-    url, expires_at = self._sign_link(signer, "GET", path, query, {}, lifetime + window, window)
+    signer = await signer_for(target, path, lifetime)
+    url, expires_at = target.sign_link(signer, "GET", path, query, {}, lifetime + window, window)
     return Presigned(url, "GET", {}, {}, expires_at)
 
 
 async def presign_put(
-    self: Target,
+    target: Target,
     key: str,
     *,
     expires: Duration = 900,
@@ -107,39 +89,23 @@ async def presign_put(
     metadata: Mapping[str, str] | None = None,
     if_absent: bool = False,
 ) -> Presigned:
-    """Sign a URL to write an object. Every option is signed, so the device must send `link.headers`.
-
-    Args:
-        key: The object's key.
-        expires: As in `presign_get`.
-        size: The exact size in bytes, up to 5 GiB. By default any.
-        content_type: The media type that the device must send.
-        metadata: The user metadata that it must send.
-        if_absent: Let the write succeed only if the key is free.
-
-    Returns:
-        The link, with its actual expiry.
-
-    Raises:
-        InvalidArgument: If this store may ignore `if_absent` or the metadata, and as in `presign_get`.
-        TransportError: As in `presign_get`.
-    """
+    """Sign a URL to write an object."""
     write = Write(key, metadata_headers(metadata or {}), write_conditions(if_absent, None), {}, "none")
     headers = write.headers | write.conditions
     if size is not None:
         headers["content-length"] = str(integer(size, "size", 0, MAX_PART))
     if content_type is not None:
         headers["content-type"] = header_value(content_type, "content_type")
-    path, lifetime = self._path(key), link_lifetime(expires)
-    signer = await signer_for(self, path, lifetime)
-    await require_link(self, write, [Need.MARKER_CONTENT] if size else [])
-    if key.endswith("/") and Need.MARKER_CONTENT in self._dialect.writes.drops:
+    path, lifetime = target.path(key), link_lifetime(expires)
+    signer = await signer_for(target, path, lifetime)
+    await require_link(target, write, [Need.MARKER_CONTENT] if size else [])
+    if key.endswith("/") and Need.MARKER_CONTENT in target.dialect.writes.drops:
         headers["content-length"] = "0"
-    return link(self, signer, "PUT", path, "", headers, lifetime)
+    return link(target, signer, "PUT", path, "", headers, lifetime)
 
 
 async def presign_post(
-    self: Target,
+    target: Target,
     key: str | None = None,
     *,
     key_prefix: str | None = None,
@@ -147,35 +113,19 @@ async def presign_post(
     size_range: tuple[int, int] | None = None,
     content_type: str | None = None,
 ) -> Presigned:
-    """Sign a form to write an object. The device posts its `fields`, and last the file as `file`.
-
-    Args:
-        key: The object's key. Pass this or `key_prefix`.
-        key_prefix: Allow any key under this prefix, which ends in `/`. By default the file's name follows it.
-        expires: As in `presign_get`.
-        size_range: The smallest and the largest size in bytes, both allowed.
-        content_type: The media type. With one such as `image/*`, the device adds the field `Content-Type`.
-
-    Returns:
-        The form, with its actual expiry.
-
-    Raises:
-        InvalidArgument: If this store takes no forms, drops them under a session policy, or would not hold the device
-            to `key_prefix`. Use `presign_put` there. Also as in `presign_get`.
-        TransportError: As in `presign_get`.
-    """
-    fields, conditions = _form_limits(self, key, key_prefix, size_range, content_type)
+    """Sign a form to write an object."""
+    fields, conditions = _form_limits(target, key, key_prefix, size_range, content_type)
     lifetime = link_lifetime(expires)
-    signer = await signer_for(self, self._path(key or f"{key_prefix}file"), lifetime, is_form=True)
+    signer = await signer_for(target, target.path(key or f"{key_prefix}file"), lifetime, is_form=True)
     if key is None:
-        await _require_safe_key_prefix(self)
+        await _require_safe_key_prefix(target)
     else:
-        await require_link(self, Write(key, {}, {}, {}, "none"), [Need.MARKER_CONTENT])
-    if "PostObject" in self._dialect.lacks:
+        await require_link(target, Write(key, {}, {}, {}, "none"), [Need.MARKER_CONTENT])
+    if "PostObject" in target.dialect.lacks:
         raise InvalidArgument("this store takes no POST forms: use presign_put")
-    if self._dialect.drops_forms_under_session_policy and self._may_have_session_policy:
+    if target.dialect.drops_forms_under_session_policy and target.may_have_session_policy:
         raise InvalidArgument("under a session policy, this store accepts a form and stores nothing: use presign_put")
-    url, signed, expires_at = self._sign_form(signer, conditions, lifetime)
+    url, signed, expires_at = target.sign_form(signer, conditions, lifetime)
     return Presigned(url, "POST", {}, fields | signed, expires_at)
 
 
@@ -191,16 +141,16 @@ def link(
     target: Target, signer: Signer, method: str, path: str, query: str, headers: dict[str, str], lifetime: int
 ) -> Presigned:
     """Sign one link."""
-    if method == "PUT" and target._config.strict_links:
-        headers = {**headers, **target._dialect.links.sent_on_put}
-    url, expires_at = target._sign_link(signer, method, path, query, headers, lifetime)
+    if method == "PUT" and target.config.strict_links:
+        headers = {**headers, **target.dialect.links.sent_on_put}
+    url, expires_at = target.sign_link(signer, method, path, query, headers, lifetime)
     return Presigned(url, method, headers, {}, expires_at)
 
 
 async def _require_safe_key_prefix(target: Target) -> None:
     # With static keys the dialect may be unknown yet, and no form condition stops a key from leaving the prefix.
-    await target._learn_store()
-    if target._dialect.lets_form_key_leave_prefix:
+    await target.learn_store()
+    if target.dialect.lets_form_key_leave_prefix:
         raise InvalidArgument(
             "key_prefix does not hold on this store, which resolves '..' in a form's key after it has checked the "
             "prefix. Pass key, or use presign_put"
@@ -230,11 +180,11 @@ def _form_limits(
     content_type: str | None,
 ) -> tuple[dict[str, str], list[object]]:
     if key is not None and key_prefix is None:
-        target._path(key)
+        target.path(key)
         fields = {"key": key}
         conditions: list[object] = [{"key": key}]
     elif key_prefix is not None and key is None:
-        if not target._checked(key_prefix, "key_prefix").endswith("/"):
+        if not target.checked(key_prefix, "key_prefix").endswith("/"):
             raise InvalidArgument(f"key_prefix {key_prefix!r} would also match its neighbours: end it with '/'")
         fields = {"key": key_prefix + "${filename}"}
         conditions = [["starts-with", "$key", key_prefix]]

@@ -30,7 +30,7 @@ class Response:
 
 
 async def request(
-    self: Target,
+    target: Target,
     method: str,
     key: str = "",
     *,
@@ -38,33 +38,15 @@ async def request(
     headers: Mapping[str, str] | None = None,
     body: bytes = b"",
 ) -> Response:
-    """Sign and send a request that has no method of its own here.
-
-    Whether it is atomic and safe to retry depends on the request. The client does not repeat a POST or a conditional
-    write whose outcome is unknown.
-
-    Args:
-        method: `GET`, `HEAD`, `PUT`, `POST` or `DELETE`.
-        key: The object's key. Empty for the bucket itself.
-        query: The parameters, not encoded, such as `{"location": ""}`.
-        headers: Further headers.
-        body: The body. It is sent with its MD5.
-
-    Returns:
-        The reply. An error status raises, as everywhere.
-
-    Raises:
-        InvalidArgument: For a header that the client sets itself, such as `Host`.
-        ProtocolError: If the reply is over 16 MiB.
-    """
+    """Sign and send a request that has no method of its own here."""
     method = choice(method, "method", "GET", "HEAD", "PUT", "POST", "DELETE")
     checked = {header_name(name, "the header"): header_value(value, name) for name, value in (headers or {}).items()}
     if taken := checked.keys() & _OURS:
         raise InvalidArgument(f"the header {min(taken)} is set by the client itself")
     if not isinstance(body, bytes):
         raise InvalidArgument(f"body must be bytes, not {type(body).__name__}")
-    call = self._request(method, method, ... if key == "" else key, pairs(query or {}, "query"), checked)
+    call = target.request(method, method, ... if key == "" else key, pairs(query or {}, "query"), checked)
     is_conditional = any(name.startswith("if-") for name in checked)
     call = call._replace(repeatable=method in ("GET", "HEAD") or not (method == "POST" or is_conditional))
     call = await with_body(call, body, "md5" if body and "content-md5" not in checked else "sha256")
-    return await self._send(call, lambda reply: Response(reply.status, decode_headers(reply.raw_headers), reply.body))
+    return await target.send(call, lambda reply: Response(reply.status, decode_headers(reply.raw_headers), reply.body))

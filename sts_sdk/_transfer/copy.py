@@ -45,7 +45,7 @@ _REPLACE = {"x-amz-metadata-directive": "REPLACE"}
 
 
 async def copy(
-    self: Target,
+    target: Target,
     source_key: str,
     key: str,
     *,
@@ -54,39 +54,19 @@ async def copy(
     source_encryption: Encryption | None = None,
     **options: Unpack[WriteOptions],
 ) -> WriteResult:
-    """Copy an object within the store. It is atomic, and safe to retry without a condition.
-
-    Where the store's own copy would drop an option, the bytes pass through the client.
-
-    Args:
-        source_key: The object to copy.
-        key: The key of the copy, in this bucket.
-        source_bucket: The source's bucket. By default this one.
-        source_version_id: The version to copy. By default the latest.
-        source_encryption: The source's customer key.
-        **options: The write options. Content headers, metadata and tags carry over unless given.
-
-    Returns:
-        The copy's ETag and version.
-
-    Raises:
-        NotFound: If the source does not exist.
-        InvalidArgument: If this store would change the key or drop an option. Nothing is stored.
-        PreconditionFailed: If a condition does not hold, or the source changed during a copy of several steps.
-        OutcomeUnknown: If a copy in parts lost its reply. Read before you write again.
-    """
-    write = plan_write(self, key, options, "none")
-    self._path(key)
-    source = self if source_bucket is None else self._other_bucket(bucket_name(source_bucket))
+    """Copy an object within the store."""
+    write = plan_write(target, key, options, "none")
+    target.path(key)
+    source = target if source_bucket is None else target.other_bucket(bucket_name(source_bucket))
     reading_options: ReadOptions = {"version_id": source_version_id, "encryption": source_encryption}
     info = await get.stat(source, source_key, **reading_options)
     version = checked_query({"versionId": source_version_id})
-    origin = {"x-amz-copy-source": f"/{source.name}{source._path(source_key)}{version and '?'}{version}"}
-    for name, value in customer_key_headers(self, source_encryption).items():
+    origin = {"x-amz-copy-source": f"/{source.name}{source.path(source_key)}{version and '?'}{version}"}
+    for name, value in customer_key_headers(target, source_encryption).items():
         origin[name.replace("x-amz-", "x-amz-copy-source-")] = value
     pin: dict[str, str] = {}
     if source_version_id in (None, "null"):  # any other version cannot change
-        pin = dict.fromkeys(self._dialect.copy_condition_headers, f'"{info.etag}"')
+        pin = dict.fromkeys(target.dialect.copy_condition_headers, f'"{info.etag}"')
         reading_options["if_match"] = info.etag
 
     async def as_upload(write: Write) -> Write:
@@ -94,47 +74,47 @@ async def copy(
         headers = _inherited(info, options) | write.headers
         if options.get("tags") is None and info.headers.get("x-amz-tagging-count", "0") != "0":
             tags = await tagging.get_tags(source, source_key, version_id=source_version_id)
-            headers |= object_headers(self, {"tags": tags})
+            headers |= object_headers(target, {"tags": tags})
         return write._replace(headers=headers)
 
     # Stores refuse a copy onto itself that replaces nothing, and one of them crashes.
-    needs = _needs_of_source(self, info)
-    if (source.name, source_key) == (self.name, key):
+    needs = _needs_of_source(target, info)
+    if (source.name, source_key) == (target.name, key):
         needs.add(Need.ONTO_ITSELF)
     if is_replaced := Need.ONTO_ITSELF in needs or any(options.get(name) is not None for name in _REPLACED):
         needs.add(Need.REPLACEMENT)
-    routed = await choose(self, await as_upload(write) if is_replaced else write, _ROUTES, needs)
+    routed = await choose(target, await as_upload(write) if is_replaced else write, _ROUTES, needs)
     if routed.route is not Route.COPY and not is_replaced:
-        routed = await choose(self, await as_upload(write), _ROUTES[1:], needs)
+        routed = await choose(target, await as_upload(write), _ROUTES[1:], needs)
 
     with contextlib.suppress(NotKept):  # so it is done again, through the client
         if routed.route is Route.COPY:
             headers = origin | routed.headers | (pin | _REPLACE if is_replaced else {})
             if options.get("tags") is not None or "x-amz-tagging" in headers:
                 headers["x-amz-tagging-directive"] = "REPLACE"
-            request = self._request("CopyObject", "PUT", key, headers=headers)
+            request = target.request("CopyObject", "PUT", key, headers=headers)
             request = request._replace(extra_time=info.size / _SLOWEST_COPY)
-            result = await self._send(request, partial(multipart.written_in_document, key, "CopyObjectResult"))
+            result = await target.send(request, partial(multipart.written_in_document, key, "CopyObjectResult"))
             expected = _inherited(info, options) | routed.headers
             return await confirm(
-                self, routed._replace(headers=expected, needs=routed.needs | {Need.REPLACEMENT}), result
+                target, routed._replace(headers=expected, needs=routed.needs | {Need.REPLACEMENT}), result
             )
         if routed.route is Route.COPY_IN_PARTS:
-            async with open_upload(self, routed) as upload_id:
-                is_pinned = self._dialect.writes.takes_source_condition_on_part
-                parts = await _copy_parts(self, routed, upload_id, info.size, origin | pin if is_pinned else origin)
+            async with open_upload(target, routed) as upload_id:
+                is_pinned = target.dialect.writes.takes_source_condition_on_part
+                parts = await _copy_parts(target, routed, upload_id, info.size, origin | pin if is_pinned else origin)
                 if not is_pinned:
                     await get.stat(source, source_key, **reading_options)
-                return await multipart.complete(self, routed, upload_id, parts)
-    async with self._until_closed(), get.stream(source, source_key, **reading_options) as body:
+                return await multipart.complete(target, routed, upload_id, parts)
+    async with target.until_closed(), get.stream(source, source_key, **reading_options) as body:
         checksum = checksum_kind("sha256", options)
-        return await store(self, (await as_upload(write))._replace(checksum=checksum), body)
+        return await store(target, (await as_upload(write))._replace(checksum=checksum), body)
 
 
 def _needs_of_source(target: Target, info: ObjectInfo) -> set[Need]:
     """A route that drops a new lock or encryption also mishandles the source's own."""
     holds = {
-        Need.OVER_5_GB: info.size > MAX_SINGLE_COPY and "UploadPartCopy" not in target._dialect.lacks,
+        Need.OVER_5_GB: info.size > MAX_SINGLE_COPY and "UploadPartCopy" not in target.dialect.lacks,
         Need.MARKER_CONTENT: info.size > 0,
         Need.LOCK: "x-amz-object-lock-mode" in info.headers or info.headers.get("x-amz-object-lock-legal-hold") == "ON",
         Need.ENCRYPTION: any(name.startswith(SSE) for name in info.headers),
@@ -163,7 +143,7 @@ async def _copy_parts(target: Target, write: Write, upload_id: str, size: int, o
         span = {"x-amz-copy-source-range": f"bytes={start}-{stop - 1}"} if size > part_size else {}
         request = multipart.part_request(target, "UploadPartCopy", write.key, upload_id, number, origin | span)
         request = request._replace(extra_time=(stop - start) / _SLOWEST_COPY)
-        etag = await target._send(request, lambda reply: xml.required(document(reply, "CopyPartResult"), "ETag"))
+        etag = await target.send(request, lambda reply: xml.required(document(reply, "CopyPartResult"), "ETag"))
         done.append(Part(number, bare_etag(etag), stop - start))
 
     await run_all(target, iterate(range(0, size or 1, part_size)), copy_part)

@@ -24,37 +24,25 @@ Deletable = str | ListedObject | ObjectVersion
 _Version = tuple[str, str | None]  # a key, and a version id if any
 
 
-async def delete_many(self: Target, keys: Iterable[Deletable] | AsyncIterable[Deletable]) -> int:
-    """Delete any number of objects, in batches. It is not atomic. It is safe to retry.
-
-    Args:
-        keys: Keys, or the entries of `list` or `list_versions`, from a sync or async iterable. An `ObjectVersion` is
-            deleted permanently. A listing itself is listed again until it is empty.
-
-    Returns:
-        How many were named, whether or not they existed.
-
-    Raises:
-        BatchError: If some failed. The rest are deleted. A key that the client refuses to send is one such failure.
-        InvalidArgument: If such a key is a string in a list, tuple or set. Nothing is deleted.
-    """
+async def delete_many(target: Target, keys: Iterable[Deletable] | AsyncIterable[Deletable]) -> int:
+    """Delete any number of objects, in batches."""
     if isinstance(keys, str | bytes):
         raise InvalidArgument("delete_many takes a collection of keys: use delete() for one")
     if isinstance(keys, list | tuple | set | frozenset):
         for entry in keys:
             _identify(entry)
             if isinstance(entry, str):  # the caller's own mistake, unlike a key that the store listed
-                self._path(entry)
+                target.path(entry)
     if not isinstance(keys, Listing):
-        return await _delete_all(self, keys)
+        return await _delete_all(target, keys)
 
     async def objects() -> AsyncIterator[Deletable]:
         async for entry in keys:
             if not (isinstance(entry, ListedObject) and entry.is_folder):  # which is listed while anything is in it
                 yield entry
 
-    count = await _delete_all(self, keys)
-    return count and count + await until_none_left(lambda: _delete_all(self, objects()), "the listing")
+    count = await _delete_all(target, keys)
+    return count and count + await until_none_left(lambda: _delete_all(target, objects()), "the listing")
 
 
 async def until_none_left(delete_listed: Callable[[], Awaitable[int]], place: str) -> int:
@@ -72,7 +60,7 @@ async def until_none_left(delete_listed: Callable[[], Awaitable[int]], place: st
 async def _delete_all(target: Target, keys: Iterable[Deletable] | AsyncIterable[Deletable]) -> int:
     failures = Failures("deleted")
     batch: list[Deletable] = []
-    async with target._until_closed(), aclosing(iterate(keys, _BATCH)) as entries:
+    async with target.until_closed(), aclosing(iterate(keys, _BATCH)) as entries:
         async for entry in entries:
             _identify(entry)
             batch.append(entry)
@@ -96,12 +84,12 @@ async def _delete_batch(target: Target, batch: list[Deletable], failures: Failur
     alone: list[_Version] = []
     last: list[_Version] = []
     if batch:
-        await target._learn_store()
-    rules = target._dialect.writes
+        await target.learn_store()
+    rules = target.dialect.writes
     for entry in batch:
         key, version_id = version = _identify(entry)
         try:
-            target._path(key)
+            target.path(key)
         except InvalidArgument as error:
             failures.add_version(key, version_id, error.with_traceback(None))
             continue
@@ -113,7 +101,7 @@ async def _delete_batch(target: Target, batch: list[Deletable], failures: Failur
             alone.append(version)  # a URL also carries what XML cannot
 
     async def delete_one(version: _Version) -> None:
-        await target._sign_in()  # a fault of the identity is not this key's
+        await target.sign_in()  # a fault of the identity is not this key's
         try:
             await delete(target, version[0], version_id=version[1])
         except (InvalidArgument, ServiceError) as error:
@@ -134,7 +122,7 @@ async def _delete_batch(target: Target, batch: list[Deletable], failures: Failur
 async def _is_safe_in_batch(target: Target, entry: Deletable) -> bool:
     """Whether it needs no look of its own. An entry of `list` has had one."""
     key, version_id = _identify(entry)
-    if target._dialect.writes.hidden_keys and is_special_key(key) and not key.endswith("/"):
+    if target.dialect.writes.hidden_keys and is_special_key(key) and not key.endswith("/"):
         return False
     return isinstance(entry, ListedObject) or not await may_delete_another(target, key, version_id)
 
@@ -144,8 +132,8 @@ async def _delete_together(target: Target, batch: list[_Version]) -> list[tuple[
     objects = [xml.branch("Object", xml.leaf("Key", key), xml.leaf("VersionId", version)) for key, version in batch]
     body = xml.document("Delete", xml.leaf("Quiet", True), *objects)
     try:
-        request = target._request("DeleteObjects", "POST", query={"delete": ""}, document=body)
-        return await target._send(request, lambda reply: list(_delete_failures(reply)))
+        request = target.request("DeleteObjects", "POST", query={"delete": ""}, document=body)
+        return await target.send(request, lambda reply: list(_delete_failures(reply)))
     except ServiceError as error:
         if error.code not in ("AccessDenied", "NotImplemented"):
             raise

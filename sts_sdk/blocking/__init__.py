@@ -229,7 +229,7 @@ class Bucket:
             NotFound: If there is no object to read. A write's errors come from `write` or `close`.
         """
         return _open_object(
-            self._async, key, mode, {"encoding": encoding, "errors": errors, "newline": newline}, options
+            self._async._target, key, mode, {"encoding": encoding, "errors": errors, "newline": newline}, options
         )
 
     put = _waits(_B.put)

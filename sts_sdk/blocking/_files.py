@@ -219,7 +219,7 @@ class _RawWriter(_Raw):
         self.failure: Exception | None = None
         self._not_stored = f"nothing was stored as {key!r} in {target.name!r}, and any old object stays"
         self._older = _exceptions_in_flight()
-        target._path(key)
+        target.path(key)
         plan_write(target, key, options, "sha256")
         self._compressed = _Compressed()
         self._compressor = compress(self._compressed) if compress else None

@@ -162,12 +162,12 @@ def object_headers(target: Target, options: ObjectOptions) -> dict[str, str]:
     if metadata := options.get("metadata"):
         headers |= metadata_headers(metadata)
     if tags := options.get("tags"):
-        target._require("PutObjectTagging")
+        target.require("PutObjectTagging")
         headers["x-amz-tagging"] = tag_header(tags)
     if (encryption := options.get("encryption")) is not None:
         headers |= customer_key_headers(target, encryption) or encryption._headers
     if options.get("retention") or options.get("legal_hold"):
-        target._require("PutObjectRetention")
+        target.require("PutObjectRetention")
     if retention := options.get("retention"):
         headers["x-amz-object-lock-mode"], headers["x-amz-object-lock-retain-until-date"] = retention._texts()
     if options.get("legal_hold"):
@@ -183,7 +183,7 @@ def customer_key_headers(target: Target, encryption: Encryption | None) -> dict[
         raise InvalidArgument("encryption must come from Encryption.s3(), .kms() or .customer()")
     if SSE in encryption._headers:
         return {}
-    if any(origin.scheme != "https" for origin in target._config.endpoints):
+    if any(origin.scheme != "https" for origin in target.config.endpoints):
         raise InvalidArgument("a customer key would cross the network in the clear: use an https endpoint")
     return dict(encryption._headers)
 
@@ -228,7 +228,7 @@ def read_request(target: Target, method: str, key: str, options: ReadOptions, ex
     """A GET or HEAD of an object. A GET's body is left for a `Reader`."""
     operation, is_get = ("GetObject", True) if method == "GET" else ("HeadObject", False)
     if not options:
-        return Request(operation, method, target.name, target._path(key), "", extra_headers, b"", EMPTY_HASH, is_get)
+        return Request(operation, method, target.name, target.path(key), "", extra_headers, b"", EMPTY_HASH, is_get)
     refuse_unknown(options, ReadOptions.__optional_keys__)
     headers = customer_key_headers(target, options.get("encryption")) | extra_headers
     for name in ("if_match", "if_none_match"):
@@ -239,7 +239,7 @@ def read_request(target: Target, method: str, key: str, options: ReadOptions, ex
             from email.utils import format_datetime  # slow to import
 
             headers[name.replace("_", "-")] = format_datetime(utc(moment, name), usegmt=True)  # type: ignore[arg-type]
-    return target._request(operation, method, key, {"versionId": options.get("version_id")}, headers)._replace(
+    return target.request(operation, method, key, {"versionId": options.get("version_id")}, headers)._replace(
         stream=is_get
     )
 

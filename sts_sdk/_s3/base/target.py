@@ -36,90 +36,90 @@ T = TypeVar("T")
 
 
 class Target:
-    """The base of `Bucket`. Its members are private because they are not for the SDK's users."""
+    """What a `Bucket` holds: all that operations and transfers may use of the client."""
 
-    __slots__ = ("_login", "_service", "name")
+    __slots__ = ("login", "name", "service")
 
-    def __init__(self, engine: S3Service, login: Login | None, name: str):  # `engine` is a released name
-        self._service, self._login = engine, login
+    def __init__(self, service: S3Service, login: Login | None, name: str):
+        self.service, self.login = service, login
         self.name = name
 
     # What is known of the client and the store
 
     @property
-    def _config(self) -> _Config:
-        return self._service.runtime.config
+    def config(self) -> _Config:
+        return self.service.runtime.config
 
     @property
-    def _telemetry(self) -> Telemetry:
-        return self._service.runtime.telemetry
+    def telemetry(self) -> Telemetry:
+        return self.service.runtime.telemetry
 
     @property
-    def _dialect(self) -> Dialect:
-        return self._service.store.dialect
+    def dialect(self) -> Dialect:
+        return self.service.store.dialect
 
     @property
-    def _has_dialect(self) -> bool:
-        """False while `_dialect` is only a default, because the store has not answered yet."""
-        return self._service.store.has_dialect
+    def has_dialect(self) -> bool:
+        """False while `dialect` is only a default, because the store has not answered yet."""
+        return self.service.store.has_dialect
 
     @property
-    def _region(self) -> str:
-        return self._service.store.region_of(self.name)
+    def region(self) -> str:
+        return self.service.store.region_of(self.name)
 
     @property
-    def _link_facts(self) -> LinkFacts:
-        return self._service.store.link_facts
+    def link_facts(self) -> LinkFacts:
+        return self.service.store.link_facts
 
     @property
-    def _may_have_session_policy(self) -> bool:
-        return self._login is not None and self._login.may_have_session_policy
+    def may_have_session_policy(self) -> bool:
+        return self.login is not None and self.login.may_have_session_policy
 
-    def _now(self) -> float:
+    def now(self) -> float:
         """The store's time."""
-        return self._service.runtime.clock.now()
+        return self.service.runtime.clock.now()
 
     @property
     def _clock_offset(self) -> float:
         """How far the store's clock is ahead of ours."""
-        return self._service.runtime.clock.offset
+        return self.service.runtime.clock.offset
 
-    def _loop_state(self) -> LoopState:
-        return self._service.runtime.loop_state()
+    def loop_state(self) -> LoopState:
+        return self.service.runtime.loop_state()
 
-    def _until_closed(self) -> AbstractAsyncContextManager[None]:
+    def until_closed(self) -> AbstractAsyncContextManager[None]:
         """For a call that may wait on the caller's own code: closing the client ends it at once."""
-        return self._loop_state().until_closed()
+        return self.loop_state().until_closed()
 
-    def _other_bucket(self, name: str) -> "Target":
-        return Target(self._service, self._login, name)
+    def other_bucket(self, name: str) -> "Target":
+        return Target(self.service, self.login, name)
 
     # Building requests
 
-    def _path(self, key: str) -> str:
+    def path(self, key: str) -> str:
         """The encoded path of `key` within the bucket."""
         if isinstance(key, str) and len(key) <= MAX_KEY and is_plain_key(key):
             return f"/{key}"
-        if not self._checked(key, "the key"):
+        if not self.checked(key, "the key"):
             raise InvalidArgument("the key is empty")
-        if (pattern := self._dialect.writes.rewritten_keys) and not self._config.raw_keys and pattern.search(key):
+        if (pattern := self.dialect.writes.rewritten_keys) and not self.config.raw_keys and pattern.search(key):
             raise InvalidArgument(
                 f"the key {key!r:.200} has a backslash, which this store takes for '/'. "
                 "Use another key. Client(raw_keys=True) sends it unchanged"
             )
         return f"/{encode_path(key)}"
 
-    def _checked(self, key: str, name: str) -> str:
+    def checked(self, key: str, name: str) -> str:
         """Check that no store would rewrite this key or prefix."""
-        return check_key(key, name, self._config.raw_keys)
+        return check_key(key, name, self.config.raw_keys)
 
-    def _require(self, operation: str) -> None:
+    def require(self, operation: str) -> None:
         """Refuse an operation that the store lacks, with the error that a store itself would give."""
-        if operation in (dialect := self._service.store.dialect).lacks:
+        if operation in (dialect := self.service.store.dialect).lacks:
             message = f"{operation} was not sent: this store ({dialect.name}) does not have the S3 feature"
             raise ServiceError(message, status=501, code="NotImplemented")
 
-    def _request(
+    def request(
         self,
         operation: str,
         method: str,
@@ -132,8 +132,8 @@ class Target:
 
         A `document` gets a Content-MD5, which stores require for most XML bodies.
         """
-        self._require(operation)
-        path, encoded = "" if key is ... else self._path(key), checked_query(query) if query else ""
+        self.require(operation)
+        path, encoded = "" if key is ... else self.path(key), checked_query(query) if query else ""
         if not document:
             return Request(operation, method, self.name, path, encoded, headers or {})
         payload_hash, digests = digest(document, "md5")
@@ -143,49 +143,49 @@ class Target:
 
     # Sending
 
-    def _attempts(self) -> Attempts:
-        """A record of failures to pass to `_send`."""
-        return Attempts(self._service, self._login)
+    def attempts(self) -> Attempts:
+        """A record of failures to pass to `send`."""
+        return Attempts(self.service, self.login)
 
-    def _send(self, request: Request, parse: Callable[[Reply], T], attempts: Attempts | None = None) -> Awaitable[T]:
-        if not self._service.store.has_dialect and "%5C" in request.path:
+    def send(self, request: Request, parse: Callable[[Reply], T], attempts: Attempts | None = None) -> Awaitable[T]:
+        if not self.service.store.has_dialect and "%5C" in request.path:
             return self._send_to_new_store(request, parse, attempts)
         if request.method == "HEAD":
             return self._send_head(request, parse)
-        return send(self._service, request, self._login, parse, attempts)
+        return send(self.service, request, self.login, parse, attempts)
 
     async def _send_to_new_store(self, request: Request, parse: Callable[[Reply], T], attempts: Attempts | None) -> T:
         """Some stores take a backslash for a slash, so first find out which this is."""
-        await self._learn_store()
-        self._path(unquote(request.path[1:]))
+        await self.learn_store()
+        self.path(unquote(request.path[1:]))
         if request.method == "HEAD":
             return await self._send_head(request, parse)
-        return await send(self._service, request, self._login, parse, attempts)
+        return await send(self.service, request, self.login, parse, attempts)
 
     async def _send_head(self, request: Request, parse: Callable[[Reply], T]) -> T:
         """A denied HEAD has no body that says why, so the same call is then made as a GET.
 
         That renews credentials if need be, and gets past a proxy's cache, which sends a signed HEAD on as a GET.
         """
-        service, login, attempts = self._service, self._login, self._attempts()
+        service, login, attempts = self.service, self.login, self.attempts()
         try:
             return await send(service, request, login, parse, attempts)
         except ServiceError as error:
             reply = attempts.last_error
             if not (login and reply and error.status in (400, 401, 403)) or reply.code:
                 raise
-            if not (login.renewable or reply.header(b"x-amz-request-id")) or self._config.max_attempts == 1:
+            if not (login.renewable or reply.header(b"x-amz-request-id")) or self.config.max_attempts == 1:
                 error.add_note("A HEAD gets no reason. A proxy's cache can be one, if it sends HEAD on as GET")
                 raise
         reply_to_get = await send(service, _as_get(request), login, raw_reply)
         reply_to_get.close()
         return parse(reply_to_get)
 
-    async def _send_body(
+    async def send_body(
         self, request: Request, checksum: str, parse: Callable[[Reply], T], attempts: Attempts | None = None
     ) -> T:
         """Send an object or a part with its digests. A bucket with default retention also demands an MD5."""
-        store, body = self._service.store, request.body
+        store, body = self.service.store, request.body
         is_demanded = checksum != "crc32" and self.name in store.buckets_needing_md5
         if is_demanded or (store.dialect.writes.needs_md5 and checksum != "none"):
             checksum = "md5"
@@ -193,60 +193,60 @@ class Target:
         # As `_replace` of headers, body and payload hash, which is slower. Every PUT passes here.
         signed = Request._make((*request[:5], {**request.headers, **digests}, body, hashed, *request[8:]))
         try:
-            return await send(self._service, signed, self._login, parse, attempts)
+            return await send(self.service, signed, self.login, parse, attempts)
         except ServiceError as error:
             if digests or error.code != "InvalidRequest" or "content-md5" not in str(error).lower():
                 raise
         store.note_needs_md5(self.name)
-        return await self._send_body(request, "md5", parse, attempts)
+        return await self.send_body(request, "md5", parse, attempts)
 
     # Asking the store what it is
 
-    async def _learn_store(self) -> None:
+    async def learn_store(self) -> None:
         """Sign in, whose reply may show the kind of store, and else ask. A store out of reach stays unknown."""
-        await self._sign_in()
-        if not self._has_dialect:
-            await self._ask_store()
+        await self.sign_in()
+        if not self.has_dialect:
+            await self.ask_store()
 
-    async def _ask_store(self) -> None:
+    async def ask_store(self) -> None:
         """Get a reply, whose headers show the kind of store and its release."""
         try:
-            await self._probe("ProbeDialect", "max-keys=0")
+            await self.probe("ProbeDialect", "max-keys=0")
         except TransportError:
             pass  # the store stays unknown
         except ServiceError as error:
-            if not self._has_dialect and is_outage(error.status):
+            if not self.has_dialect and is_outage(error.status):
                 error.add_note("This call depends on the kind of store. Try again, or pass Client(dialect=...)")
                 raise
 
-    async def _probe(self, operation: str, query: str) -> None:
+    async def probe(self, operation: str, query: str) -> None:
         """Send an unsigned GET of the bucket. An error reply is not retried."""
         request = Request(operation, "GET", self.name, "", query, decide=lambda reply: Decision.FAIL)
-        await send(self._service, request, None, ignore)
+        await send(self.service, request, None, ignore)
 
-    async def _probe_with_wrong_signature(self, signer: Signer, path: str, query: str, headers: dict[str, str]) -> None:
+    async def probe_with_wrong_signature(self, signer: Signer, path: str, query: str, headers: dict[str, str]) -> None:
         """Send an empty PUT with only what a link shows of `signer`. An error reply is not retried."""
         key, token = signer.credentials.access_key, signer.credentials.session_token
         query = Signer(Credentials(key, "wrong")).sign_query(
-            int(self._now()), self._region, "PUT", "", query, {"host": ""}, 60
+            int(self.now()), self.region, "PUT", "", query, {"host": ""}, 60
         )
         headers = headers | ({"x-amz-security-token": token} if token else {})
         request = Request("ProbeSignature", "PUT", self.name, path, query, headers, decide=lambda reply: Decision.FAIL)
-        await send(self._service, request._replace(secrets=(token,) if token else ()), None, ignore)
+        await send(self.service, request._replace(secrets=(token,) if token else ()), None, ignore)
 
     # Credentials and presigning
 
-    async def _sign_in(self) -> None:
+    async def sign_in(self) -> None:
         """Get credentials now, so that no buffer is held while STS is slow."""
-        if self._login is not None:
-            await self._login.obtain()
+        if self.login is not None:
+            await self.login.obtain()
 
-    def _signing_login(self) -> Login:
-        if self._login is None:
+    def signing_login(self) -> Login:
+        if self.login is None:
             raise InvalidArgument("presigning needs an identity: pass one, or use with_identity()")
-        return self._login
+        return self.login
 
-    def _sign_link(
+    def sign_link(
         self,
         signer: Signer,
         method: str,
@@ -257,7 +257,7 @@ class Target:
         window: int = 0,
     ) -> tuple[str, datetime]:
         """A presigned URL, and when it stops working. With a `window`, it is dated from the window's start."""
-        runtime, store = self._service.runtime, self._service.store
+        runtime, store = self.service.runtime, self.service.store
         now = int(runtime.clock.now())
         now -= window and now % window
         origin, path = store.locate(self._public_origin(path if window else None), self.name, path)
@@ -269,19 +269,19 @@ class Target:
         query = signer.sign_query(now, store.region_of(self.name), method, path, query, headers, lifetime, absent)
         return f"{origin.scheme}://{origin.authority}{path}?{query}", _earlier(now + lifetime, signer.expires)
 
-    def _sign_form(
+    def sign_form(
         self, signer: Signer, conditions: list[object], lifetime: int
     ) -> tuple[str, dict[str, str], datetime]:
         """A form's URL and signed fields, and when it stops working."""
-        now = int(self._now())
+        now = int(self.now())
         expires_at = _earlier(now + lifetime, signer.expires)
-        origin, path = self._service.store.locate(self._public_origin(), self.name, "")
-        fields = signer.sign_form(now, self._region, [*conditions, {"bucket": self.name}], expires_at)
+        origin, path = self.service.store.locate(self._public_origin(), self.name, "")
+        fields = signer.sign_form(now, self.region, [*conditions, {"bucket": self.name}], expires_at)
         return f"{origin.root}{path}", fields, expires_at
 
     def _public_origin(self, stable_path: str | None = None) -> Origin:
         """For a `stable_path`, every worker picks the same healthy node."""
-        service = self._service
+        service = self.service
         nodes = service.nodes
         if service.runtime.config.public_endpoint or len(nodes) == 1:
             return service.runtime.config.public_endpoint or nodes[0].origin

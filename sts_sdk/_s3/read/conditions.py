@@ -17,18 +17,18 @@ from .listing import first_key
 
 async def send_read(target: Target, key: str, request: Request, bounds: Bounds | None = None) -> Reply:
     """Send the first GET or HEAD of a read. With no `bounds`, the whole object may come in place of a range."""
-    is_plain = not (request.headers or request.query) and target._dialect.has_real_folders is False
+    is_plain = not (request.headers or request.query) and target.dialect.has_real_folders is False
     sent = request
-    if target._dialect.has_real_folders:  # it tests conditions against the latest version, or an ETag that it hides
+    if target.dialect.has_real_folders:  # it tests conditions against the latest version, or an ETag that it hides
         sent = _without(request, "if-" if request.query else "if-match")
     try:
-        reply = await target._send(sent, raw_reply if is_plain else partial(_check_read, request, bounds))
+        reply = await target.send(sent, raw_reply if is_plain else partial(_check_read, request, bounds))
     except ServiceError as error:
         if error.status != 416 or bounds is None or bounds[0] >= 0:
             raise
         # Some stores refuse to send the last bytes of an object that has fewer.
-        reply = await target._send(_without(sent, "range"), partial(_check_read, request, bounds))
-    if target._dialect.has_real_folders is not False:
+        reply = await target.send(_without(sent, "range"), partial(_check_read, request, bounds))
+    if target.dialect.has_real_folders is not False:
         try:
             if await _is_folder(target, key, request, reply):
                 raise NotFound(f"{request} failed: no object has exactly this key", status=404, code="NoSuchKey")
@@ -47,13 +47,13 @@ async def _is_folder(target: Target, key: str, request: Request, reply: Reply) -
     """Whether the store answered for a folder, or for the key without its final slash."""
     etag, is_empty = bare_etag(reply.header(b"etag")), reply.header(b"content-length") == "0"
     with contextlib.suppress(AccessDenied, NotFound):
-        if not target._dialect.has_real_folders:
+        if not target.dialect.has_real_folders:
             return key.endswith("/") and not request.query and await first_key(target, key) != key
         if not is_empty or reply.header(b"x-amz-version-id") not in (None, "null"):
             return False
         if key.endswith("/") or not etag:
             return not etag or etag.endswith("-0")  # of no parts, so nobody stored it
-        await target._send(Request("HeadObject", "HEAD", request.bucket, f"{request.path}/"), ignore)
+        await target.send(Request("HeadObject", "HEAD", request.bucket, f"{request.path}/"), ignore)
         return True
     return False
 

@@ -19,35 +19,20 @@ _JOIN_ON_LOOP = 4 << 20
 
 
 async def get(
-    self: Target,
+    target: Target,
     key: str,
     *,
     range: ByteRange | None = None,
     verify: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Object:
-    """Read an object into memory. All bytes are of one version, also if the download has to resume.
-
-    Args:
-        key: The object's key.
-        range: `(start, stop)` as in a slice, `(start, None)`, `(-count, None)` for the end, or `"bytes=0-99"`.
-        verify: A transfer option. It cannot go with `range`.
-        **options: The read options.
-
-    Returns:
-        The bytes as stored, and their metadata.
-
-    Raises:
-        NotFound: If there is no such object.
-        IntegrityError: If the object changed meanwhile, or `verify` failed.
-        ServiceError: With status 416, if the range starts past the end.
-    """
-    request, bounds = _get_request(self, key, range, verify, options)
-    reply = await send_read(self, key, request, bounds)
+    """Read an object into memory."""
+    request, bounds = _get_request(target, key, range, verify, options)
+    reply = await send_read(target, key, request, bounds)
     info = ObjectInfo(key, reply.raw_headers)
     if reply.complete and reply.status == 200 and not (bounds or verify or reply.unframed):
         return Object(b"".join(reply.chunks), info)
-    with Reader.of_reply(self, request, reply, info, bounds) as reader:
+    with Reader.of_reply(target, request, reply, info, bounds) as reader:
         if verify:
             await reader.start_verifying()
         chunks = await reader.take_all()
@@ -55,63 +40,27 @@ async def get(
 
 
 def stream(
-    self: Target,
+    target: Target,
     key: str,
     *,
     range: ByteRange | None = None,
     verify: bool = False,
     **options: Unpack[ReadOptions],
 ) -> "ObjectStream":
-    """Read an object in chunks: `async with bucket.stream(key) as body: async for chunk in body: ...`.
-
-    Args:
-        key: The object's key.
-        range: As in `get`.
-        verify: A transfer option. A mismatch shows only at the end, and it cannot go with `range`.
-        **options: The read options.
-
-    Returns:
-        The stream, which sends its request on entering `async with`.
-
-    Raises:
-        NotFound: On entering, if there is no such object.
-        IntegrityError: If the object changed before an interrupted read could resume, or `verify` failed.
-    """
-    return ObjectStream(self, key, *_get_request(self, key, range, verify, options), verify)
+    """Read an object in chunks."""
+    return ObjectStream(target, key, *_get_request(target, key, range, verify, options), verify)
 
 
-async def stat(self: Target, key: str, **options: Unpack[ReadOptions]) -> ObjectInfo:
-    """Read an object's metadata, with one HEAD request.
-
-    Args:
-        key: The object's key.
-        **options: The read options.
-
-    Returns:
-        Its size, ETag, content headers and user metadata.
-
-    Raises:
-        NotFound: If there is no such object.
-    """
-    reply = await send_read(self, key, read_request(self, "HEAD", key, options, {}))
+async def stat(target: Target, key: str, **options: Unpack[ReadOptions]) -> ObjectInfo:
+    """Read an object's metadata, with one HEAD request."""
+    reply = await send_read(target, key, read_request(target, "HEAD", key, options, {}))
     return ObjectInfo(key, reply.raw_headers)
 
 
-async def exists(self: Target, key: str, **options: Unpack[ReadOptions]) -> bool:
-    """Find out whether an object exists.
-
-    Args:
-        key: The object's key.
-        **options: The read options.
-
-    Returns:
-        False if the object or the bucket is missing.
-
-    Raises:
-        AccessDenied: On a 403, which does not show whether it exists.
-    """
+async def exists(target: Target, key: str, **options: Unpack[ReadOptions]) -> bool:
+    """Find out whether an object exists."""
     try:
-        await stat(self, key, **options)
+        await stat(target, key, **options)
     except NotFound:
         return False
     return True

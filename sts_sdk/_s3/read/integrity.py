@@ -119,7 +119,7 @@ class Verifier:
 async def verifier_for(target: Target, request: Request, info: ObjectInfo) -> Verifier:
     """`info` answers `request`, which asked for the whole object and its checksums."""
     stored = {name: info.headers.get(f"x-amz-checksum-{name}", "") for name in (*BUILT_IN, *FROM_AWSCRT)}
-    if found := re.search(r"crc32c=([^,\s]+)", info.headers.get(target._dialect.crc32c_header or "", "")):
+    if found := re.search(r"crc32c=([^,\s]+)", info.headers.get(target.dialect.crc32c_header or "", "")):
         stored["crc32c"] = found[1]
     # One that ends in -N covers the parts' checksums, not the bytes.
     stored = {name: value for name, value in stored.items() if value and "-" not in value}
@@ -145,4 +145,4 @@ async def verifier_for(target: Target, request: Request, info: ObjectInfo) -> Ve
 async def _part_size(target: Target, original: Request, info: ObjectInfo, number: int) -> int:
     query = "&".join(filter(None, [f"partNumber={number}", original.query]))
     request = Request("HeadObject", "HEAD", original.bucket, original.path, query, {"if-match": f'"{info.etag}"'})
-    return await target._send(request, lambda reply: int(reply.header(b"content-length") or ""))
+    return await target.send(request, lambda reply: int(reply.header(b"content-length") or ""))

@@ -18,15 +18,15 @@ _MAX_FOLDERS = 1024
 async def guard_marker(target: Target, key: str, *, is_link: bool = False) -> None:
     """Refuse to change `key` if the store would hide it, or take it for another. A link needs no store in reach."""
     if is_special_key(key):
-        await target._learn_store()
-    target._path(key)  # again, now that the store is known
-    rules = target._dialect.writes
-    if rules.hidden_keys and (found := rules.hidden_keys.search(key)) and not target._config.raw_keys:
+        await target.learn_store()
+    target.path(key)  # again, now that the store is known
+    rules = target.dialect.writes
+    if rules.hidden_keys and (found := rules.hidden_keys.search(key)) and not target.config.raw_keys:
         raise InvalidArgument(
             f"this store would hide or damage the key {key!r:.200}, because of {found[0].strip('/')!r:.40}. "
             "Use another key. Client(raw_keys=True) sends it unchanged"
         )
-    if key[-1] in "/\\" and rules.marker_shares_path_with_object and (target._has_dialect or not is_link):
+    if key[-1] in "/\\" and rules.marker_shares_path_with_object and (target.has_dialect or not is_link):
         await _require_no_namesake(target, key)
 
 
@@ -36,7 +36,7 @@ async def _require_no_namesake(target: Target, key: str) -> None:
         return
     if exists:
         advice = f"Delete {name!r:.200} first, or use another key"
-    elif await _is_folder_or_free(target, f"{target._path(name)}/"):
+    elif await _is_folder_or_free(target, f"{target.path(name)}/"):
         return
     else:
         advice = "Use another key, or let this identity read both keys so that the client can check"
@@ -47,7 +47,7 @@ async def _require_no_namesake(target: Target, key: str) -> None:
 
 async def require_no_object_above(target: Target, key: str) -> None:
     """Refuse `a/b` beside the object `a`. A folder is looked at only now and then, since most writes share theirs."""
-    folders, now = target._loop_state().folders_seen, time.monotonic()
+    folders, now = target.loop_state().folders_seen, time.monotonic()
     if len(folders) >= _MAX_FOLDERS:
         folders.clear()
     folders.pop((target.name, key), None)
@@ -104,7 +104,7 @@ async def _is_folder_or_free(target: Target, marker_path: str) -> bool:
 
 async def _status(target: Target, request: Request) -> int:
     try:
-        await target._send(request, ignore)
+        await target.send(request, ignore)
     except ServiceError as error:
         if error.status not in (400, 403, 404):
             raise

@@ -84,56 +84,46 @@ _Listed = TypeVar("_Listed", ListedObject, ObjectVersion)
 
 
 def list_objects(
-    self: Target,
+    target: Target,
     prefix: str = "",
     *,
     delimiter: str | None = None,
     start_after: str | None = None,
     page_size: int = 1000,
 ) -> Listing[ListedObject]:
-    """List objects. An object that is written during the listing may or may not appear.
-
-    Args:
-        prefix: What the keys start with. `a` also matches `ab`, so end a folder with `/`.
-        delimiter: With `"/"`, list one level: its objects and its folders.
-        start_after: List only the entries whose key comes after this one, by its bytes.
-        page_size: The entries in each request, up to 1,000.
-
-    Returns:
-        The entries. Requests are sent, and their errors raised, as you iterate.
-    """
-    query = _query(self, prefix, page_size) | {"list-type": "2"}
+    """List objects."""
+    query = _query(target, prefix, page_size) | {"list-type": "2"}
     if delimiter is not None and utf8(delimiter, "delimiter"):
         query["delimiter"] = delimiter
     cursor = "" if start_after is None else start_after
     if utf8(cursor, "start_after") and has_dot_segment(cursor):
-        self._checked(cursor, "start_after")
+        target.checked(cursor, "start_after")
     is_past_prefix = cursor > prefix and not cursor.startswith(prefix)
     fold = partial(_folded, prefix, delimiter)
 
     async def ask(changes: Marker) -> Page[ListedObject]:
-        return await self._send(self._request("ListObjectsV2", "GET", query={**query, **changes}), _objects)
+        return await target.send(target.request("ListObjectsV2", "GET", query={**query, **changes}), _objects)
 
     async def fetch(marker: Marker) -> Page[ListedObject]:
         after = marker.get("start-after") or cursor
-        if not self._dialect.has_real_folders or is_past_prefix:
-            is_sorted = self._dialect.has_real_folders is False
+        if not target.dialect.has_real_folders or is_past_prefix:
+            is_sorted = target.dialect.has_real_folders is False
             start = after if is_sorted or after != cursor else _no_key_before(cursor)
             if is_sorted and (entry := fold(ListedObject(after, 0, "", None))).is_folder:
                 start = entry.key + _LAST_CHARACTER
-            elif delimiter and after.endswith("/") and self._dialect.stops_after_folder:
+            elif delimiter and after.endswith("/") and target.dialect.stops_after_folder:
                 start = _no_key_before(after)
             # Only a cursor inside the prefix is sent: some stores would start from its folder, whatever its policy.
             is_inside = (start > prefix or marker.get("start-after") == prefix) and not is_past_prefix
             items, following = await ask({**marker, "start-after": start if is_inside else None})
             if is_past_prefix:
                 return [], None
-            if not self._dialect.has_real_folders or marker:  # the first reply may show what the store is
+            if not target.dialect.has_real_folders or marker:  # the first reply may show what the store is
                 items = under(prefix, items)
                 is_shortcut = page_size == 1 and not (marker or following) and [one.key for one in items] == [prefix]
-                if is_shortcut and self._dialect.stops_after_folder:  # older releases look no further than that key
+                if is_shortcut and target.dialect.stops_after_folder:  # older releases look no further than that key
                     following = {"start-after": prefix}
-                if self._dialect.has_real_folders is None:
+                if target.dialect.has_real_folders is None:
                     items.sort(key=attrgetter("key"))
                     if delimiter:
                         _check_grouping(items, prefix, delimiter)
@@ -141,14 +131,14 @@ def list_objects(
                     following
                     and items
                     and items[-1].is_folder
-                    and (delimiter != "/" or self._dialect.stops_after_folder)
+                    and (delimiter != "/" or target.dialect.stops_after_folder)
                 ):
                     following = {"start-after": max(items[-1].key + _LAST_CHARACTER, after)}
                 return [item for item in items if item.key > after] if after else items, following
         items, following = await page_in_key_order(ask, fold, prefix, delimiter, after, page_size)
-        return await _with_true_etags(self, items), following
+        return await _with_true_etags(target, items), following
 
-    return _EachFolderOnce(fetch) if delimiter and self._dialect.has_real_folders is None else Listing(fetch)
+    return _EachFolderOnce(fetch) if delimiter and target.dialect.has_real_folders is None else Listing(fetch)
 
 
 class _EachFolderOnce(Listing[ListedObject]):
@@ -165,7 +155,7 @@ class _EachFolderOnce(Listing[ListedObject]):
 async def first_key(target: Target, prefix: str) -> str | None:
     """The smallest key on the first page of what is directly under `prefix`."""
     query = _query(target, prefix, _MAX_PAGE) | {"list-type": "2", "delimiter": "/"}
-    items, _ = await target._send(target._request("ListObjectsV2", "GET", query=query), _objects)
+    items, _ = await target.send(target.request("ListObjectsV2", "GET", query=query), _objects)
     return min((item.key for item in items), default=None)
 
 
@@ -188,17 +178,9 @@ def _check_grouping(items: list[ListedObject], prefix: str, delimiter: str) -> N
             raise ProtocolError(f"the store did not group the keys by {delimiter!r:.80}: list them with no delimiter")
 
 
-def list_versions(self: Target, prefix: str = "", *, page_size: int = 1000) -> Listing[ObjectVersion]:
-    """List every version and delete marker, newest first for each key. A write during the listing may not appear.
-
-    Args:
-        prefix: What the keys start with.
-        page_size: The entries in each request, up to 1,000.
-
-    Returns:
-        The entries. Requests are sent, and their errors raised, as you iterate.
-    """
-    return _Versions(self, prefix, page_size)
+def list_versions(target: Target, prefix: str = "", *, page_size: int = 1000) -> Listing[ObjectVersion]:
+    """List every version and delete marker, newest first for each key."""
+    return _Versions(target, prefix, page_size)
 
 
 class _Versions(Listing[ObjectVersion]):
@@ -211,24 +193,24 @@ class _Versions(Listing[ObjectVersion]):
         page = None
         async for page in super().pages():
             yield page
-        if page is None and self._target._dialect.has_real_folders:
+        if page is None and self._target.dialect.has_real_folders:
             full_pages = {"max-keys": str(_MAX_PAGE)}
             async for items in all_versions(lambda query: self._ask({**full_pages, **query}), self._prefix):
-                if self._target._dialect.writes.has_unsorted_versions:  # a newer one has a smaller id
+                if self._target.dialect.writes.has_unsorted_versions:  # a newer one has a smaller id
                     items.sort(key=lambda one: (one.key, not one.is_latest, one.version_id))
                 for start in range(0, len(items), self._size):
                     yield await _with_true_etags(self._target, items[start : start + self._size])
 
     async def _next_page(self, marker: Marker) -> Page[ObjectVersion]:
-        if not self._target._dialect.has_real_folders or marker:
+        if not self._target.dialect.has_real_folders or marker:
             items, following = await self._ask(marker)
-            if not self._target._dialect.has_real_folders or marker:  # the first reply may show what the store is
+            if not self._target.dialect.has_real_folders or marker:  # the first reply may show what the store is
                 return under(self._prefix, items), following
         return [], None
 
     async def _ask(self, changes: Marker) -> Page[ObjectVersion]:
-        request = self._target._request("ListObjectVersions", "GET", query={**self._query, **changes})
-        return await self._target._send(request, _versions)
+        request = self._target.request("ListObjectVersions", "GET", query={**self._query, **changes})
+        return await self._target.send(request, _versions)
 
 
 async def _with_true_etags(target: Target, items: list[_Listed]) -> list[_Listed]:
@@ -239,8 +221,8 @@ async def _with_true_etags(target: Target, items: list[_Listed]) -> list[_Listed
         is_object = not (item.is_delete_marker if isinstance(item, ObjectVersion) else item.is_folder)
         if is_object and (version == "null" or not item.etag or item.etag.endswith("-0")):
             with contextlib.suppress(AccessDenied, InvalidArgument, NotFound):
-                head = target._request("HeadObject", "HEAD", item.key, {"versionId": version})
-                return replace(item, etag=await target._send(head, lambda reply: bare_etag(reply.header(b"etag"))))
+                head = target.request("HeadObject", "HEAD", item.key, {"versionId": version})
+                return replace(item, etag=await target.send(head, lambda reply: bare_etag(reply.header(b"etag"))))
         return item
 
     if all(isinstance(one, ListedObject) and (one.is_folder or one.etag[-2:] not in ("", "-0")) for one in items):
@@ -252,7 +234,7 @@ async def _with_true_etags(target: Target, items: list[_Listed]) -> list[_Listed
 def _query(target: Target, prefix: str, page_size: int) -> dict[str, str]:
     # Without URL encoding, a key with a control character would break the XML.
     size = str(integer(page_size, "page_size", 1, _MAX_PAGE))
-    return {"prefix": target._checked(prefix, "the prefix"), "encoding-type": "url", "max-keys": size}
+    return {"prefix": target.checked(prefix, "the prefix"), "encoding-type": "url", "max-keys": size}
 
 
 def _objects(reply: Reply) -> Page[ListedObject]:

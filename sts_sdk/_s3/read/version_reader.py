@@ -172,7 +172,7 @@ class Reader:
             raise kind(f"{self._request} failed after {self.received:,} bytes: {failure}") from None
         self._was_reclaimed = isinstance(failure, Reclaimed)
         if not self._was_reclaimed:
-            self._attempts = self._attempts or self._target._attempts()
+            self._attempts = self._attempts or self._target.attempts()
             await self._attempts.after_transport_error(self._request, failure, reply.endpoint)
         self._reply = None
 
@@ -194,7 +194,7 @@ class Reader:
             return reply
 
         try:
-            reply = await self._target._send(request, check, self._attempts)
+            reply = await self._target.send(request, check, self._attempts)
         except (PreconditionFailed, NotFound):
             raise changed from None
         reply.is_resumable = self._is_pinned

@@ -51,38 +51,27 @@ class CorsRule:
         object.__setattr__(self, "methods", tuple(method.upper() for method in self.methods))
 
 
-async def get_versioning(self: Target) -> bool:
-    """Return whether writes make new versions. False if versioning is suspended, or was never on."""
-    return await read_setting(self, "versioning", _is_versioned) or False
+async def get_versioning(target: Target) -> bool:
+    """Return whether writes make new versions."""
+    return await read_setting(target, "versioning", _is_versioned) or False
 
 
-async def set_versioning(self: Target, enabled: bool) -> None:
-    """Turn versioning on, or suspend it. It is atomic, and safe to retry.
-
-    Args:
-        enabled: False suspends it, and existing versions stay.
-    """
+async def set_versioning(target: Target, enabled: bool) -> None:
+    """Turn versioning on, or suspend it."""
     if not isinstance(enabled, bool):
         raise InvalidArgument(f"enabled must be True or False, not {enabled!r}")
     status = xml.leaf("Status", "Enabled" if enabled else "Suspended")
     body = xml.document("VersioningConfiguration", status)
-    await write_setting(self, "versioning", body, lambda reply: [] if _is_versioned(reply) == enabled else ["Status"])
+    await write_setting(target, "versioning", body, lambda reply: [] if _is_versioned(reply) == enabled else ["Status"])
 
 
-async def get_policy(self: Target) -> dict[str, Any] | None:
+async def get_policy(target: Target) -> dict[str, Any] | None:
     """Return the bucket policy as a dict, or `None` if there is none."""
-    return await read_setting(self, "policy", _json_policy)
+    return await read_setting(target, "policy", _json_policy)
 
 
-async def set_policy(self: Target, policy: PolicyLike | None) -> None:
-    """Replace the bucket policy. It is atomic, and safe to retry.
-
-    Args:
-        policy: A `Policy`, a dict or JSON text, whose statements need a `Principal`. `None` removes it.
-
-    Raises:
-        InvalidArgument: If it is empty, uses `{sub}`, or has a part that the store drops. The old policy stays.
-    """
+async def set_policy(target: Target, policy: PolicyLike | None) -> None:
+    """Replace the bucket policy."""
     text = None if policy is None else Policy(policy).to_json()
     if needs_subject(text):
         raise InvalidArgument("a bucket policy has no token to fill {sub} from")
@@ -91,20 +80,16 @@ async def set_policy(self: Target, policy: PolicyLike | None) -> None:
     def lost(reply: Reply) -> list[str]:
         return sorted({name for name, _ in wanted - _policy_parts(_json_policy(reply))})
 
-    await write_setting(self, "policy", None if text is None else text.encode(), lost)
+    await write_setting(target, "policy", None if text is None else text.encode(), lost)
 
 
-async def get_cors(self: Target) -> list[CorsRule]:
+async def get_cors(target: Target) -> list[CorsRule]:
     """Return the CORS rules, which are empty if none are set."""
-    return await read_setting(self, "cors", _cors_rules) or []
+    return await read_setting(target, "cors", _cors_rules) or []
 
 
-async def set_cors(self: Target, rules: Iterable[CorsRule]) -> None:
-    """Replace the CORS rules. It is atomic, and safe to retry.
-
-    Args:
-        rules: All the rules. An empty list removes them.
-    """
+async def set_cors(target: Target, rules: Iterable[CorsRule]) -> None:
+    """Replace the CORS rules."""
     rules = list(rules)
     elements = [
         xml.branch(
@@ -119,25 +104,18 @@ async def set_cors(self: Target, rules: Iterable[CorsRule]) -> None:
     def lost(reply: Reply) -> list[str]:
         return sorted({name for _, name, _ in _cors_parts(rules) - _cors_parts(_cors_rules(reply))})
 
-    await write_setting(self, "cors", xml.document("CORSConfiguration", *elements) if elements else None, lost)
+    await write_setting(target, "cors", xml.document("CORSConfiguration", *elements) if elements else None, lost)
 
 
-async def get_encryption(self: Target) -> Encryption | None:
+async def get_encryption(target: Target) -> Encryption | None:
     """Return the encryption that objects get when a write names none, or `None`."""
-    return await read_setting(self, "encryption", _default_encryption)
+    return await read_setting(target, "encryption", _default_encryption)
 
 
-async def set_encryption(self: Target, encryption: Encryption | None) -> None:
-    """Set the default encryption of new objects. It is atomic, and safe to retry.
-
-    Args:
-        encryption: `Encryption.s3()`, or `.kms()` with no context. `None` removes the default.
-
-    Raises:
-        InvalidArgument: For a customer key or a KMS context.
-    """
+async def set_encryption(target: Target, encryption: Encryption | None) -> None:
+    """Set the default encryption of new objects."""
     if encryption is None:
-        return await write_setting(self, "encryption", None)
+        return await write_setting(target, "encryption", None)
     headers = encryption._headers if isinstance(encryption, Encryption) else {}
     if SSE not in headers or not headers.keys() <= {SSE, KMS_KEY}:
         raise InvalidArgument("a bucket's default must be Encryption.s3(), or .kms() with no context")
@@ -148,7 +126,7 @@ async def set_encryption(self: Target, encryption: Encryption | None) -> None:
         stored = _default_encryption(reply)._headers  # a store may turn a key's name into its ARN
         return [name for name, value in headers.items() if not stored.get(name, "").endswith(value)]
 
-    await write_setting(self, "encryption", xml.document("ServerSideEncryptionConfiguration", rule), lost)
+    await write_setting(target, "encryption", xml.document("ServerSideEncryptionConfiguration", rule), lost)
 
 
 def _is_versioned(reply: Reply) -> bool:

@@ -66,43 +66,33 @@ class LifecycleRule:
     _transition_minimum: str | None = field(default=None, repr=False, compare=False)
 
 
-async def get_lifecycle(self: Target) -> list[LifecycleRule]:
+async def get_lifecycle(target: Target) -> list[LifecycleRule]:
     """Return the lifecycle rules, which are empty if none are set."""
-    return await read_setting(self, "lifecycle", _rules) or []
+    return await read_setting(target, "lifecycle", _rules) or []
 
 
-async def set_lifecycle(self: Target, rules: Iterable[LifecycleRule]) -> None:
-    """Replace the lifecycle rules. It is safe to retry.
-
-    It is atomic, unless the store may drop a size bound or `keep_versions`. There, rules that have one are first stored
-    switched off and read back, so no rule is active for a moment.
-
-    Args:
-        rules: All the rules. An empty list removes them.
-
-    Raises:
-        InvalidArgument: If a rule has no action, has `unsupported` parts, or would lose a field. The old rules stay.
-    """
+async def set_lifecycle(target: Target, rules: Iterable[LifecycleRule]) -> None:
+    """Replace the lifecycle rules."""
     rules = list(rules)
     body = _document(rules)
     minimums = [minimum for rule in rules if (minimum := getattr(rule, "_transition_minimum", None))]
-    await self._sign_in()  # the reply of STS may show the dialect
-    if _needs_trial(self, rules):
-        old = await read_setting(self, "lifecycle", lambda reply: reply.body)
-        if _needs_trial(self, rules):  # that reply may be the first to show the dialect
+    await target.sign_in()  # the reply of STS may show the dialect
+    if _needs_trial(target, rules):
+        old = await read_setting(target, "lifecycle", lambda reply: reply.body)
+        if _needs_trial(target, rules):  # that reply may be the first to show the dialect
             off = [replace(rule, enabled=False) for rule in rules]
             try:
-                await write_setting(self, "lifecycle", _document(off), partial(_lost, off))
+                await write_setting(target, "lifecycle", _document(off), partial(_lost, off))
             finally:
-                await put_back(self, "lifecycle", old)
+                await put_back(target, "lifecycle", old)
     headers = {_MINIMUM: header_value(minimums[0], _MINIMUM)} if minimums else None
-    await write_setting(self, "lifecycle", body, partial(_lost, rules), headers)
+    await write_setting(target, "lifecycle", body, partial(_lost, rules), headers)
 
 
 def _needs_trial(target: Target, rules: list[LifecycleRule]) -> bool:
     """Whether to store the rules switched off first: without its limit, a rule would expire more."""
-    if target._dialect.keeps_lifecycle_limits:
-        return target._dialect.settings_need_reading_back and any(rule.larger_than == 0 for rule in rules)
+    if target.dialect.keeps_lifecycle_limits:
+        return target.dialect.settings_need_reading_back and any(rule.larger_than == 0 for rule in rules)
     return any(rule.larger_than is not None or rule.smaller_than or rule.keep_versions for rule in rules)
 
 

@@ -15,97 +15,61 @@ from ..read.key_checks import guard_marker
 from .subresource import has_object_lock, read_object_setting, write_object_setting
 
 
-async def get_retention(self: Target, key: str, *, version_id: str | None = None) -> Retention | None:
-    """Return an object's retention, or `None` if it has none.
-
-    Args:
-        key: The object's key.
-        version_id: The version. By default the latest.
-
-    Raises:
-        NotFound: If there is no such object.
-    """
-    request = self._request("GetObjectRetention", "GET", key, {"retention": "", "versionId": version_id})
-    return await read_object_setting(self, key, request, _retention)
+async def get_retention(target: Target, key: str, *, version_id: str | None = None) -> Retention | None:
+    """Return an object's retention, or `None` if it has none."""
+    request = target.request("GetObjectRetention", "GET", key, {"retention": "", "versionId": version_id})
+    return await read_object_setting(target, key, request, _retention)
 
 
 async def set_retention(
-    self: Target,
+    target: Target,
     key: str,
     retention: Retention | None,
     *,
     version_id: str | None = None,
     bypass_governance: bool = False,
 ) -> None:
-    """Set an object's retention, in a bucket with object lock. It is atomic, and safe to retry.
-
-    Args:
-        key: The object's key.
-        retention: The mode and time. `None` removes it.
-        version_id: The version. By default the latest.
-        bypass_governance: Needed to shorten or remove one in governance mode.
-
-    Raises:
-        NotFound: If there is no such object.
-        ServiceError: If the present retention forbids the change.
-    """
+    """Set an object's retention, in a bucket with object lock."""
     mode, until = (None, None) if retention is None else retention._texts()
     body = xml.document("Retention", xml.leaf("Mode", mode), xml.leaf("RetainUntilDate", until))
     query = {"retention": "", "versionId": version_id}
-    request = self._request("PutObjectRetention", "PUT", key, query, governance_header(bypass_governance), body)
-    await guard_marker(self, key)
-    await _require_lock(self, key, version_id, is_lifted=retention is None)
+    request = target.request("PutObjectRetention", "PUT", key, query, governance_header(bypass_governance), body)
+    await guard_marker(target, key)
+    await _require_lock(target, key, version_id, is_lifted=retention is None)
 
     def is_kept(reply: Reply | None) -> bool:
         stored = _retention(reply) if reply else None
         return (stored._texts() if stored else (None, None)) == (mode, until)
 
-    await write_object_setting(self, key, request, is_kept)
+    await write_object_setting(target, key, request, is_kept)
 
 
-async def get_legal_hold(self: Target, key: str, *, version_id: str | None = None) -> bool:
-    """Return whether an object is under a legal hold.
-
-    Args:
-        key: The object's key.
-        version_id: The version. By default the latest.
-
-    Raises:
-        NotFound: If there is no such object.
-    """
-    request = self._request("GetObjectLegalHold", "GET", key, {"legal-hold": "", "versionId": version_id})
-    return await read_object_setting(self, key, request, _is_held) or False
+async def get_legal_hold(target: Target, key: str, *, version_id: str | None = None) -> bool:
+    """Return whether an object is under a legal hold."""
+    request = target.request("GetObjectLegalHold", "GET", key, {"legal-hold": "", "versionId": version_id})
+    return await read_object_setting(target, key, request, _is_held) or False
 
 
-async def set_legal_hold(self: Target, key: str, on: bool, *, version_id: str | None = None) -> None:
-    """Place or lift a legal hold, which keeps a version from being deleted. It is atomic, and safe to retry.
-
-    Args:
-        key: The object's key, in a bucket with object lock.
-        on: True places the hold, and False lifts it.
-        version_id: The version. By default the latest.
-
-    Raises:
-        NotFound: If there is no such object.
-    """
+async def set_legal_hold(target: Target, key: str, on: bool, *, version_id: str | None = None) -> None:
+    """Place or lift a legal hold, which keeps a version from being deleted."""
     body = xml.document("LegalHold", xml.leaf("Status", "ON" if on else "OFF"))
     query = {"legal-hold": "", "versionId": version_id}
-    request = self._request("PutObjectLegalHold", "PUT", key, query, document=body)
-    await guard_marker(self, key)
-    await _require_lock(self, key, version_id, is_lifted=not on)
-    await write_object_setting(self, key, request, lambda reply: bool(reply and _is_held(reply)) == bool(on))
+    request = target.request("PutObjectLegalHold", "PUT", key, query, document=body)
+    await guard_marker(target, key)
+    await _require_lock(target, key, version_id, is_lifted=not on)
+    await write_object_setting(target, key, request, lambda reply: bool(reply and _is_held(reply)) == bool(on))
 
 
 async def _require_lock(target: Target, key: str, version_id: str | None, is_lifted: bool) -> None:
     """Refuse a lock that the store would record and not enforce, or a change to one that would damage the object."""
-    await target._sign_in()
+    await target.sign_in()
     with contextlib.suppress(AccessDenied):
-        if not is_lifted and target._dialect.has_real_folders is not False and not await has_object_lock(target):
+        if not is_lifted and target.dialect.has_real_folders is not False and not await has_object_lock(target):
             message = f"bucket {target.name} has no object lock, so {key!r:.200} was not locked"
             raise ServiceError(f"{message}: use one made with object_lock=True", status=400, code="InvalidRequest")
-        if (kept := target._dialect.types_kept_by_locking) is not None:
+        if (kept := target.dialect.types_kept_by_locking) is not None:
             content_type = (await stat(target, key, version_id=version_id)).content_type
-            if content_type not in kept or target._dialect.writes.locking_drops_etag:
+            if content_type not in kept or target.dialect.writes.locking_drops_etag:
                 raise ServiceError(
                     f"changing the lock of {key!r:.200} would drop its content type or ETag on this store. Lock an "
                     "object as you write it, or accept that loss and use bucket.request",

@@ -31,7 +31,7 @@ async def read_setting(target: Target, name: str, parse: Callable[[Reply], T]) -
     try:
         return await _read(target, _get(target, name), parse)
     except ServiceError as error:
-        if error.status != 501 or name not in (target._dialect.unknown_settings or ()):
+        if error.status != 501 or name not in (target.dialect.unknown_settings or ()):
             raise
         return None  # this store is known to have no such setting
 
@@ -45,13 +45,13 @@ async def write_setting(
 ) -> None:
     """Replace a bucket's setting, or delete it for `None`. `lost` names what the stored one lacks of `document`."""
     request = _change(target, name, document, headers)
-    await target._sign_in()  # the reply of STS may show the dialect
-    if not target._dialect.settings_need_reading_back:
+    await target.sign_in()  # the reply of STS may show the dialect
+    if not target.dialect.settings_need_reading_back:
         return await _send_change(target, request)
     try:
         old = await _read(target, _get(target, name), raw_reply)
     except AccessDenied as error:
-        if (doubtful := target._dialect.unknown_settings) is None or name in doubtful or name in _LOSSY:
+        if (doubtful := target.dialect.unknown_settings) is None or name in doubtful or name in _LOSSY:
             error.add_note(f"{request} was not sent: on this store the client must read a setting to change it safely")
             raise
         return await _send_change(target, request)
@@ -73,7 +73,7 @@ async def write_setting(
 async def put_back(target: Target, name: str, old: bytes | None) -> None:
     """Restore a setting that the store has shown to know, even if the caller is cancelled."""
     if old is not None or await _read(target, _get(target, name), bool):
-        await asyncio.shield(target._loop_state().must_finish(_send_change(target, _change(target, name, old))))
+        await asyncio.shield(target.loop_state().must_finish(_send_change(target, _change(target, name, old))))
 
 
 async def has_object_lock(target: Target) -> bool:
@@ -88,27 +88,27 @@ async def has_object_lock(target: Target) -> bool:
 
 async def read_object_setting(target: Target, key: str, get: Request, parse: Callable[[Reply], T]) -> T | None:
     """An object's setting, or `None` if it has none."""
-    await target._sign_in()
-    if target._dialect.has_real_folders is not False:
+    await target.sign_in()
+    if target.dialect.has_real_folders is not False:
         await _require_object(target, key, get)
     return await _read(target, get, parse)
 
 
 async def write_object_setting(target: Target, key: str, put: Request, is_kept: Callable[[Reply | None], bool]) -> None:
     """Replace an object's setting. `is_kept` judges the stored one, which is `None` if there is none."""
-    await target._sign_in()
+    await target.sign_in()
     get = Request(put.operation.replace("Put", "Get", 1), "GET", put.bucket, put.path, put.query)
-    if target._dialect.has_real_folders is not False:
+    if target.dialect.has_real_folders is not False:
         await _require_object(target, key, get)
-    if target._dialect.has_real_folders is not None:  # a store that we know
-        return await target._send(put, ignore)
+    if target.dialect.has_real_folders is not None:  # a store that we know
+        return await target.send(put, ignore)
     try:
         await _read(target, get._replace(stream=True), Reply.close)
     except AccessDenied as error:
         error.add_note(f"{put} was not sent: on this store the client must read a setting to change it safely")
         raise
     for _ in range(_TRIES):
-        await target._send(put, ignore)
+        await target.send(put, ignore)
         if is_kept(None) if (verdict := await _read(target, get, is_kept)) is None else verdict:
             return None
     raise _lacking(f"{put} was accepted, but not stored as given")
@@ -126,13 +126,13 @@ async def _require_object(target: Target, key: str, get: Request) -> None:
 
 async def _read(target: Target, get: Request, parse: Callable[[Reply], T]) -> T | None:
     def parse_if_known(reply: Reply) -> T:
-        is_object = get.path and target._dialect.has_real_folders is None and reply.header(b"last-modified")
+        is_object = get.path and target.dialect.has_real_folders is None and reply.header(b"last-modified")
         if is_object or (not get.path and b"<ListBucketResult" in reply.body[:256]):
             raise _lacking(f"{get} was answered with the {'object' if get.path else 'listing'} itself")
         return parse(reply)
 
     try:
-        return await target._send(get, parse_if_known)
+        return await target.send(get, parse_if_known)
     except ServiceError as error:
         if error.code in _NOT_SET or (error.status == 404 and error.code not in _NO_OWNER):
             return None
@@ -141,7 +141,7 @@ async def _read(target: Target, get: Request, parse: Callable[[Reply], T]) -> T 
 
 async def _send_change(target: Target, request: Request) -> None:
     try:
-        await target._send(request, ignore)
+        await target.send(request, ignore)
     except NotFound as error:
         if request.body or error.code in _NO_BUCKET:
             raise
@@ -149,11 +149,11 @@ async def _send_change(target: Target, request: Request) -> None:
 
 def _change(target: Target, name: str, document: bytes | None, headers: dict[str, str] | None = None) -> Request:
     verb = "Delete" if document is None else "Put"
-    return target._request(f"{verb}Bucket{name.title()}", verb.upper(), ..., {name: ""}, headers, document or b"")
+    return target.request(f"{verb}Bucket{name.title()}", verb.upper(), ..., {name: ""}, headers, document or b"")
 
 
 def _get(target: Target, name: str) -> Request:
-    return target._request(f"GetBucket{name.title()}", "GET", query={name: ""})
+    return target.request(f"GetBucket{name.title()}", "GET", query={name: ""})
 
 
 def _lacking(what: str) -> ServiceError:

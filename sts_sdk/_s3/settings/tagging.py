@@ -15,35 +15,18 @@ from ..read.key_checks import guard_marker
 from .subresource import read_object_setting, read_setting, write_object_setting, write_setting
 
 
-async def get_tags(self: Target, key: str, *, version_id: str | None = None) -> dict[str, str]:
-    """Return an object's tags.
-
-    Args:
-        key: The object's key.
-        version_id: The version. By default the latest.
-
-    Raises:
-        NotFound: If there is no such object.
-    """
+async def get_tags(target: Target, key: str, *, version_id: str | None = None) -> dict[str, str]:
+    """Return an object's tags."""
     query = {"tagging": "", "versionId": version_id}
-    return await read_object_setting(self, key, self._request("GetObjectTagging", "GET", key, query), _tags) or {}
+    return await read_object_setting(target, key, target.request("GetObjectTagging", "GET", key, query), _tags) or {}
 
 
-async def set_tags(self: Target, key: str, tags: Mapping[str, str], *, version_id: str | None = None) -> None:
-    """Replace an object's tags. It is atomic, and safe to retry.
-
-    Args:
-        key: The object's key.
-        tags: All its tags. An empty dict removes them.
-        version_id: The version. By default the latest.
-
-    Raises:
-        NotFound: If there is no such object.
-    """
+async def set_tags(target: Target, key: str, tags: Mapping[str, str], *, version_id: str | None = None) -> None:
+    """Replace an object's tags."""
     query = {"tagging": "", "versionId": version_id}
-    request = self._request("PutObjectTagging", "PUT", key, query, document=_tagging(tags))
-    await guard_marker(self, key)
-    await write_object_setting(self, key, request, lambda reply: (_tags(reply) if reply else {}) == dict(tags))
+    request = target.request("PutObjectTagging", "PUT", key, query, document=_tagging(tags))
+    await guard_marker(target, key)
+    await write_object_setting(target, key, request, lambda reply: (_tags(reply) if reply else {}) == dict(tags))
 
 
 async def restore_tags(target: Target, written: WriteResult, encoded: str) -> None:
@@ -56,19 +39,15 @@ async def restore_tags(target: Target, written: WriteResult, encoded: str) -> No
         raise
 
 
-async def get_bucket_tags(self: Target) -> dict[str, str]:
+async def get_bucket_tags(target: Target) -> dict[str, str]:
     """Return the bucket's tags, which are empty if none are set."""
-    return await read_setting(self, "tagging", _tags) or {}
+    return await read_setting(target, "tagging", _tags) or {}
 
 
-async def set_bucket_tags(self: Target, tags: Mapping[str, str]) -> None:
-    """Replace the bucket's tags. It is atomic, and safe to retry.
-
-    Args:
-        tags: All its tags. An empty dict removes them.
-    """
+async def set_bucket_tags(target: Target, tags: Mapping[str, str]) -> None:
+    """Replace the bucket's tags."""
     body = _tagging(tags) if pairs(tags, "tags") else None
-    await write_setting(self, "tagging", body, lambda reply: [] if _tags(reply) == dict(tags) else ["some tags"])
+    await write_setting(target, "tagging", body, lambda reply: [] if _tags(reply) == dict(tags) else ["some tags"])
 
 
 def tag_elements(tags: Mapping[str, str]) -> list[str]:

@@ -56,39 +56,27 @@ class Part:
 
 
 async def create_multipart_upload(
-    self: Target, key: str, *, checksum: Checksum = "sha256", **options: Unpack[ObjectOptions]
+    target: Target, key: str, *, checksum: Checksum = "sha256", **options: Unpack[ObjectOptions]
 ) -> str:
-    """Begin an upload whose parts you send yourself. It is safe to retry, but each call begins another upload.
-
-    Args:
-        key: The object's key.
-        checksum: With `"crc32"`, each part needs it too, and no number may be skipped.
-        **options: The write options, without the conditions.
-
-    Returns:
-        The upload's id.
-
-    Raises:
-        InvalidArgument: If this store would drop an option, such as `tags` or `retention`. Set that at the end.
-    """
+    """Begin an upload whose parts you send yourself."""
     refuse_unknown(options, ObjectOptions.__optional_keys__)
-    write = plan_write(self, key, cast(WriteOptions, options), checksum)
-    self._path(key)
-    return await create(self, await choose(self, write, [Route.PARTS], [Need.MARKER_CONTENT], is_ours=False))
+    write = plan_write(target, key, cast(WriteOptions, options), checksum)
+    target.path(key)
+    return await create(target, await choose(target, write, [Route.PARTS], [Need.MARKER_CONTENT], is_ours=False))
 
 
 async def create(target: Target, write: Write, attempts: Attempts | None = None) -> str:
     """Begin an upload whose route is chosen, and return its id."""
     headers = write.headers
-    if write.checksum == "crc32" and target._dialect.writes.has_full_object_crc:
+    if write.checksum == "crc32" and target.dialect.writes.has_full_object_crc:
         headers = headers | {"x-amz-checksum-algorithm": "CRC32", "x-amz-checksum-type": "FULL_OBJECT"}
-    request = target._request("CreateMultipartUpload", "POST", write.key, {"uploads": ""}, headers)
+    request = target.request("CreateMultipartUpload", "POST", write.key, {"uploads": ""}, headers)
     roots = ("InitiateMultipartUploadResult", "InitiateMultipartUpload")
-    return await target._send(request, lambda reply: xml.required(document(reply, *roots), "UploadId"), attempts)
+    return await target.send(request, lambda reply: xml.required(document(reply, *roots), "UploadId"), attempts)
 
 
 async def upload_part(
-    self: Target,
+    target: Target,
     key: str,
     upload_id: str,
     number: int,
@@ -97,32 +85,19 @@ async def upload_part(
     checksum: Checksum = "sha256",
     encryption: Encryption | None = None,
 ) -> Part:
-    """Upload one part. It is safe to retry: a part that is sent again replaces the earlier one.
-
-    Args:
-        key: The object's key.
-        upload_id: From `create_multipart_upload`.
-        number: From 1 to 10,000.
-        data: The bytes. All parts but the last need at least 5 MiB.
-        checksum: A transfer option.
-        encryption: The customer key, if the upload began with one.
-
-    Returns:
-        The part, for `complete_multipart_upload`.
-
-    Raises:
-        NotFound: If the upload was completed or aborted.
-    """
+    """Upload one part."""
     if (body := byte_view(data)) is None:
         raise InvalidArgument(f"a part must be bytes, not {type(data).__name__}")
-    return await send_part(self, plan_write(self, key, {"encryption": encryption}, checksum), upload_id, number, body)
+    return await send_part(
+        target, plan_write(target, key, {"encryption": encryption}, checksum), upload_id, number, body
+    )
 
 
 async def send_part(target: Target, write: Write, upload_id: str, number: int, body: Body) -> Part:
     """Upload a part from memory or from a file."""
     request = part_request(target, "UploadPart", write.key, upload_id, number, write.customer_key)
     crc32, checksum = None, write.checksum
-    if checksum == "crc32" and not target._dialect.writes.has_full_object_crc:
+    if checksum == "crc32" and not target.dialect.writes.has_full_object_crc:
         checksum = "md5"
     if checksum == "crc32":  # Complete must repeat it
         request = await with_body(request, body, "crc32")
@@ -134,8 +109,8 @@ async def send_part(target: Target, write: Write, upload_id: str, number: int, b
         return Part(number, etag, len(body), crc32)
 
     if crc32 is not None:
-        return await target._send(request, parse)
-    return await target._send_body(request._replace(body=body), checksum, parse)
+        return await target.send(request, parse)
+    return await target.send_body(request._replace(body=body), checksum, parse)
 
 
 def part_request(
@@ -143,11 +118,11 @@ def part_request(
 ) -> Request:
     """A PUT of one part."""
     query = _upload(upload_id) | {"partNumber": str(integer(number, "the part number", 1, MAX_PARTS))}
-    return target._request(operation, "PUT", key, query, headers)
+    return target.request(operation, "PUT", key, query, headers)
 
 
 async def complete_multipart_upload(
-    self: Target,
+    target: Target,
     key: str,
     upload_id: str,
     parts: Iterable[Part],
@@ -156,29 +131,11 @@ async def complete_multipart_upload(
     if_match: str | None = None,
     encryption: Encryption | None = None,
 ) -> WriteResult:
-    """Join parts into the object. It is atomic. It ends the upload, so after a success a repeat may raise `NotFound`.
-
-    Args:
-        key: The object's key.
-        upload_id: From `create_multipart_upload`.
-        parts: From `upload_part` or `list_parts`, in any order.
-        if_absent: A write option.
-        if_match: A write option.
-        encryption: The customer key, if the upload began with one.
-
-    Returns:
-        The new object's ETag and version.
-
-    Raises:
-        NotFound: If the upload was completed or aborted.
-        PreconditionFailed: If a condition does not hold.
-        InvalidArgument: If this store would ignore the condition. The upload stays open.
-        OutcomeUnknown: If the reply was lost, and the object does not show whether it worked.
-    """
+    """Join parts into the object."""
     options: WriteOptions = {"if_absent": if_absent, "if_match": if_match, "encryption": encryption}
-    self._path(key)
-    write = await choose(self, plan_write(self, key, options, "sha256"), [Route.PARTS])
-    return await complete(self, write, upload_id, parts)
+    target.path(key)
+    write = await choose(target, plan_write(target, key, options, "sha256"), [Route.PARTS])
+    return await complete(target, write, upload_id, parts)
 
 
 async def complete(target: Target, write: Write, upload_id: str, parts: Iterable[Part]) -> WriteResult:
@@ -187,7 +144,7 @@ async def complete(target: Target, write: Write, upload_id: str, parts: Iterable
         raise InvalidArgument("an upload needs at least one part")
     body = xml.document("CompleteMultipartUpload", *map(_part_element, ordered))
     headers = write.customer_key | ({"x-amz-checksum-type": "FULL_OBJECT"} if ordered[0].crc32 else {})
-    request = target._request("CompleteMultipartUpload", "POST", write.key, _upload(upload_id), headers, body)
+    request = target.request("CompleteMultipartUpload", "POST", write.key, _upload(upload_id), headers, body)
     # A store may be silent while it joins the parts.
     request = request._replace(extra_time=len(ordered) / 20, decide=_fail_on_conflict)
     async with conditions(target, write, request) as request:
@@ -196,9 +153,9 @@ async def complete(target: Target, write: Write, upload_id: str, parts: Iterable
 
 
 async def _complete(target: Target, write: Write, upload_id: str, ordered: list[Part], request: Request) -> WriteResult:
-    key, attempts = write.key, target._attempts()
+    key, attempts = write.key, target.attempts()
     try:
-        return await target._send(request, partial(written_in_document, key, "CompleteMultipartUploadResult"), attempts)
+        return await target.send(request, partial(written_in_document, key, "CompleteMultipartUploadResult"), attempts)
     except Error as error:
         error = as_failed_condition(request, error)
         if attempts.in_doubt_since is None:
@@ -230,43 +187,26 @@ def written_in_document(key: str, tag: str, reply: Reply) -> WriteResult:
     return WriteResult(key, "" if etag.endswith("-0") else etag, reply.header(b"x-amz-version-id"))
 
 
-async def abort_multipart_upload(self: Target, key: str, upload_id: str) -> None:
-    """Discard an upload and its parts. It is safe to retry: one that is gone already is no error.
-
-    Args:
-        key: The object's key.
-        upload_id: From `create_multipart_upload` or `list_multipart_uploads`.
-    """
-    await abort(self, key, upload_id, is_cleanup=False)
+async def abort_multipart_upload(target: Target, key: str, upload_id: str) -> None:
+    """Discard an upload and its parts."""
+    await abort(target, key, upload_id, is_cleanup=False)
 
 
 async def abort(target: Target, key: str, upload_id: str, is_cleanup: bool) -> None:
     """Discard an upload, also while the client is closing if `is_cleanup`."""
-    request = target._request("AbortMultipartUpload", "DELETE", key, _upload(upload_id))
+    request = target.request("AbortMultipartUpload", "DELETE", key, _upload(upload_id))
     try:
-        await target._send(request._replace(is_cleanup=is_cleanup), ignore)
+        await target.send(request._replace(is_cleanup=is_cleanup), ignore)
     except NotFound as error:
         if error.code == "NoSuchBucket":
             raise
 
 
-def list_parts(self: Target, key: str, upload_id: str) -> Listing[Part]:
-    """List the parts of an upload that have arrived.
-
-    Args:
-        key: The object's key.
-        upload_id: From `create_multipart_upload` or `list_multipart_uploads`.
-
-    Returns:
-        The last send of each part, in order. Requests are sent, and their errors raised, as you iterate.
-
-    Raises:
-        NotFound: If the upload was completed or aborted.
-        IntegrityError: If the store does not show which send of a part was the last. Send that part once more.
-    """
+def list_parts(target: Target, key: str, upload_id: str) -> Listing[Part]:
+    """List the parts of an upload that have arrived."""
 
     async def fetch(marker: Marker) -> Page[Part]:
-        sends = await last_sends(self, key, upload_id)
+        sends = await last_sends(target, key, upload_id)
         if unclear := [number for number, rivals in sends.items() if len(rivals) > 1]:
             raise IntegrityError(
                 f"part {min(unclear)} of {key!r} was sent with different bytes within one second, and the store does "
@@ -284,7 +224,7 @@ async def last_sends(target: Target, key: str, upload_id: str) -> dict[int, set[
     """
 
     async def fetch(marker: Marker) -> Page[tuple[float, Part]]:
-        return await target._send(target._request("ListParts", "GET", key, {**_upload(upload_id), **marker}), _sends)
+        return await target.send(target.request("ListParts", "GET", key, {**_upload(upload_id), **marker}), _sends)
 
     times: dict[int, float] = {}
     sends: dict[int, set[Part]] = {}
@@ -312,10 +252,10 @@ async def upload_exists(target: Target, key: str, upload_id: str, *, has_parts: 
         query = checked_query(_upload(upload_id) | {"max-parts": "1"})
         request = Request("ListParts", "GET", target.name, f"/{encode_path(key)}", query)
         try:
-            parts, _ = await target._send(request, _sends)
+            parts, _ = await target.send(request, _sends)
         except NotFound:
             return False
-        return bool(parts) or not (has_parts and target._dialect.lists_missing_upload_as_empty)
+        return bool(parts) or not (has_parts and target.dialect.lists_missing_upload_as_empty)
     return None
 
 
@@ -364,21 +304,16 @@ class MultipartUpload:
     started_at: datetime | None
 
 
-def list_multipart_uploads(self: Target, prefix: str = "") -> Listing[MultipartUpload]:
-    """List the unfinished uploads.
-
-    Args:
-        prefix: What their keys start with.
-
-    Returns:
-        The uploads. Requests are sent, and their errors raised, as you iterate.
-    """
-    self._checked(prefix, "the prefix")
+def list_multipart_uploads(target: Target, prefix: str = "") -> Listing[MultipartUpload]:
+    """List the unfinished uploads."""
+    target.checked(prefix, "the prefix")
 
     async def ask(prefix: str, marker: Marker) -> Page[MultipartUpload]:
         query = {"uploads": "", "encoding-type": "url", "prefix": prefix, **marker}
         try:
-            return await self._send(self._request("ListMultipartUploads", "GET", query=query), partial(_uploads, self))
+            return await target.send(
+                target.request("ListMultipartUploads", "GET", query=query), partial(_uploads, target)
+            )
         except NotFound as error:
             if error.code != "NoSuchUpload":  # how some stores say that the bucket has never had one
                 raise
@@ -386,39 +321,28 @@ def list_multipart_uploads(self: Target, prefix: str = "") -> Listing[MultipartU
 
     async def fetch(marker: Marker) -> Page[MultipartUpload]:
         uploads, following = await ask(prefix, marker)
-        if self._dialect.lists_uploads_by_prefix:
+        if target.dialect.lists_uploads_by_prefix:
             return under(prefix, uploads), following
         # This store treats the prefix as an exact key. With no prefix, it lists all buckets' uploads in one page.
         if prefix and following is None:
             everything, _ = await ask("", {})
             uploads += [upload for upload in everything if upload.key.startswith(prefix) and upload.key != prefix]
-        return [one for one in uploads if await upload_exists(self, one.key, one.upload_id) is not False], following
+        return [one for one in uploads if await upload_exists(target, one.key, one.upload_id) is not False], following
 
     return Listing(fetch)
 
 
-async def abort_stale_uploads(self: Target, older_than: Duration, *, prefix: str = "") -> int:
-    """Abort old unfinished uploads, resumable ones too. It is not atomic. It is safe to retry.
-
-    Args:
-        older_than: How long ago an upload must have begun. With no `started_at`, its oldest part tells.
-        prefix: What their keys start with.
-
-    Returns:
-        How many were aborted.
-
-    Raises:
-        BatchError: If some have a key that the client refuses to send. The rest are aborted.
-    """
+async def abort_stale_uploads(target: Target, older_than: Duration, *, prefix: str = "") -> int:
+    """Abort old unfinished uploads, resumable ones too."""
     age, failures = seconds(older_than, "older_than"), Failures("aborted")
-    async for upload in list_multipart_uploads(self, prefix):
+    async for upload in list_multipart_uploads(target, prefix):
         try:
-            began = upload.started_at or await _began(self, upload)
-            if began is None or began.timestamp() >= self._now() - age:
+            began = upload.started_at or await _began(target, upload)
+            if began is None or began.timestamp() >= target.now() - age:
                 continue
-            await abort_multipart_upload(self, upload.key, upload.upload_id)
+            await abort_multipart_upload(target, upload.key, upload.upload_id)
         except InvalidArgument as error:
-            await self._sign_in()  # raises if the identity is at fault, not the key
+            await target.sign_in()  # raises if the identity is at fault, not the key
             failures.add({upload.key: error})
         failures.total += 1
     return failures.conclude()
@@ -426,14 +350,14 @@ async def abort_stale_uploads(self: Target, older_than: Duration, *, prefix: str
 
 async def _began(target: Target, upload: MultipartUpload) -> datetime | None:
     """A time at which the upload had begun. `None` if it has ended, or has no part and the store keeps no time."""
-    request = target._request("ListParts", "GET", upload.key, {"uploadId": upload.upload_id})
+    request = target.request("ListParts", "GET", upload.key, {"uploadId": upload.upload_id})
     with contextlib.suppress(NotFound):
-        if times := await target._send(request, _times_of_parts):
+        if times := await target.send(request, _times_of_parts):
             return min(times)
-    if folder := target._dialect.uploads_folder:
+    if folder := target.dialect.uploads_folder:
         request = Request("HeadObject", "HEAD", target.name, f"/{folder}/{encode_path(upload.upload_id)}/")
         with contextlib.suppress(NotFound, AccessDenied):
-            return await target._send(request, lambda reply: http_date(reply.header(b"last-modified") or ""))
+            return await target.send(request, lambda reply: http_date(reply.header(b"last-modified") or ""))
     return None
 
 
@@ -443,7 +367,7 @@ def _times_of_parts(reply: Reply) -> list[datetime]:
 
 def _uploads(target: Target, reply: Reply) -> Page[MultipartUpload]:
     root = document(reply, "ListMultipartUploadsResult")
-    decode = key_decoder(root, target._dialect.url_encodes_upload_keys)
+    decode = key_decoder(root, target.dialect.url_encodes_upload_keys)
     items = [
         MultipartUpload(
             decode(xml.required(entry, "Key")),

@@ -20,8 +20,8 @@ from .route import as_failed_condition, conditions, confirm, stat_of
 
 def send_put(target: Target, write: Write, body: Body) -> Awaitable[WriteResult]:
     """One PUT, and nothing else."""
-    request = Request("PutObject", "PUT", target.name, target._path(write.key), "", write.headers, body)
-    return target._send_body(request, write.checksum, partial(written, write.key))
+    request = Request("PutObject", "PUT", target.name, target.path(write.key), "", write.headers, body)
+    return target.send_body(request, write.checksum, partial(written, write.key))
 
 
 async def put_object(target: Target, write: Write, body: Body) -> WriteResult:
@@ -32,11 +32,11 @@ async def put_object(target: Target, write: Write, body: Body) -> WriteResult:
 
 async def _put_on_condition(target: Target, write: Write, body: Body) -> WriteResult:
     headers = with_write_id(write.headers)
-    write_id, attempts = headers.get(WRITE_ID, ""), target._attempts()
-    request = Request("PutObject", "PUT", target.name, target._path(write.key), "", headers, body)
+    write_id, attempts = headers.get(WRITE_ID, ""), target.attempts()
+    request = Request("PutObject", "PUT", target.name, target.path(write.key), "", headers, body)
     async with conditions(target, write, request) as request:
         try:
-            return await target._send_body(request, write.checksum, partial(written, write.key), attempts)
+            return await target.send_body(request, write.checksum, partial(written, write.key), attempts)
         except Error as error:
             error = as_failed_condition(request, error)
             if (since := attempts.in_doubt_since) is None:
@@ -79,50 +79,41 @@ async def find_outcome(
     ) from None
 
 
-async def delete(self: Target, key: str, *, version_id: str | None = None, bypass_governance: bool = False) -> None:
-    """Delete an object. It is atomic, and safe to retry: a key or version that does not exist is no error.
-
-    Args:
-        key: The object's key.
-        version_id: Delete this version permanently. Without it, a bucket with versioning gets a delete marker.
-        bypass_governance: Delete a version despite retention in governance mode, if the policy allows that.
-
-    Raises:
-        ServiceError: If the version is under retention or a legal hold.
-    """
+async def delete(target: Target, key: str, *, version_id: str | None = None, bypass_governance: bool = False) -> None:
+    """Delete an object."""
     headers = governance_header(bypass_governance)
-    request = self._request("DeleteObject", "DELETE", key, {"versionId": version_id}, headers)
+    request = target.request("DeleteObject", "DELETE", key, {"versionId": version_id}, headers)
     if version_id is not None:
-        self._require("ListObjectVersions")  # a store without versions might delete the object itself
-    await guard_marker(self, key)
-    is_folder = key.endswith("/") and self._dialect.has_real_folders
+        target.require("ListObjectVersions")  # a store without versions might delete the object itself
+    await guard_marker(target, key)
+    is_folder = key.endswith("/") and target.dialect.has_real_folders
     if (
         not is_folder
-        and await may_delete_another(self, key, version_id)
-        and not await _is_present(self, key, version_id)
+        and await may_delete_another(target, key, version_id)
+        and not await _is_present(target, key, version_id)
     ):
         return
-    rules = self._dialect.writes
+    rules = target.dialect.writes
     if is_folder and Route.PUT in rules.drops.get(Need.MARKER, ()):
         return  # this store holds no markers
     if rules.destroys_keys_below:
-        await require_no_keys_below(self, key)
+        await require_no_keys_below(target, key)
     try:
-        version = await self._send(request, lambda reply: reply.header(b"x-amz-version-id"))
+        version = await target.send(request, lambda reply: reply.header(b"x-amz-version-id"))
         if is_folder and version and version_id is None:  # a delete marker leaves the folder itself listed
-            await self._send(self._request("DeleteObject", "DELETE", key, {"versionId": "null"}, headers), ignore)
+            await target.send(target.request("DeleteObject", "DELETE", key, {"versionId": "null"}, headers), ignore)
     except NotFound as error:
         if error.code not in ("NoSuchKey", "NoSuchVersion"):
             raise
-    if Need.OBJECT in rules.doubts and version_id is None and await is_object(self, key):
+    if Need.OBJECT in rules.doubts and version_id is None and await is_object(target, key):
         message = f"{request} was accepted, but the object is still there. If versioning is suspended, enable it"
         raise ServiceError(message, status=501, code="NotImplemented")
 
 
 async def may_delete_another(target: Target, key: str, version_id: str | None) -> bool:
     """Whether this store might delete something else, if the key or version does not exist."""
-    await (target._sign_in() if version_id is None else target._learn_store())
-    rules = target._dialect.writes
+    await (target.sign_in() if version_id is None else target.learn_store())
+    rules = target.dialect.writes
     if version_id is not None and rules.overlooks_unknown_version:
         return True
     is_risky = rules.deletes_marker_for_key or rules.destroys_keys_below or (rules.deletes_object_above and "/" in key)
@@ -133,9 +124,9 @@ async def _is_present(target: Target, key: str, version_id: str | None) -> bool:
     """False only if the store shows that the key or version is not there."""
     if version_id is None:
         return await is_object(target, key) is not False
-    request = target._request("HeadObject", "HEAD", key, {"versionId": version_id})
+    request = target.request("HeadObject", "HEAD", key, {"versionId": version_id})
     try:
-        return await target._send(request, lambda reply: reply.header(b"x-amz-version-id") or "null") == version_id
+        return await target.send(request, lambda reply: reply.header(b"x-amz-version-id") or "null") == version_id
     except ServiceError as error:
         if error.status not in (400, 404, 405):  # a customer key, no such version, a delete marker
             raise

@@ -51,8 +51,8 @@ class NotKept(IntegrityError):
 
 def is_plain(target: Target, write: Write) -> bool:
     """Whether one PUT, with no other request, is known to keep all of `write`. Most small writes are like that."""
-    rules = target._dialect.writes
-    if write.conditions or rules.turns_object_into_folder or not target._has_dialect or is_special_key(write.key):
+    rules = target.dialect.writes
+    if write.conditions or rules.turns_object_into_folder or not target.has_dialect or is_special_key(write.key):
         return False
     if not write.headers:
         return True
@@ -67,12 +67,12 @@ async def choose(
 
     `is_ours` is false if someone else will finish the write, so that the client cannot follow it up.
     """
-    await target._sign_in()  # the reply of STS may show the dialect
+    await target.sign_in()  # the reply of STS may show the dialect
     needs = _needs(write, more)
     await guard_marker(target, write.key)
     if needs - _NEED_NO_DETECTION:
-        await target._learn_store()
-    rules = target._dialect.writes
+        await target.learn_store()
+    rules = target.dialect.writes
     write = await _take_route(target, write._replace(needs=needs), routes, {} if is_ours else rules.follow_ups)
     for need in _listed(rules.doubts, needs & _BUCKET_SETTING.keys(), write.route):
         await _require_feature(target, write, need)
@@ -90,11 +90,11 @@ async def require_link(target: Target, write: Write, more: Collection[Need] = ()
     await guard_marker(target, write.key, is_link=True)
     if not (needs := _needs(write, more)) - _NEED_NO_DETECTION:
         return
-    await target._learn_store()
-    if write.conditions and target._dialect.writes.releases:
-        await target._ask_store()
-    if target._has_dialect:
-        unchecked = {need: routes for need, routes in target._dialect.writes.doubts.items() if need in _CONDITIONS}
+    await target.learn_store()
+    if write.conditions and target.dialect.writes.releases:
+        await target.ask_store()
+    if target.has_dialect:
+        unchecked = {need: routes for need, routes in target.dialect.writes.doubts.items() if need in _CONDITIONS}
         await _take_route(target, write._replace(needs=needs), [Route.PUT], unchecked)
 
 
@@ -133,10 +133,10 @@ def _listed(table: Table, needs: Collection[Need], route: Route) -> set[Need]:
 
 
 async def _take_route(target: Target, write: Write, routes: Sequence[Route], also_dropped: Table) -> Write:
-    rules = target._dialect.writes
+    rules = target.dialect.writes
     dropped: list[tuple[Need, str]] = []
     for route in routes:
-        if route is Route.COPY_IN_PARTS and "UploadPartCopy" in target._dialect.lacks:
+        if route is Route.COPY_IN_PARTS and "UploadPartCopy" in target.dialect.lacks:
             continue
         where, doubts = str(route), set[Need]()
         lost = set[Need]().union(*(_listed(one, write.needs, route) for one in (rules.drops, _TOO_LARGE, also_dropped)))
@@ -152,7 +152,7 @@ async def _take_route(target: Target, write: Write, routes: Sequence[Route], als
         dropped.append((min(lost, key=list(Need).index), where))
     need, places = dropped[0][0], " or ".join(dict.fromkeys(where for _, where in dropped))
     needs = " and ".join(dict.fromkeys(need for need, _ in dropped))
-    raise _refused(write, f"this store ({target._dialect.name}) cannot be relied on for {needs} {places}", need)
+    raise _refused(write, f"this store ({target.dialect.name}) cannot be relied on for {needs} {places}", need)
 
 
 def _versioning_status(reply: Reply) -> str | None:
@@ -167,7 +167,7 @@ async def _require_feature(target: Target, write: Write, need: Need) -> None:
     """A store may store and repeat a header that it does nothing about. It then knows no bucket setting for it."""
     request = Request("GetBucketSetting", "GET", target.name, "", f"{_BUCKET_SETTING[need]}=")
     try:
-        if not await target._send(request, lambda reply: b"<ListBucketResult" in reply.body[:256]):
+        if not await target.send(request, lambda reply: b"<ListBucketResult" in reply.body[:256]):
             return
     except ServiceError as error:
         if error.code == "NoSuchBucket" or error.status not in (400, 403, 404, 405, 501):
@@ -186,17 +186,17 @@ async def conditions(target: Target, write: Write, request: Request) -> AsyncIte
     """
     async with contextlib.AsyncExitStack() as turn:
         if _doubted(target, write) & {Need.IF_ABSENT, Need.IF_MATCH}:
-            turns = target._loop_state().conditional_writes
+            turns = target.loop_state().conditional_writes
             await turn.enter_async_context(turns.setdefault((target.name, write.key), asyncio.Lock()))
         if _doubted(target, write) & _CONDITIONS:
             await _check_conditions(target, write, request)
         headers = {**request.headers, **write.conditions}
-        if "if-match" in headers and target._dialect.writes.needs_unquoted_if_match:
+        if "if-match" in headers and target.dialect.writes.needs_unquoted_if_match:
             headers["if-match"] = bare_etag(headers["if-match"])
         try:
             yield request._replace(headers=headers)
         except PreconditionFailed:
-            if not target._dialect.has_real_folders:
+            if not target.dialect.has_real_folders:
                 raise
             await _check_conditions(target, write, request)
             why = "this store wrongly finds the condition broken, as it does over a folder or a delete marker"
@@ -204,7 +204,7 @@ async def conditions(target: Target, write: Write, request: Request) -> AsyncIte
 
 
 def _doubted(target: Target, write: Write) -> set[Need]:
-    return _listed(target._dialect.writes.doubts, write.needs, write.route) | write.doubts
+    return _listed(target.dialect.writes.doubts, write.needs, write.route) | write.doubts
 
 
 async def _check_conditions(target: Target, write: Write, request: Request) -> None:
@@ -255,7 +255,7 @@ async def confirm(target: Target, write: Write, result: WriteResult) -> WriteRes
         if doubted & _READ_BACK or not result.etag or (Need.VERSION_ID in doubted and result.version_id is None):
             result = await _read_back(target, write, result, doubted)
     tags = write.headers.get("x-amz-tagging", "")
-    is_lost = bool(_listed(target._dialect.writes.follow_ups, write.needs, write.route))
+    is_lost = bool(_listed(target.dialect.writes.follow_ups, write.needs, write.route))
     if Need.TAGS in doubted:
         with contextlib.suppress(AccessDenied):
             stored = await tagging.get_tags(target, write.key, version_id=result.version_id)
@@ -306,5 +306,5 @@ async def _require_listed(target: Target, write: Write) -> None:
     name = write.key.rstrip("/")
     if await listing.first_key(target, write.key) != write.key:
         if await is_object(target, name):
-            await target._send(target._request("DeleteObject", "DELETE", name), ignore)
+            await target.send(target.request("DeleteObject", "DELETE", name), ignore)
         raise _refused(write, f"this store cannot hold {Need.MARKER}", Need.MARKER)

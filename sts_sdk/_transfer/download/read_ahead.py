@@ -31,8 +31,8 @@ class ReadAhead:
 
     def __init__(self, target: Target, first: Reader):
         self._target, self._first, self.info, self.size = target, first, first.info, first.info.size
-        self._window = min(target._config.transfer_memory // 2, _BLOCKS * _LARGEST_BLOCK)
-        self._memory, self._user, self._loan = target._loop_state().read_ahead, user_of(target), 0
+        self._window = min(target.config.transfer_memory // 2, _BLOCKS * _LARGEST_BLOCK)
+        self._memory, self._user, self._loan = target.loop_state().read_ahead, user_of(target), 0
         self._blocks: deque[Block] = deque()  # in order, with no gaps
         self._run_start = 0  # where the present run of sequential reads began
 
@@ -70,7 +70,7 @@ class ReadAhead:
             blocks.append(Block(start, stop, task))
         self._borrow(blocks[-1].stop - blocks[0].start)
         try:
-            async with self._target._until_closed():
+            async with self._target.until_closed():
                 return blocks[0].start, await blocks[0].data
         except BaseException:
             self.drop()  # so that the next read tries anew

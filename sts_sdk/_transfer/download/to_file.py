@@ -32,7 +32,7 @@ _SMALL_OBJECT = 128 << 10
 
 
 async def download_file(
-    self: Target,
+    target: Target,
     key: str,
     path: str | os.PathLike[str],
     *,
@@ -42,34 +42,14 @@ async def download_file(
     concurrency: int | None = None,
     **options: Unpack[ReadOptions],
 ) -> ObjectInfo:
-    """Save an object as a local file, from parallel ranges of one version.
-
-    It is atomic: an existing file is replaced only once the download is complete. It is safe to retry.
-
-    Args:
-        key: The object's key.
-        path: The file to write. Missing folders are made.
-        verify: A transfer option.
-        progress: A transfer option.
-        part_size: A transfer option. By default from 8 to 32 MiB.
-        concurrency: A transfer option.
-        **options: The read options.
-
-    Returns:
-        The object's metadata.
-
-    Raises:
-        NotFound: If there is no such object.
-        IntegrityError: If the object changed meanwhile, or `verify` failed.
-        OSError: If the file cannot be written.
-    """
+    """Save an object as a local file, from parallel ranges of one version."""
     if part_size is not None:
         integer(part_size, "part_size", 1 << 20)
     check_concurrency(concurrency)
     check_progress(progress)
-    download = Download(self, key, options, verify, progress, part_size, concurrency)
-    await self._sign_in()
-    async with self._until_closed():
+    download = Download(target, key, options, verify, progress, part_size, concurrency)
+    await target.sign_in()
+    async with target.until_closed():
         return await download.save(PartialFile(partial(real_path, path)), checks_path_first=True)
 
 
@@ -98,7 +78,7 @@ class Download:
         try:
             if checks_path_first:
                 await off_loop(file.create)
-            with Share(self._target._loop_state().memory, user_of(self._target)) as memory:
+            with Share(self._target.loop_state().memory, user_of(self._target)) as memory:
                 buffer = await memory.take(self._buffer_size())
                 began = time.monotonic()
                 first, is_ranged = await self._open()
@@ -183,7 +163,7 @@ async def _verifier(target: Target, reader: Reader) -> Verifier:
     head = get._replace(
         operation="HeadObject", method="HEAD", headers={**get.headers, **ASK_FOR_CHECKSUMS}, stream=False
     )
-    info = await target._send(head, lambda reply: ObjectInfo(reader.info.key, reply.raw_headers))
+    info = await target.send(head, lambda reply: ObjectInfo(reader.info.key, reply.raw_headers))
     return await verifier_for(target, head, info)
 
 

@@ -104,7 +104,7 @@ async def _move_files(
     scanned, folders, paths = await off_loop(scan, pairs), FolderCheck(target), dict[str, str]()
     for path, (key, found) in scanned.items():
         if isinstance(found, str):
-            target._telemetry.emit("skipped", path=path, reason=found)
+            target.telemetry.emit("skipped", path=path, reason=found)
         elif paths.setdefault(key, path) != path:
             raise InvalidArgument(f"nothing was moved: {path!r} and {paths[key]!r} would be the same object")
     files = {path: found for path, (_, found) in scanned.items() if isinstance(found, os.stat_result)}

@@ -118,7 +118,7 @@ class Plan:
         self._is_excluded = exclusion(exclude)
         self._passed_over: dict[str, str] = {}  # links, and what vanished or could not be read
         self._tick = self._settled_at = 0.0
-        self.record = SyncRecord(target._config.endpoints, target.name, prefix, root)
+        self.record = SyncRecord(target.config.endpoints, target.name, prefix, root)
         self.files: dict[str, bytes | None] = {}  # each one's state, until an object is matched with it
         self.unreadable: dict[str, OSError] = {}
         self.to_copy: dict[str, Candidate] = {}
@@ -135,7 +135,7 @@ class Plan:
             async with contextlib.aclosing(iterate(self._scan(), 1000)) as skipped:
                 async for event in skipped:
                     if event and self._is_upload:
-                        self._target._telemetry.emit("skipped", path=event[0], reason=event[1])
+                        self._target.telemetry.emit("skipped", path=event[0], reason=event[1])
             while page := await coming:
                 coming = asyncio.ensure_future(anext(pages, None))
                 await off_loop(self._compare_page, page)

@@ -26,7 +26,7 @@ class FolderCheck:
     async def check(self, key: str) -> None:
         """It costs about two requests for each folder, and none for most keys."""
         target, other = self._target, None
-        for folder in folders_of(target._checked(key, "the key")):
+        for folder in folders_of(target.checked(key, "the key")):
             if folder not in self._is_object:
                 async with self._locks[folder]:
                     if folder not in self._is_object:
@@ -68,7 +68,7 @@ async def remove_empty_folders(target: Target, prefix: str, version: str | None 
 
     With no `version` it needs fewer rights, but in a bucket with versioning it only adds delete markers.
     """
-    path, tried = [prefix] if target._dialect.has_real_folders else [], set[str]()
+    path, tried = [prefix] if target.dialect.has_real_folders else [], set[str]()
     with contextlib.suppress(AccessDenied, NotFound, InvalidArgument):  # this is only tidying up
         while path:
             if inner := await first_key(target, folder := path[-1]):
@@ -78,5 +78,5 @@ async def remove_empty_folders(target: Target, prefix: str, version: str | None 
                 continue
             tried.add(path.pop())
             if folder and (path or await is_object(target, folder[:-1]) is False):  # it would reach that object
-                await target._send(target._request("DeleteObject", "DELETE", folder, {"versionId": version}), ignore)
+                await target.send(target.request("DeleteObject", "DELETE", folder, {"versionId": version}), ignore)
     return True

@@ -48,7 +48,7 @@ class SyncResult:
 
 
 async def sync_up(
-    self: Target,
+    target: Target,
     prefix: str,
     path: str | os.PathLike[str],
     *,
@@ -60,38 +60,15 @@ async def sync_up(
     concurrency: int | None = None,
     **options: Unpack[WriteOptions],
 ) -> SyncResult:
-    """Upload the files below `path` that are missing under `prefix`, or differ. Symlinks are skipped, with an event.
-
-    Each file is stored atomically, but the folder is not. It is safe to retry: the next run does what is left.
-
-    Args:
-        prefix: The folder in the bucket. `site` means `site/`.
-        path: The local folder.
-        delete: Also delete objects that have no file, once all files are stored. What is excluded or skipped is spared.
-        exclude: Globs such as `*.log` or `build/cache`. One without a slash matches at any depth.
-        dry_run: Only compare.
-        checksum: A transfer option.
-        progress: A transfer option.
-        concurrency: A transfer option, which counts files.
-        **options: The write options, for each file.
-
-    Returns:
-        What was copied and deleted.
-
-    Raises:
-        OSError: If the folder is missing or cannot be read. Nothing has been changed.
-        NotFound: If `delete` would empty the prefix because the folder has no file, as on a disk that is not mounted.
-        InvalidArgument: If a file has become a folder or the reverse, and the old objects are not to be deleted.
-        BatchError: If some files or folders failed. The rest are stored, and extra objects are kept.
-    """
-    prefix, root = as_folder(self, prefix), await off_loop(os.path.realpath, _named(path))
-    plan_write(self, prefix, options, checksum)
+    """Upload the files below `path` that are missing under `prefix`, or differ."""
+    prefix, root = as_folder(target, prefix), await off_loop(os.path.realpath, _named(path))
+    plan_write(target, prefix, options, checksum)
     check_progress(progress)
-    run = _SyncUp(self, prefix, root, exclude, options.get("encryption"))
+    run = _SyncUp(target, prefix, root, exclude, options.get("encryption"))
 
     async def copy(name: str, candidate: Candidate) -> bool:
         file = os.path.join(root, name)
-        if result := await upload_one(self, prefix + name, file, checksum, progress, concurrency, options):
+        if result := await upload_one(target, prefix + name, file, checksum, progress, concurrency, options):
             await run.note_match(name, result.etag, candidate.state)
         return result is not None
 
@@ -99,7 +76,7 @@ async def sync_up(
 
 
 async def sync_down(
-    self: Target,
+    target: Target,
     prefix: str,
     path: str | os.PathLike[str],
     *,
@@ -111,43 +88,22 @@ async def sync_down(
     concurrency: int | None = None,
     encryption: Encryption | None = None,
 ) -> SyncResult:
-    """Download the objects under `prefix` that are missing below `path`, or differ. Each file gets its object's time.
-
-    Each file is replaced atomically, but the folder is not. It is safe to retry: the next run does what is left.
-
-    Args:
-        prefix: The folder in the bucket. `site` means `site/`.
-        path: The local folder. It is made if need be, and nothing outside it is written or deleted.
-        delete: Also delete files that have no object, once all objects are saved. Symlinks are spared.
-        exclude: As in `sync_up`. What is excluded is neither copied nor deleted.
-        dry_run: Only compare.
-        verify: A transfer option.
-        progress: A transfer option.
-        concurrency: A transfer option, which counts files.
-        encryption: The customer key, if the objects have one.
-
-    Returns:
-        What was copied and deleted.
-
-    Raises:
-        NotFound: If `delete` would empty the folder because no object is stored under `prefix`.
-        BatchError: If some objects failed. The rest are saved, and extra files are kept.
-    """
-    prefix = as_folder(self, prefix)
-    customer_key_headers(self, encryption)
+    """Download the objects under `prefix` that are missing below `path`, or differ."""
+    prefix = as_folder(target, prefix)
+    customer_key_headers(target, encryption)
     check_progress(progress)
     root, saved, tick = await off_loop(local_tree.destination, _named(path)), SavedFiles(), 0.0
-    run = _SyncDown(self, prefix, root, exclude, encryption)
+    run = _SyncDown(target, prefix, root, exclude, encryption)
 
     async def copy(name: str, candidate: Candidate) -> bool:
         nonlocal tick
         key, ranges = prefix + name, concurrency and RANGES_PER_FILE
         file = PartialFile(partial(run.locate, name), candidate.modified_at, partial(saved.replace, key))
-        download = Download(self, key, {"encryption": encryption}, verify, progress, concurrency=ranges)
+        download = Download(target, key, {"encryption": encryption}, verify, progress, concurrency=ranges)
         try:
             info = await download.save(file)
         except NotFound:
-            if (listed := await anext(aiter(list_objects(self, key, page_size=1)), None)) and listed.key == key:
+            if (listed := await anext(aiter(list_objects(target, key, page_size=1)), None)) and listed.key == key:
                 raise
             return False  # it was deleted meanwhile
         # While its two times are equal, a write within the same tick would not show.
@@ -194,7 +150,7 @@ class _Sync(ABC):
                 result.copied.append(name)
 
         check_concurrency(concurrency)
-        async with target._until_closed():
+        async with target.until_closed():
             await plan.make()
             first, last = await self._to_delete(delete)
             result.deleted = await self._remove(first) if first and not dry_run else first

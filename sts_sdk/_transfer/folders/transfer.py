@@ -38,7 +38,7 @@ _FAULTS_OF_AN_UPLOAD = _FAULTS_OF_ANY_CALL | {
 
 
 async def upload_folder(
-    self: Target,
+    target: Target,
     prefix: str,
     path: str | os.PathLike[str],
     *,
@@ -47,36 +47,17 @@ async def upload_folder(
     concurrency: int | None = None,
     **options: Unpack[WriteOptions],
 ) -> int:
-    """Store every regular file below `path` under `prefix`. Symlinks, pipes and devices are skipped, with an event.
-
-    Each file is stored atomically, but the folder is not. Without a condition it is safe to retry, which uploads every
-    file again.
-
-    Args:
-        prefix: The folder in the bucket. `site` means `site/`.
-        path: The local folder.
-        checksum: A transfer option.
-        progress: A transfer option.
-        concurrency: A transfer option, which counts files.
-        **options: The write options, for each file.
-
-    Returns:
-        How many files were stored.
-
-    Raises:
-        BatchError: If some files or folders failed, as when an object has a folder's name. The rest are stored.
-        OSError: If `path` itself cannot be read.
-    """
-    prefix = as_folder(self, prefix)
-    plan_write(self, prefix, options, checksum)
+    """Store every regular file below `path` under `prefix`."""
+    prefix = as_folder(target, prefix)
+    plan_write(target, prefix, options, checksum)
     check_progress(progress)
 
-    root, folders, unreadable, stored = os.fspath(path), FolderCheck(self), dict[str, OSError](), 0
+    root, folders, unreadable, stored = os.fspath(path), FolderCheck(target), dict[str, OSError](), 0
 
     async def keys() -> AsyncIterator[str]:
         async for name, found in entries:
             if isinstance(found, str):
-                self._telemetry.emit("skipped", path=os.path.join(root, name), reason=found)
+                target.telemetry.emit("skipped", path=os.path.join(root, name), reason=found)
             elif not is_partial(name):
                 if isinstance(found, OSError):
                     unreadable[prefix + name] = found
@@ -88,11 +69,11 @@ async def upload_folder(
             raise unreadable.pop(key)
         local_tree.require_utf8(file := os.path.join(root, key[len(prefix) :]), key)
         await folders.check(key)
-        if await upload_one(self, key, file, checksum, progress, concurrency, options):
+        if await upload_one(target, key, file, checksum, progress, concurrency, options):
             stored += 1
 
     async with aclosing(iterate(local_tree.walk(root), 256)) as entries:
-        await for_each(self, keys(), send, concurrency, "uploaded")
+        await for_each(target, keys(), send, concurrency, "uploaded")
     return stored
 
 
@@ -112,7 +93,7 @@ async def upload_one(
     try:
         return await upload(progress=progress)
     except ServiceError as error:
-        if error.status != 500 or not target._dialect.has_real_folders:
+        if error.status != 500 or not target.dialect.has_real_folders:
             raise
         if not await remove_empty_folders(target, f"{key}/", version=None):  # with versioning, none is in the way
             raise file_and_folder(key, f"{key}/") from error
@@ -120,19 +101,19 @@ async def upload_one(
     except FileNotFoundError as error:
         if error.filename != file:
             raise
-        target._telemetry.emit("skipped", path=file, reason=local_tree.VANISHED)
+        target.telemetry.emit("skipped", path=file, reason=local_tree.VANISHED)
         return None
 
 
 async def copy_one(source: Target, key: str, target: Target, new_key: str, options: WriteOptions) -> WriteResult:
     """Copy one object of a folder, or its marker."""
-    if key.endswith("/") and target._dialect.has_real_folders:  # a real folder, which has no bytes
+    if key.endswith("/") and target.dialect.has_real_folders:  # a real folder, which has no bytes
         return await put(target, new_key, b"")
     return await copy(target, key, new_key, source_bucket=source.name, **options)
 
 
 async def download_folder(
-    self: Target,
+    target: Target,
     prefix: str,
     path: str | os.PathLike[str],
     *,
@@ -141,39 +122,22 @@ async def download_folder(
     concurrency: int | None = None,
     encryption: Encryption | None = None,
 ) -> int:
-    """Save every object under `prefix` below `path`. No key can write outside `path`.
-
-    Each file is replaced atomically, but the folder is not. It is safe to retry, which downloads every object again.
-
-    Args:
-        prefix: The folder in the bucket. `site` means `site/`.
-        path: The local folder.
-        verify: A transfer option.
-        progress: A transfer option.
-        concurrency: A transfer option, which counts files.
-        encryption: The customer key of the objects.
-
-    Returns:
-        How many objects were saved. Empty folder markers are left out.
-
-    Raises:
-        BatchError: If some objects failed, as when two keys are one name to this disk. The rest are saved.
-    """
-    prefix = as_folder(self, prefix)
-    customer_key_headers(self, encryption)
+    """Save every object under `prefix` below `path`."""
+    prefix = as_folder(target, prefix)
+    customer_key_headers(target, encryption)
     check_progress(progress)
     root, saved = await off_loop(local_tree.destination, path), SavedFiles()
     # An empty object whose key ends in a slash only marks a folder.
-    keys = (item.key async for item in list_objects(self, prefix) if item.size or not item.key.endswith("/"))
+    keys = (item.key async for item in list_objects(target, prefix) if item.size or not item.key.endswith("/"))
 
     async def save(key: str) -> None:
         ranges = concurrency and RANGES_PER_FILE
-        download = Download(self, key, {"encryption": encryption}, verify, progress, concurrency=ranges)
+        download = Download(target, key, {"encryption": encryption}, verify, progress, concurrency=ranges)
         await download.save(
             PartialFile(partial(local_tree.place, root, prefix, key), None, partial(saved.replace, key))
         )
 
-    return await for_each(self, keys, save, concurrency, "downloaded")
+    return await for_each(target, keys, save, concurrency, "downloaded")
 
 
 async def for_each(
@@ -188,7 +152,7 @@ async def for_each(
 
     async def signed_in() -> AsyncIterator[str]:
         async for key in keys:
-            await target._sign_in()  # here, where no slot is held
+            await target.sign_in()  # here, where no slot is held
             yield key
 
     async def attempt(key: str) -> None:
@@ -198,15 +162,15 @@ async def for_each(
         except (OSError, InvalidArgument, IntegrityError, ServiceError) as error:
             if isinstance(error, ServiceError) and (error.status >= 500 or error.code in fatal_codes):
                 raise
-            await target._sign_in()  # raises if the identity is at fault, not the file
+            await target.sign_in()  # raises if the identity is at fault, not the file
             failures.add({key: error.with_traceback(None)})
 
     check_concurrency(concurrency)
-    async with target._until_closed():
+    async with target.until_closed():
         await run_all(target, signed_in(), attempt, concurrency)
     return failures.conclude()
 
 
 def as_folder(target: Target, prefix: str) -> str:
     """`photos` means `photos/`, and never matches `photos-old/`."""
-    return f"{prefix.removesuffix('/')}/" if target._checked(prefix, "the prefix") else ""
+    return f"{prefix.removesuffix('/')}/" if target.checked(prefix, "the prefix") else ""

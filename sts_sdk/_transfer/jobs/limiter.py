@@ -27,12 +27,12 @@ _SLOWEST_SAMPLE = 1 / 6
 
 def user_of(target: Target) -> User:
     """Whose share of the client a transfer uses, once it has signed in."""
-    return target._service.runtime.user_of(target._login)
+    return target.service.runtime.user_of(target.login)
 
 
 def limiter_of(target: Target) -> "Limiter":
     """The limiter of this user on this event loop. The pool limits all users together."""
-    limiters, config, user = target._loop_state().limiters, target._config, user_of(target)
+    limiters, config, user = target.loop_state().limiters, target.config, user_of(target)
     limiter: Limiter | None = limiters.get(user)
     if limiter is None or limiter.is_stale:
         for _ in range(min(2, len(limiters))):  # so that stale ones go faster than new ones come

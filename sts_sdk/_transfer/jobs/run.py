@@ -63,8 +63,8 @@ async def run_all(
     """
     if limit is not None:
         return await without_slot(_run_all(jobs, work, Gate(limit), None, False))
-    if target._service.runtime.has_users:
-        await target._sign_in()  # which shows whose limiter it is
+    if target.service.runtime.has_users:
+        await target.sign_in()  # which shows whose limiter it is
     limiter = limiter_of(target)
     await without_slot(_run_all(jobs, work, Gate(limiter.width), limiter, is_nested=held_slot() is not None))
 

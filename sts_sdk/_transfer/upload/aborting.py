@@ -20,7 +20,7 @@ async def open_upload(target: Target, write: Write) -> AsyncIterator[str]:
 
     A cancelled call waits only briefly for the abort, which then goes on in the background.
     """
-    state, attempts = target._loop_state(), target._attempts()
+    state, attempts = target.loop_state(), target.attempts()
     # Once it is sent, its reply is needed even if the call is cancelled: an abort needs the upload id.
     creation = state.must_finish(multipart.create(target, write, attempts))
 
@@ -31,7 +31,7 @@ async def open_upload(target: Target, write: Write) -> AsyncIterator[str]:
                 if not creation.cancelled() and creation.exception() is None:
                     await multipart.abort(target, write.key, creation.result(), is_cleanup=True)
         except (Error, TimeoutError) as error:
-            target._telemetry.emit("abort_failed", bucket=target.name, key=write.key, error=error)
+            target.telemetry.emit("abort_failed", bucket=target.name, key=write.key, error=error)
         finally:
             creation.cancel()
 

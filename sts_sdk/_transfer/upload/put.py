@@ -33,7 +33,7 @@ PART_SIZE = 8 << 20
 
 
 async def put(
-    self: Target,
+    target: Target,
     key: str,
     data: Data,
     *,
@@ -44,43 +44,19 @@ async def put(
     max_size: int | None = None,
     **options: Unpack[WriteOptions],
 ) -> WriteResult:
-    """Store data as an object. More than `part_size` goes in parallel parts, and a failed upload is aborted.
-
-    It is atomic. Without a condition it is safe to retry, once you have rewound a file or made an iterable anew.
-
-    Args:
-        key: The object's key.
-        data: Anything bytes-like, a binary file (read from its position, and left open), or a sync or async iterable of
-            bytes.
-        checksum: A transfer option.
-        progress: A transfer option.
-        part_size: A transfer option. It is 8 MiB, and grows to keep the upload within 10,000 parts.
-        concurrency: A transfer option.
-        max_size: The most bytes to accept, as for a request's body.
-        **options: The write options.
-
-    Returns:
-        The new object's ETag and version.
-
-    Raises:
-        InvalidArgument: If this store would change the key or drop an option. Nothing is stored.
-        TooLarge: If the data passes `max_size`. Nothing is stored.
-        PreconditionFailed: If a condition does not hold.
-        IntegrityError: If a file changed while it was read.
-        OutcomeUnknown: If a conditional write or an upload in parts lost its reply. Read before you write again.
-    """
-    write = plan_write(self, key, options, checksum)
+    """Store data as an object."""
+    write = plan_write(target, key, options, checksum)
     if part_size is not PART_SIZE or concurrency is not None:
         check_concurrency(concurrency)
         integer(part_size, "part_size", MIN_PART, MAX_PART)
     limit = math.inf if max_size is None else integer(max_size, "max_size", 0)
-    if isinstance(data, bytes) and MIN_PART >= len(data) <= limit and progress is None and is_plain(self, write):
-        return await send_put(self, write, data)
+    if isinstance(data, bytes) and MIN_PART >= len(data) <= limit and progress is None and is_plain(target, write):
+        return await send_put(target, write, data)
 
-    self._path(key)
+    target.path(key)
     check_progress(progress)
-    async with self._until_closed():
-        return await store(self, write, data, part_size, limit, concurrency, progress)
+    async with target.until_closed():
+        return await store(target, write, data, part_size, limit, concurrency, progress)
 
 
 async def store(
@@ -93,15 +69,15 @@ async def store(
     progress: Progress | None = None,
 ) -> WriteResult:
     """`put`, with its arguments checked."""
-    await target._sign_in()
-    source = Source(data, part_size, max_size, may_grow=not target._dialect.writes.needs_equal_parts)
+    await target.sign_in()
+    source = Source(data, part_size, max_size, may_grow=not target.dialect.writes.needs_equal_parts)
     try:
         return await _put_source(target, write, source, concurrency, progress)
     except OutcomeUnknown as error:
         # A store can lose an upload if its Complete is interrupted. An unconditional upload is safe to repeat.
-        if write.conditions or not source.is_repeatable or target._config.max_attempts == 1:
+        if write.conditions or not source.is_repeatable or target.config.max_attempts == 1:
             raise
-        target._telemetry.retried("CompleteMultipartUpload", error, 0)
+        target.telemetry.retried("CompleteMultipartUpload", error, 0)
     return await _put_source(target, write, source, concurrency, None)  # every byte has been reported already
 
 
@@ -130,7 +106,7 @@ async def _put_source(
             raise
         await source.confirm()
 
-    with Share(target._loop_state().memory, user_of(target)) as memory:
+    with Share(target.loop_state().memory, user_of(target)) as memory:
         async with contextlib.aclosing(source.parts(memory)) as parts:
             first, is_last = await anext(parts)
             more = [Need.MARKER_CONTENT] if len(first) else []
@@ -151,7 +127,7 @@ async def _put_source(
 
 
 async def upload_file(
-    self: Target,
+    target: Target,
     key: str,
     path: str | os.PathLike[str],
     *,
@@ -161,35 +137,16 @@ async def upload_file(
     concurrency: int | None = None,
     **options: Unpack[WriteOptions],
 ) -> WriteResult:
-    """Store a local file, as `put` does. It is atomic, and safe to retry without a condition.
-
-    Args:
-        key: The object's key.
-        path: The file.
-        checksum: A transfer option.
-        progress: A transfer option.
-        part_size: A transfer option, as in `put`.
-        concurrency: A transfer option.
-        **options: The write options. `content_type` is guessed from the file's name, unless given.
-
-    Returns:
-        The new object's ETag and version.
-
-    Raises:
-        OSError: If the file cannot be read.
-        IntegrityError: If its size or modification time changed meanwhile. Nothing is stored.
-        PreconditionFailed: If a condition does not hold.
-        OutcomeUnknown: As in `put`.
-    """
-    self._path(key)
+    """Store a local file, as `put` does."""
+    target.path(key)
     with contextlib.ExitStack() as files:
         file, options["content_type"] = await off_loop(_open, path, files, options)
         if file is None:
-            async with self._until_closed():
+            async with target.until_closed():
                 with new_thread() as thread:  # opening a FIFO waits for a writer, perhaps for ever
                     file = files.enter_context(await thread.run(partial(OwnFile, os.fspath(path))))
         return await put(
-            self,
+            target,
             key,
             file,
             checksum=checksum,

@@ -49,98 +49,55 @@ class PresignedPart(Presigned):
 
 
 async def begin_upload(
-    self: Target, key: str, size: int, *, part_size: int | None = None, **options: Unpack[ObjectOptions]
+    target: Target, key: str, size: int, *, part_size: int | None = None, **options: Unpack[ObjectOptions]
 ) -> UploadTicket:
-    """Begin a resumable upload, whose parts a device sends through `presign_parts`.
-
-    No object is visible before `complete_upload`. It is safe to retry, but each call begins another upload.
-
-    Args:
-        key: The object's key.
-        size: Its exact size in bytes.
-        part_size: For devices that choose their own. By default 5 MiB, or more for a very large file.
-        **options: The write options, without the conditions.
-
-    Returns:
-        The ticket, which the other calls take in any process and under new credentials.
-
-    Raises:
-        InvalidArgument: For a customer key, which the device would have to hold, or an option that this store would
-            drop.
-    """
+    """Begin a resumable upload, whose parts a device sends through `presign_parts`."""
     refuse_unknown(options, ObjectOptions.__optional_keys__)
-    self._path(key)
+    target.path(key)
     lengths = seal(integer(size, "size", 0, MAX_SIZE))
     if part_size is not None:
         integer(part_size, f"part_size, for {size:,} bytes,", smallest_part(size), MAX_PART)
-    write = plan_write(self, key, cast(WriteOptions, options), "sha256")
+    write = plan_write(target, key, cast(WriteOptions, options), "sha256")
     if write.customer_key:
         raise InvalidArgument("a resumable upload cannot use a customer key, which the device would have to hold")
 
     write = write._replace(headers=with_write_id(write.headers))
-    write = await choose(self, write, [Route.PARTS], [Need.MARKER_CONTENT])
-    lost_tags = write.headers.get("x-amz-tagging") if Need.TAGS in self._dialect.writes.follow_ups else None
+    write = await choose(target, write, [Route.PARTS], [Need.MARKER_CONTENT])
+    lost_tags = write.headers.get("x-amz-tagging") if Need.TAGS in target.dialect.writes.follow_ups else None
     write_id = write.headers.get(WRITE_ID)
 
     async def write_size_part(number: int) -> None:
-        await multipart.upload_part(self, key, upload_id, number, bytes(lengths[number]), checksum="md5")
+        await multipart.upload_part(target, key, upload_id, number, bytes(lengths[number]), checksum="md5")
 
-    async with open_upload(self, write) as upload_id:
-        if not self._dialect.writes.needs_every_part_named:
-            await run_all(self, iterate(list(lengths)), write_size_part, len(lengths))
-            return UploadTicket(self.name, key, upload_id, size, part_size, _write_id=write_id)
-        async with open_upload(self, write._replace(headers={})) as record_id:
-            ticket = UploadTicket(self.name, key, upload_id, size, part_size, record_id, lost_tags, write_id)
-            await multipart.upload_part(self, key, record_id, RECORD_PART, ticket._record(), checksum="md5")
+    async with open_upload(target, write) as upload_id:
+        if not target.dialect.writes.needs_every_part_named:
+            await run_all(target, iterate(list(lengths)), write_size_part, len(lengths))
+            return UploadTicket(target.name, key, upload_id, size, part_size, _write_id=write_id)
+        async with open_upload(target, write._replace(headers={})) as record_id:
+            ticket = UploadTicket(target.name, key, upload_id, size, part_size, record_id, lost_tags, write_id)
+            await multipart.upload_part(target, key, record_id, RECORD_PART, ticket._record(), checksum="md5")
             return UploadTicket.parse(ticket.to_json())  # refuses now a ticket too long to come back
 
 
-async def missing_parts(self: Target, ticket: TicketLike) -> list[int]:
-    """Find the parts of a resumable upload that are missing or have the wrong size.
-
-    A part that was sent twice counts as missing if the store does not show which came last.
-
-    Args:
-        ticket: The `UploadTicket`, or its JSON text or dict.
-
-    Returns:
-        Their numbers, in order. Empty when the upload can be completed.
-
-    Raises:
-        NotFound: If the upload was completed or aborted.
-        InvalidArgument: If the ticket is malformed, altered or for another bucket.
-    """
-    return _missing(*await _inspect(self, ticket))
+async def missing_parts(target: Target, ticket: TicketLike) -> list[int]:
+    """Find the parts of a resumable upload that are missing or have the wrong size."""
+    return _missing(*await _inspect(target, ticket))
 
 
 async def presign_parts(
-    self: Target, ticket: TicketLike, numbers: Iterable[int] | None = None, *, expires: Duration = 900
+    target: Target, ticket: TicketLike, numbers: Iterable[int] | None = None, *, expires: Duration = 900
 ) -> list[PresignedPart]:
-    """Sign PUT links for the parts of a resumable upload. Each is bound to its part's size.
-
-    Args:
-        ticket: The `UploadTicket`, or its JSON text or dict.
-        numbers: The parts, from 1. By default all that are missing.
-        expires: As in `presign_get`.
-
-    Returns:
-        One link for each part.
-
-    Raises:
-        NotFound: If the upload was completed or aborted.
-        InvalidArgument: If the ticket is malformed, altered or for another bucket, or it has no such part. Also as
-            in `presign_get`.
-    """
+    """Sign PUT links for the parts of a resumable upload."""
     lifetime = presign.link_lifetime(expires)
-    ticket, arrived = await _inspect(self, ticket)
+    ticket, arrived = await _inspect(target, ticket)
     wanted = _missing(ticket, arrived) if numbers is None else numbers
     wanted = dict.fromkeys(integer(number, "a part number", 1, ticket.part_count) for number in wanted)
-    signer = await signer_for(self, self._path(ticket.key), lifetime)
+    signer = await signer_for(target, target.path(ticket.key), lifetime)
     links = []
     for number in wanted:
         offset, size = ticket._span(number)
-        request = multipart.part_request(self, "UploadPart", ticket.key, ticket.upload_id, number, {})
-        link = presign.link(self, signer, "PUT", request.path, request.query, {"content-length": str(size)}, lifetime)
+        request = multipart.part_request(target, "UploadPart", ticket.key, ticket.upload_id, number, {})
+        link = presign.link(target, signer, "PUT", request.path, request.query, {"content-length": str(size)}, lifetime)
         links.append(PresignedPart(link.url, link.method, link.headers, {}, link.expires_at, number, offset, size))
         if len(links) % 100 == 0:
             await asyncio.sleep(0)
@@ -148,42 +105,23 @@ async def presign_parts(
 
 
 async def complete_upload(
-    self: Target, ticket: TicketLike, *, if_absent: bool = False, if_match: str | None = None, repeat_ok: bool = False
+    target: Target, ticket: TicketLike, *, if_absent: bool = False, if_match: str | None = None, repeat_ok: bool = False
 ) -> WriteResult:
-    """Join the parts of a resumable upload into the object. It is atomic, and safe to retry with `repeat_ok`.
-
-    Args:
-        ticket: The `UploadTicket`, or its JSON text or dict.
-        if_absent: A write option.
-        if_match: A write option.
-        repeat_ok: Succeed again if the object is still this upload's, as for a device that lost the first reply. That
-            check needs the right to read.
-
-    Returns:
-        The new object's ETag and version.
-
-    Raises:
-        IntegrityError: If a part is missing or has the wrong size. Send it, and call again.
-        NotFound: If the upload was aborted or, without `repeat_ok`, completed already.
-        InvalidArgument: If the ticket is malformed, altered or for another bucket, or this store would ignore the
-            condition. The upload stays open.
-        PreconditionFailed: If a condition does not hold.
-        OutcomeUnknown: If the reply was lost, and the object does not show whether it worked.
-    """
-    ticket = _for_bucket(self, ticket)
+    """Join the parts of a resumable upload into the object."""
+    ticket = _for_bucket(target, ticket)
     try:
-        return await _complete(self, ticket, if_absent, if_match)
+        return await _complete(target, ticket, if_absent, if_match)
     except (ServiceError, InvalidArgument):
         if repeat_ok and ticket._write_id:
             with contextlib.suppress(NotFound, AccessDenied):
-                info = await get.stat(self, ticket.key)
+                info = await get.stat(target, ticket.key)
                 if (info.headers.get(WRITE_ID), info.size) == (ticket._write_id, ticket.size):
                     return WriteResult(ticket.key, info.etag, info.version_id)
         raise
 
 
-async def _complete(self: Target, ticket: UploadTicket, if_absent: bool, if_match: str | None) -> WriteResult:
-    ticket, arrived = await _inspect(self, ticket)
+async def _complete(target: Target, ticket: UploadTicket, if_absent: bool, if_match: str | None) -> WriteResult:
+    ticket, arrived = await _inspect(target, ticket)
     if missing := _missing(ticket, arrived):
         raise IntegrityError(
             f"{len(missing):,} of {ticket.part_count:,} parts of {ticket.key!r} are missing or have the wrong size, "
@@ -191,30 +129,23 @@ async def _complete(self: Target, ticket: UploadTicket, if_absent: bool, if_matc
             "send them, and complete again"
         )
     parts = [Part(number, arrived[number].etag) for number in range(1, ticket.part_count + 1)]
-    write = plan_write(self, ticket.key, {"if_absent": if_absent, "if_match": if_match}, "sha256")
+    write = plan_write(target, ticket.key, {"if_absent": if_absent, "if_match": if_match}, "sha256")
     if ticket._tags:
         write = write._replace(headers={"x-amz-tagging": ticket._tags})
-    result = await multipart.complete(self, await choose(self, write, [Route.PARTS]), ticket.upload_id, parts)
+    result = await multipart.complete(target, await choose(target, write, [Route.PARTS]), ticket.upload_id, parts)
     if ticket._record_id:
         try:
-            await multipart.abort(self, ticket.key, ticket._record_id, is_cleanup=True)
+            await multipart.abort(target, ticket.key, ticket._record_id, is_cleanup=True)
         except Error as error:  # the object is stored, so this must not fail the call
-            self._telemetry.emit("abort_failed", bucket=self.name, key=ticket.key, error=error)
+            target.telemetry.emit("abort_failed", bucket=target.name, key=ticket.key, error=error)
     return result
 
 
-async def abort_upload(self: Target, ticket: TicketLike) -> None:
-    """Discard a resumable upload and its parts. It is safe to retry: one that is gone already is no error.
-
-    Args:
-        ticket: The `UploadTicket`, or its JSON text or dict.
-
-    Raises:
-        InvalidArgument: If the ticket is malformed or for another bucket.
-    """
-    ticket = _for_bucket(self, ticket)
+async def abort_upload(target: Target, ticket: TicketLike) -> None:
+    """Discard a resumable upload and its parts."""
+    ticket = _for_bucket(target, ticket)
     for upload_id in filter(None, (ticket.upload_id, ticket._record_id)):
-        await multipart.abort_multipart_upload(self, ticket.key, upload_id)
+        await multipart.abort_multipart_upload(target, ticket.key, upload_id)
 
 
 def _for_bucket(target: Target, ticket: TicketLike) -> UploadTicket:
@@ -233,7 +164,7 @@ async def _inspect(target: Target, ticket: TicketLike) -> tuple[UploadTicket, di
         record = {}
         with contextlib.suppress(NotFound):
             record = await multipart.last_sends(target, ticket.key, ticket._record_id)
-    if not (sends or record) and target._dialect.lists_missing_upload_as_empty:
+    if not (sends or record) and target.dialect.lists_missing_upload_as_empty:
         raise NotFound(f"the upload of {ticket.key!r} was completed or aborted", status=404, code="NoSuchUpload")
     if not _is_genuine(ticket, record):
         raise InvalidArgument("the upload ticket was altered: its size is not the one that the upload began with")

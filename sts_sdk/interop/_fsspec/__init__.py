@@ -153,7 +153,7 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
             if "/" in path:
                 siblings[path.rpartition("/")[0]].add(path)
         if siblings:
-            await run_all(self._split(min(siblings))[0], iterate(list(siblings)), look)
+            await run_all(self._split(min(siblings))[0]._target, iterate(list(siblings)), look)
         return found
 
     async def _describe(self, found: dict[str, Info]) -> dict[str, Info]:
@@ -166,7 +166,7 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
         names = {path: self._strip_protocol(path) for path in unknown if not _ends_in_slash(path)}
         listed = await self._listed(names.values()) if len(names) > 1 else {}
         if unknown:
-            await run_all(self._split(unknown[0])[0], iterate(unknown), look)
+            await run_all(self._split(unknown[0])[0]._target, iterate(unknown), look)
         return found
 
     # fsspec's own take a denial or an outage for "not there".
@@ -293,7 +293,8 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
             raise os_error(errno.EEXIST, path)
         codec = get_compression(self._strip_protocol(path), compression)
         compress = partial(compr[codec], mode="w") if codec else None
-        return open_object(*self._object(path), mode, text, options, partial(_as_os_errors, path), compress)
+        bucket, key = self._object(path)
+        return open_object(bucket._target, key, mode, text, options, partial(_as_os_errors, path), compress)
 
     def read_block(self, fn: str, offset: int, length: int | None, delimiter: bytes | None = None) -> bytes:
         """fsspec's own asks for a negative length past the end."""
@@ -426,7 +427,7 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
             raise InvalidArgument("nothing was moved: one mv goes from one bucket to one bucket. Call it for each pair")
         if keys:
             with _as_os_errors(pairs[0].source):
-                await move(bucket, goal, keys, **options)
+                await move(bucket._target, goal._target, keys, **options)
 
     async def _mv_file(self, path1: str, path2: str, **given: Any) -> None:
         await self._mv([path1], [path2], **given)
@@ -469,7 +470,7 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
         # An object may have had a folder of the same name behind it.
         folders |= {name for name, info in (await self._listed(files)).items() if is_folder(info)}
         if outermost := [name for name in folders if folders.isdisjoint(folders_of(name))]:
-            await run_all(self._split(outermost[0])[0], iterate(outermost), empty)
+            await run_all(self._split(outermost[0])[0]._target, iterate(outermost), empty)
 
     async def _mkdir(self, path: str, create_parents: bool = True, **given: Any) -> None:
         accept(given)

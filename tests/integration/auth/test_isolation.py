@@ -39,7 +39,7 @@ async def denied(*calls):
 
 def raw_copy(bucket, source, key):
     """Without the HEAD that `copy` sends first, so that it is the copy that the store refuses."""
-    return bucket.request("PUT", key, headers={"x-amz-copy-source": f"/{bucket.name}{bucket._path(source)}"})
+    return bucket.request("PUT", key, headers={"x-amz-copy-source": f"/{bucket.name}{bucket._target.path(source)}"})
 
 
 @pytest.mark.slow

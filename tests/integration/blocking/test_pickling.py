@@ -49,7 +49,7 @@ async def test_settings_cross_and_connections_do_not(server):
     client = server.client(public_endpoint="https://files.example/s3", region="eu", timeout=3, shared_cache=cache)
     await client.bucket("box").get("k")
     bucket = pickle.loads(pickle.dumps(client.bucket("box")))
-    assert bucket._config == client.bucket("box")._config
+    assert bucket._target.config == client.bucket("box")._target.config
     assert ((await bucket.get("k")).data, server.connections, server.requests[1].access_key) == (
         b"data",
         2,

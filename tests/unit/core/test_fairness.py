@@ -258,7 +258,7 @@ async def test_open_files_share_a_limit_on_reading_ahead(server):
     assert sum(file._blocks[-1].stop for file in files) <= 8 * MIB + 12 * (128 << 10)
     for file in files:
         file.drop()
-    assert bucket._loop_state().read_ahead.free == 8 * MIB
+    assert bucket._target.loop_state().read_ahead.free == 8 * MIB
 
 
 @pytest.mark.parametrize("method", ["GET", "HEAD"])

@@ -22,7 +22,12 @@ async def test_each_loop_gets_its_own_connections_and_closes_them(server):
             assert (await asyncio.to_thread(asyncio.run, bucket.get("k"))).data == b"data"
             await until(lambda: not server.open)
         gc.collect()
-    assert (caught, server.connections, len(server.exchanges), len(bucket._service.runtime._states)) == ([], 3, 1, 1)
+    assert (caught, server.connections, len(server.exchanges), len(bucket._target.service.runtime._states)) == (
+        [],
+        3,
+        1,
+        1,
+    )
 
 
 async def test_loops_on_several_threads_at_once(server):
