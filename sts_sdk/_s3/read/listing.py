@@ -190,9 +190,10 @@ class _Versions(Listing[ObjectVersion]):
         self._query = _query(target, prefix, page_size) | {"versions": ""}
 
     async def pages(self) -> AsyncIterator[list[ObjectVersion]]:
-        page = None
+        page, last = None, None
         async for page in super().pages():
-            yield page
+            yield page[1:] if page[0] == last else page  # an old store repeats a version with no id
+            last = page[-1]
         if page is None and self._target.dialect.has_real_folders:
             full_pages = {"max-keys": str(_MAX_PAGE)}
             async for items in all_versions(lambda query: self._ask({**full_pages, **query}), self._prefix):

@@ -46,6 +46,7 @@ class LifecycleRule:
         keep_versions: Spare this many of the newest such versions.
         abort_upload_days: Abort an unfinished upload this many days after it began.
         unsupported: What a stored rule has beyond these fields. `set_lifecycle` refuses such a rule.
+        transition_minimum: On AWS, the bucket's smallest object size for transitions, as read with the rule.
     """
 
     id: str | None = None
@@ -62,8 +63,7 @@ class LifecycleRule:
     keep_versions: int | None = None
     abort_upload_days: int | None = None
     unsupported: tuple[str, ...] = ()
-    # The bucket's smallest object size for transitions, as read with the rule, so that writing it back keeps that.
-    _transition_minimum: str | None = field(default=None, repr=False, compare=False)
+    transition_minimum: str | None = field(default=None, repr=False, compare=False)
 
 
 async def get_lifecycle(target: Target) -> list[LifecycleRule]:
@@ -75,7 +75,7 @@ async def set_lifecycle(target: Target, rules: Iterable[LifecycleRule]) -> None:
     """Replace the lifecycle rules."""
     rules = list(rules)
     body = _document(rules)
-    minimums = [minimum for rule in rules if (minimum := getattr(rule, "_transition_minimum", None))]
+    minimums = [rule.transition_minimum for rule in rules if rule.transition_minimum]
     await target.sign_in()  # the reply of STS may show the dialect
     if _needs_trial(target, rules):
         old = await read_setting(target, "lifecycle", lambda reply: reply.body)
@@ -168,6 +168,6 @@ def _rule(element: Element, transition_minimum: str | None) -> LifecycleRule:
         expire_delete_markers=found.pop("expire_delete_markers", None) == "true",
         transition_class=found.pop("transition_class", None),
         unsupported=(*unknown, *["more than one Transition"] * (len(element.findall("Transition")) > 1)),
-        _transition_minimum=transition_minimum,
+        transition_minimum=transition_minimum,
         **{name: int(text) for name, text in found.items()},
     )

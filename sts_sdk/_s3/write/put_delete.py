@@ -1,5 +1,6 @@
 """Writing and deleting objects in one request."""
 
+import contextlib
 import os
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -8,7 +9,7 @@ from ..._core.reply_parsing import ignore
 from ..._core.request import Request
 from ..._http.reply import Body, Reply
 from ..._stores import Need, Route
-from ...errors import Error, NotFound, OutcomeUnknown, PreconditionFailed, ServiceError
+from ...errors import AccessDenied, Error, NotFound, OutcomeUnknown, PreconditionFailed, ServiceError
 from ...models import WriteResult
 from ..base.headers import MAX_METADATA, META, WRITE_ID, bare_etag
 from ..base.options import Write, governance_header
@@ -87,25 +88,22 @@ async def delete(target: Target, key: str, *, version_id: str | None = None, byp
         target.require("ListObjectVersions")  # a store without versions might delete the object itself
     await guard_marker(target, key)
     is_folder = key.endswith("/") and target.dialect.has_real_folders
-    if (
-        not is_folder
-        and await may_delete_another(target, key, version_id)
-        and not await _is_present(target, key, version_id)
-    ):
-        return
-    rules = target.dialect.writes
-    if is_folder and Route.PUT in rules.drops.get(Need.MARKER, ()):
+    if is_folder and Route.PUT in target.dialect.writes.drops.get(Need.MARKER, ()):
         return  # this store holds no markers
-    if rules.destroys_keys_below:
+    if is_folder and version_id is None:
+        with contextlib.suppress(AccessDenied):  # with versioning, only this removes the folder itself
+            return await delete(target, key, version_id="null", bypass_governance=bypass_governance)
+    is_risky = not is_folder and await may_delete_another(target, key, version_id)
+    if is_risky and not await _is_present(target, key, version_id):
+        return
+    if target.dialect.writes.destroys_keys_below:
         await require_no_keys_below(target, key)
     try:
-        version = await target.send(request, lambda reply: reply.header(b"x-amz-version-id"))
-        if is_folder and version and version_id is None:  # a delete marker leaves the folder itself listed
-            await target.send(target.request("DeleteObject", "DELETE", key, {"versionId": "null"}, headers), ignore)
+        await target.send(request, ignore)
     except NotFound as error:
         if error.code not in ("NoSuchKey", "NoSuchVersion"):
             raise
-    if Need.OBJECT in rules.doubts and version_id is None and await is_object(target, key):
+    if Need.OBJECT in target.dialect.writes.doubts and version_id is None and await is_object(target, key):
         message = f"{request} was accepted, but the object is still there. If versioning is suspended, enable it"
         raise ServiceError(message, status=501, code="NotImplemented")
 

@@ -25,7 +25,7 @@ def box(minio, name):
 
 def script(minio, name, text):
     # In development mode, asyncio reports slow steps on a busy machine.
-    start = "import logging; logging.getLogger('asyncio').addFilter(lambda r: not r.msg.startswith('Executing'))\n"
+    start = "import logging; logging.getLogger('asyncio').setLevel(logging.ERROR)\n"
     start += f"from sts_sdk import blocking\nbucket = blocking.Client.from_env().bucket({name!r})\n"
     command = [sys.executable, "-X", "dev", "-c", start + inspect.cleandoc(text)]
     return subprocess.Popen(command, env=minio.environ("a"), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)

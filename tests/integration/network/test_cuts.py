@@ -110,6 +110,7 @@ async def test_a_write_whose_reply_is_lost_still_succeeds(shaky, bucket, sts_fau
 )
 async def test_another_writers_identical_object_is_not_taken_for_success(shaky, bucket, sts_faults, data, kind):
     await bucket.put("k", data, if_absent=True, part_size=PART)
+    await shaky.bucket(bucket.name).stat("k")  # its reply shows a MinIO that checks the condition itself
     sts_faults.lose_reply(last_write(data))
     with pytest.raises(kind):
         await shaky.bucket(bucket.name).put("k", data, if_absent=True, part_size=PART)

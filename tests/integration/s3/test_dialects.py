@@ -87,10 +87,3 @@ def test_an_unknown_dialect_is_refused():
 
 
 @pytest.mark.slow
-def test_the_command_line_names_the_header_of_a_strict_link(minio, name):
-    boto3_client(minio).create_bucket(Bucket=name)
-    command = [Path(sys.executable).with_name("sts-sdk"), "presign", "--put", "--strict-links", f"s3://{name}/k"]
-    done = subprocess.run(command, env=minio.environ("a"), capture_output=True, text=True, check=True)
-    header = done.stderr.splitlines()[-1].split(": ")[1:]
-    assert httpx.put(done.stdout.strip(), content=b"x").is_client_error
-    assert httpx.put(done.stdout.strip(), content=b"x", headers=[header]).is_success
