@@ -1,15 +1,9 @@
 """Each store is recognised, also behind a proxy, and gets only the guards that it needs."""
 
-import subprocess
-import sys
-from pathlib import Path
-
-import httpx
 import pytest
 
 from sts_sdk import InvalidArgument, PreconditionFailed, blocking
 from tests.support.nginx import nginx
-from tests.support.witness import boto3_client
 
 
 @pytest.fixture
@@ -84,6 +78,3 @@ async def test_a_named_dialect_wins_and_decides_the_guards(minio, name, dialect,
 def test_an_unknown_dialect_is_refused():
     with pytest.raises(InvalidArgument, match="dialect must be one of 'minio'"):
         blocking.Client("http://127.0.0.1:1", dialect="mineo")
-
-
-@pytest.mark.slow

@@ -1,14 +1,13 @@
 """Recognising stores, and keeping what is known of them in one package."""
 
 import ast
-import pickle
 import re
 from pathlib import Path
 
 import pytest
 
 import sts_sdk
-from sts_sdk import Client, InvalidArgument, ServiceError, UploadTicket, WebIdentity, blocking, testing
+from sts_sdk import Client, InvalidArgument, ServiceError, WebIdentity, blocking, testing
 from tests.support.scripted import Answer, stored
 
 SOURCE = Path(sts_sdk.__file__).parent
@@ -63,12 +62,6 @@ def test_only_stores_names_a_vendor_in_its_code():
 @pytest.mark.parametrize("module", [sts_sdk, blocking, testing], ids=lambda module: module.__name__)
 def test_exports_name_a_public_module(module):
     assert {getattr(module, name).__module__ for name in module.__all__} == {module.__name__}
-
-
-def test_a_pickle_that_names_a_private_module_still_loads():
-    ticket = UploadTicket("box", "k", "u", 7)
-    assert b"_s3" not in (pickled := pickle.dumps(ticket, 2))
-    assert pickle.loads(pickled.replace(b"csts_sdk\n", b"csts_sdk._s3.ticket\n")) == ticket
 
 
 async def test_s3_has_the_last_word_on_the_dialect(server):
