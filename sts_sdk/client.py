@@ -31,7 +31,7 @@ from ._base.threads import process
 from ._core.runtime import Runtime
 from ._core.service import S3Service, StsService
 from ._core.signing import Login
-from ._core.store_facts import Store
+from ._core.store_facts import StoreFacts
 from ._s3 import buckets
 from ._s3.base.target import Target
 from ._stores import DIALECT_NAMES
@@ -171,7 +171,7 @@ class Client:
             on_event=on_event,
         )
         runtime = Runtime(config)
-        self._s3 = S3Service(runtime, Store(config, runtime.telemetry), config.endpoints)
+        self._s3 = S3Service(runtime, StoreFacts(config, runtime.telemetry), config.endpoints)
         self._cache = IdentityCache(CredentialSource(StsService(self._s3), verifier, shared_cache))
         self._login = self._login_of(identity)
         self._is_view = False

@@ -170,7 +170,7 @@ def _fill(template: str, headers: Mapping[str, str]) -> str:
 def _header_layout(names: tuple[str, ...]) -> tuple[str, str]:
     """The list of signed headers, and a template for their canonical form. Header names hold no braces."""
     order = sorted(range(len(names)), key=names.__getitem__)
-    return ";".join(sorted(names)), "".join(f"{names[place]}:{{{place}}}\n" for place in order)
+    return ";".join(sorted(names)), "".join(f"{names[index]}:{{{index}}}\n" for index in order)
 
 
 def _signature(key: SigningKey, stamp: str, canonical_request: str) -> str:

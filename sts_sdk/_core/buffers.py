@@ -4,32 +4,34 @@ import contextlib
 import mmap
 from typing import Self
 
-from .._base.gate import Gate, User
+from .._base.semaphore import FairSemaphore, User
+from .._http.file_range import FileRange
 from .._http.reply import Body, without_slot
-from .._http.spans import FileSpan
 
 _HUGE_PAGE = 2 << 20
-_SPAN_MEMORY = 1 << 20
+_FILE_RANGE_MEMORY = 1 << 20
 
 
 class Budget:
     """Allocates buffers within a memory limit. One larger than the limit waits until only streams hold any."""
 
     def __init__(self, capacity: int):
-        self.gate = Gate(capacity)
+        self.semaphore = FairSemaphore(capacity)
         self.lent = 0  # bytes of buffers that a caller's stream is still filling, which may never finish
         self._spares: list[mmap.mmap] = []  # reused, since page faults cost more than filling a buffer
 
     def charge(self, size: int) -> int:
         """How much of the budget to ask for now. Never the bytes that streams hold, which may not come back."""
-        return min(size, self.gate.capacity - self.lent)
+        return min(size, self.semaphore.capacity - self.lent)
 
     def allocate(self, size: int) -> mmap.mmap:
         """The buffer for a reservation that was just made."""
         if (spare := next((spare for spare in self._spares if len(spare) == size), None)) is not None:
             self._spares.remove(spare)
             return spare
-        self._trim(max(0, min(self.gate.free, sum(map(len, self._spares)) - size)))  # spares of other sizes make way
+        self._trim(
+            max(0, min(self.semaphore.free, sum(map(len, self._spares)) - size))
+        )  # spares of other sizes make way
         buffer = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
         if size >= _HUGE_PAGE:
             _advise(buffer, "MADV_HUGEPAGE")
@@ -39,8 +41,8 @@ class Budget:
         """Return a buffer to the budget."""
         if len(buffer) >= _HUGE_PAGE:
             self._spares.append(buffer)
-        self.gate.give(charge, user)
-        if self.gate.free == self.gate.capacity:
+        self.semaphore.give(charge, user)
+        if self.semaphore.free == self.semaphore.capacity:
             self._trim(0)
 
     def _trim(self, room: int) -> None:
@@ -53,7 +55,7 @@ def _advise(buffer: mmap.mmap, advice: str) -> None:
         buffer.madvise(getattr(mmap, advice))
 
 
-class Share:
+class Buffers:
     """One transfer's buffers. Leaving its `with` block returns them all, however the transfer ended."""
 
     def __init__(self, budget: Budget, user: User):
@@ -70,23 +72,23 @@ class Share:
         while self._held:
             self._budget.free(*self._held.popitem()[1], self._user)
         while self._reserved:
-            self._budget.gate.give(self._reserved.popitem()[1], self._user)
+            self._budget.semaphore.give(self._reserved.popitem()[1], self._user)
 
     async def take(self, size: int) -> memoryview:
         """A buffer that we will fill without waiting on the caller."""
         return self._hold(size, await self._wait(size))
 
-    async def reserve(self, span: FileSpan) -> None:
-        """Count the memory that hashing and sending a file span takes, which is the same whatever its size."""
-        self._reserved[id(span)] = await self._wait(_SPAN_MEMORY)
+    async def reserve(self, body: FileRange) -> None:
+        """Count the memory that hashing and sending a range of a file takes, which is the same whatever its size."""
+        self._reserved[id(body)] = await self._wait(_FILE_RANGE_MEMORY)
 
     async def _wait(self, size: int) -> int:
-        gate, charge = self._budget.gate, self._budget.charge(size)
-        if gate.take(charge, self._user):
+        semaphore, charge = self._budget.semaphore, self._budget.charge(size)
+        if semaphore.take(charge, self._user):
             return charge
 
         async def wait() -> None:
-            await gate.wait(charge, user=self._user)
+            await semaphore.wait(charge, user=self._user)
             self._reserved[id(wait)] = charge  # so that it is returned if the wait for a slot is cancelled
 
         await without_slot(wait())
@@ -95,24 +97,24 @@ class Share:
     def take_for_stream(self, size: int) -> memoryview | None:
         """A buffer for a caller's stream to fill, if one is free. Such buffers get at most half of the budget."""
         budget = self._budget
-        if budget.lent + size > budget.gate.capacity // 2 or not budget.gate.take(size, self._user):
+        if budget.lent + size > budget.semaphore.capacity // 2 or not budget.semaphore.take(size, self._user):
             return None
         buffer = self._hold(size, size)
         self._lent = size
         budget.lent += size
-        budget.gate.count(-size, self._user)  # or the user's other transfers would wait for the stream
+        budget.semaphore.count(-size, self._user)  # or the user's other transfers would wait for the stream
         return buffer
 
     def filled(self) -> None:
         """Record that the buffer from `take_for_stream` no longer waits on the caller's stream."""
         self._budget.lent -= self._lent
-        self._budget.gate.count(self._lent, self._user)
+        self._budget.semaphore.count(self._lent, self._user)
         self._lent = 0
 
     def give(self, body: Body) -> None:
         """Return what `body` holds of the budget, if anything."""
-        if isinstance(body, FileSpan):
-            self._budget.gate.give(self._reserved.pop(id(body)), self._user)
+        if isinstance(body, FileRange):
+            self._budget.semaphore.give(self._reserved.pop(id(body)), self._user)
         elif isinstance(body, memoryview) and (held := self._held.pop(id(body.obj), None)) is not None:
             self._budget.free(*held, self._user)
 
@@ -120,7 +122,7 @@ class Share:
         try:
             buffer = self._budget.allocate(size)
         except BaseException:
-            self._budget.gate.give(charge, self._user)
+            self._budget.semaphore.give(charge, self._user)
             raise
         self._held[id(buffer)] = (buffer, charge)
         return memoryview(buffer)

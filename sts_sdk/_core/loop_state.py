@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
-from .._base.gate import Gate, User
+from .._base.semaphore import FairSemaphore, User
 from .._base.threads import MUST_FINISH, MustFinishTask, must_finish, process
 from .._http.failures import closed
 from .._http.lane import Lane
@@ -53,12 +53,15 @@ class LoopState:
         self.sign_in_bytes = 0  # of the tokens in those exchanges
         self.memory = Budget(config.transfer_memory)
         # Readers may stop for ever, so nobody waits for these two: with none to spare, there is no reading ahead.
-        self.unread, self.read_ahead = Gate(UNREAD_BYTES), Gate(2 * config.transfer_memory)  # of streams, of files
+        self.unread, self.read_ahead = (
+            FairSemaphore(UNREAD_BYTES),
+            FairSemaphore(2 * config.transfer_memory),
+        )  # of streams, of files
         self.limiters: OrderedDict[User, Any] = OrderedDict()  # of transfers, which build them on first use
         # By bucket and key: whose turn it is to write, and until when a name is known to be no object.
         self.conditional_writes: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self.folders_seen: dict[tuple[str, str], float] = {}
-        self.thread_starts = Gate(_STARTING_THREADS)
+        self.thread_starts = FairSemaphore(_STARTING_THREADS)
         self.cleanups: set[Callable[[], object]] = set()  # called on closing, to start the aborts of uploads
         self.closers: list[Callable[[], Awaitable[None]]] = []  # awaited last
         self._is_closing = False

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base.config import _Config
-from .._base.gate import User
+from .._base.semaphore import User
 from .._base.threads import process
 from .._http.failures import closed
 from .._http.network import Network
@@ -44,7 +44,7 @@ class Runtime:
         return state
 
     def user_of(self, login: Login | None) -> User:
-        """Whose share of the client the calls of `login` use. It must have signed in."""
+        """Whose limits the calls of `login` count against. It must have signed in."""
         if not self.has_users or login is None or (signer := login.current(self.clock.now())) is None:
             return None
         return getattr(signer.credentials, "_user", signer.credentials.access_key)

@@ -12,7 +12,7 @@ from .loop_state import PROVIDER_LANE, S3_LANE, STS_LANE
 from .nodes import Node
 from .reply_parsing import ErrorReply
 from .runtime import Runtime
-from .store_facts import Store
+from .store_facts import StoreFacts
 
 _S3_ADVICE = {
     "AccessDenied": "Check that the role's policy, and any session policy, allow this call",
@@ -54,7 +54,7 @@ class Service:
     signing_name: ClassVar[str] = ""
     uses_httpx: ClassVar[bool] = False
 
-    def __init__(self, runtime: Runtime, store: Store, nodes: Sequence[Node]):
+    def __init__(self, runtime: Runtime, store: StoreFacts, nodes: Sequence[Node]):
         self.runtime, self.store, self.nodes = runtime, store, nodes
         # A retry is paid from both, so that one user cannot use up the others' retries, nor many flood the store.
         self.budget = RetryBudget(users=4)
@@ -90,7 +90,7 @@ class S3Service(Service):
 
     name, lane, signing_name = "S3", S3_LANE, "s3"
 
-    def __init__(self, runtime: Runtime, store: Store, origins: Sequence[Origin]):
+    def __init__(self, runtime: Runtime, store: StoreFacts, origins: Sequence[Origin]):
         super().__init__(runtime, store, [Node(origin) for origin in origins])
         self.observes_every_reply = True
 

@@ -26,7 +26,7 @@ class LinkFacts:
     probes: dict[tuple[asyncio.AbstractEventLoop, str], asyncio.Task[None]] = field(default_factory=dict)
 
 
-class Store:
+class StoreFacts:
     """Starts from the client's settings, and is updated from ordinary replies, with no extra request."""
 
     def __init__(self, config: _Config, telemetry: Telemetry):

@@ -9,13 +9,13 @@ from typing import cast
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from .._base.arguments import Origin
-from .._base.gate import User
+from .._base.semaphore import User
 from ..errors import Error, IntegrityError, ProtocolError, TransportError
 from .failures import Stale, silence
+from .file_range import FileRange
 from .lane import Lane
 from .reply import SMALL_READ, Body, Reply
 from .sendfile import HAS_SENDFILE, FileSender, bytes_acked
-from .spans import FileSpan
 
 
 class Outbox:
@@ -85,7 +85,7 @@ class Connection(asyncio.BufferedProtocol):
         head = f"{method} {target} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
         if self._transport.is_closing():
             self.connection_lost(None)
-        elif isinstance(body, FileSpan):
+        elif isinstance(body, FileRange):
             self._send_file(head, body)
         elif len(body) > _ONE_WRITE:
             self._transport.write(head)
@@ -146,20 +146,20 @@ class Connection(asyncio.BufferedProtocol):
             self._unsent = None
             self._transport.write(request)
 
-    def _send_file(self, head: bytes, span: FileSpan) -> None:
-        if not (HAS_SENDFILE and span.can_be_aborted and self.origin.scheme == "http"):
+    def _send_file(self, head: bytes, body: FileRange) -> None:
+        if not (HAS_SENDFILE and body.can_be_aborted and self.origin.scheme == "http"):
             self._transport.write(head)
-            self._unsent = self._loop.create_task(self._copy_file(span))
+            self._unsent = self._loop.create_task(self._copy_file(body))
             return
         try:
-            self._unsent = FileSender(self._transport.get_extra_info("socket"), head, span, self._end_file)
+            self._unsent = FileSender(self._transport.get_extra_info("socket"), head, body, self._end_file)
         except (OSError, RuntimeError) as error:  # out of descriptors or threads
-            self.abort(TransportError(f"sending {span.name!r} could not start ({error})"))
+            self.abort(TransportError(f"sending {body.name!r} could not start ({error})"))
 
-    async def _copy_file(self, span: FileSpan) -> None:
-        left = span.size
+    async def _copy_file(self, body: FileRange) -> None:
+        left = body.size
         try:
-            async with contextlib.aclosing(span.pieces(lambda: not self._transport.get_write_buffer_size())) as pieces:
+            async with contextlib.aclosing(body.pieces(lambda: not self._transport.get_write_buffer_size())) as pieces:
                 async for piece in pieces:
                     if self._transport.is_closing():
                         return
@@ -175,7 +175,7 @@ class Connection(asyncio.BufferedProtocol):
                         await asyncio.sleep(0)  # so that other tasks run, and an early error reply is read
         except (OSError, RuntimeError, IntegrityError) as error:
             self._unsent = None
-            self.abort(span.failure(error))
+            self.abort(body.failure(error))
 
     def _end_file(self, outcome: bytes | Error) -> None:
         if isinstance(outcome, Error):

@@ -11,14 +11,14 @@ import anyio
 import httpx
 
 from .._base.arguments import Origin
-from .._base.gate import User
+from .._base.semaphore import User
 from .._base.threads import MustFinishTask
 from ..errors import IntegrityError, ProtocolError, TransportError
 from .failures import NotConnected, Unreachable, connect_failure, silence
+from .file_range import FileRange
 from .lane import Lane
 from .network import Network
 from .reply import Body, Reply
-from .spans import FileSpan
 
 _SLICE = 256 << 10
 # httpx can leak a connection if it is cancelled while it updates its pool. After this long it has
@@ -162,7 +162,7 @@ class HttpxLease:
 
     async def _slices(self, body: Body) -> AsyncIterator[bytes]:
         async with aclosing(
-            body.pieces(is_consumed=lambda: False) if isinstance(body, FileSpan) else _pieces(memoryview(body))
+            body.pieces(is_consumed=lambda: False) if isinstance(body, FileRange) else _pieces(memoryview(body))
         ) as pieces:
             async for piece in pieces:
                 if self.reply.error:

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Callable
 
-from .._base.gate import Gate
+from .._base.semaphore import FairSemaphore
 from ..errors import TransportError
 
 # However much the holders move, the first in the queue waits at most this many times `pool_timeout`.
 _MOVING_FACTOR = 10
 
 
-class Lane(Gate):
+class Lane(FairSemaphore):
     """Every wait in a lane ends: by `pool_timeout`, counted by the pool's timer."""
 
     __slots__ = ("_ages", "_head", "_head_age", "_is_bulk", "_option", "_pool_timeout", "on_queue", "stalled")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from .._base.arguments import Origin
-from .._base.gate import User
+from .._base.semaphore import User
 from .connection import Connection, Outbox
 from .failures import Reclaimed, closed, connect_failure
 from .lane import Lane

@@ -6,11 +6,11 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from .._base.arguments import Origin
-from .._base.gate import Gate, User
+from .._base.semaphore import FairSemaphore, User
 from .._base.threads import must_finish
 from ..errors import Error, ProtocolError, TransportError
 from .failures import too_slow
-from .spans import FileSpan
+from .file_range import FileRange
 
 if TYPE_CHECKING:
     pass
@@ -47,7 +47,7 @@ def without_slot(waiting: Awaitable[T]) -> Awaitable[T]:
     return waiting if (slot := held_slot()) is None else slot.outside(waiting)
 
 
-Body = bytes | memoryview | FileSpan
+Body = bytes | memoryview | FileRange
 
 _WINDOW = 1 << 20
 SMALL_READ = 32 << 10  # all that a reply with no window reads at a time
@@ -85,7 +85,7 @@ class Reply:
     is_resumable = False  # its reader can ask for the rest, so the pool may take the connection back
     is_endless = False  # its bytes do not bring the release of the connection any closer
     window = _WINDOW  # reading stops while this much waits for the consumer
-    _loan: tuple[Gate, User, int] | None = None  # who lent the memory for a paced reply, to whom, and how much
+    _loan: tuple[FairSemaphore, User, int] | None = None  # who lent the memory for a paced reply, to whom, and how much
     _headers: dict[bytes, bytes] | None = None
 
     def __init__(self, lease: Lease, loop: asyncio.AbstractEventLoop, body: Body):
@@ -117,7 +117,7 @@ class Reply:
         self._waiter = waiter = self._loop.create_future()
         return waiter
 
-    def pace(self, memory: Gate, user: User, taken: int = 0) -> None:
+    def pace(self, memory: FairSemaphore, user: User, taken: int = 0) -> None:
         """Borrow the window from `memory`, with the `taken` bytes that the consumer has yet to use.
 
         For a consumer that may stop for ever. With no memory to spare, the reply is read only while it waits.

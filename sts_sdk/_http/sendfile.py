@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..errors import Error, IntegrityError
-from .spans import FileSpan
+from .file_range import FileRange
 
 # Python 3.12.0 to 3.12.2 start no thread once the main one has ended, when an upload may still be running.
 HAS_SENDFILE = sys.platform == "linux" and not (3, 12) <= sys.version_info < (3, 12, 3)
@@ -37,7 +37,7 @@ class FileSender:
     no successful reply can arrive before the thread is done.
     """
 
-    def __init__(self, sock: socket.socket, head: bytes, span: FileSpan, on_end: Callable[[bytes | Error], None]):
+    def __init__(self, sock: socket.socket, head: bytes, body: FileRange, on_end: Callable[[bytes | Error], None]):
         self._head, self._on_end = head, on_end
         self._sent = 0
         self._loop = asyncio.get_running_loop()
@@ -46,8 +46,8 @@ class FileSender:
         with contextlib.ExitStack() as opened:
             # Duplicate the descriptors: the originals may be closed, and their numbers reused, while the thread runs.
             self._socket = opened.enter_context(sock.dup())
-            self._span = replace(span, descriptor=os.dup(span.descriptor))
-            opened.callback(os.close, self._span.descriptor)
+            self._body = replace(body, descriptor=os.dup(body.descriptor))
+            opened.callback(os.close, self._body.descriptor)
             threading.Thread(target=self._run, name="sts_sdk: sendfile", daemon=True).start()
             opened.pop_all()
 
@@ -70,25 +70,25 @@ class FileSender:
         except ConnectionError:
             return  # the connection's reader sees this too, after any error reply that came first
         except (OSError, IntegrityError) as error:
-            outcome = self._span.failure(error)
+            outcome = self._body.failure(error)
         finally:
             with self._closing:
                 self._socket.close()
-            os.close(self._span.descriptor)
+            os.close(self._body.descriptor)
         with contextlib.suppress(RuntimeError):  # the loop has ended
             self._loop.call_soon_threadsafe(lambda: self._stopped or self._on_end(outcome))
 
     def _send(self) -> bytes:
-        span, file, last = self._span, _Cursor(self._span.descriptor), self._span.size - 1
+        body, file, last = self._body, _Cursor(self._body.descriptor), self._body.size - 1
         self._socket.settimeout(_LONGEST_WAIT)
         self._socket.sendall(self._head)
         while self._sent < last:
-            file.seek(start := span.start + self._sent)
+            file.seek(start := body.start + self._sent)
             if not (count := self._socket.sendfile(file, start, min(_SLICE, last - self._sent))):
                 break
             self._sent += count
-        held_back = os.pread(span.descriptor, 1, span.start + last)
-        span.require_unchanged(fell_short=self._sent < last or not held_back)
+        held_back = os.pread(body.descriptor, 1, body.start + last)
+        body.require_unchanged(fell_short=self._sent < last or not held_back)
         return held_back
 
 

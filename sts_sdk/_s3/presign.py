@@ -72,10 +72,10 @@ async def presign_get(
     path, lifetime = target.path(key), link_lifetime(expires)
     if stable_for is None:
         return link(target, await signer_for(target, path, lifetime), "GET", path, query, {}, lifetime)
-    if (window := math.ceil(seconds(stable_for, "stable_for"))) + lifetime > MAX_EXPIRES:
+    if (period := math.ceil(seconds(stable_for, "stable_for"))) + lifetime > MAX_EXPIRES:
         raise InvalidArgument(f"expires and stable_for may together be at most 7 days ({MAX_EXPIRES:,} seconds)")
     signer = await signer_for(target, path, lifetime)
-    url, expires_at = target.sign_link(signer, "GET", path, query, {}, lifetime + window, window)
+    url, expires_at = target.sign_link(signer, "GET", path, query, {}, lifetime + period, period)
     return Presigned(url, "GET", {}, {}, expires_at)
 
 

@@ -9,12 +9,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Protocol, TypeVar, runtime_checkable
 
-from ..._base.gate import Gate
+from ..._base.semaphore import FairSemaphore
 from ..._core.service import StsService
 from ...errors import Error
 from ...models import Credentials
 from ..context import Context
-from .fleet_format import Entry, Place, Secret
+from .fleet_format import CacheKey, Entry, Secret
 from .session import Session
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ T = TypeVar("T")
 WAIT_SECONDS = 0.4  # for one reply
 PROBE_SECONDS = 1  # between tries while the cache is down
 _PROBE_WAIT = 10  # nobody waits for a probe, so it has time to connect
-LEASE_SECONDS = 1.5  # a worker renews it while it exchanges, so this is how long its death delays the others
+LOCK_SECONDS = 1.5  # a worker renews it while it exchanges, so this is how long its death delays the others
 _LONGEST_WAIT = 10  # for another worker
 _CALLS_AT_ONCE = 16
 _LONGEST_QUEUE = 3  # seconds behind those
@@ -91,20 +91,20 @@ class Sharing:
         self._secret = Secret(cache.secret, sorted(str(node.origin) for node in sts.nodes))
         self._probe_at: float | None = None  # set while it is down
         self._probes: dict[asyncio.AbstractEventLoop, asyncio.Task[None]] = {}
-        self._gates: dict[asyncio.AbstractEventLoop, Gate] = {}
+        self._semaphores: dict[asyncio.AbstractEventLoop, FairSemaphore] = {}
         self._forgotten: OrderedDict[bytes, float] = OrderedDict()  # when, since a removal may be late or fail
 
-    def place(self, proof: str) -> Place:
-        """Where the credentials for `proof` are kept."""
-        return self._secret.place(proof)
+    def key_for(self, digest: str) -> CacheKey:
+        """Where the credentials for `digest` are kept."""
+        return self._secret.key_for(digest)
 
     async def credentials(
-        self, session: Session, proof: str, until: float, exchange: Callable[[], Awaitable[Credentials]]
+        self, session: Session, digest: str, until: float, exchange: Callable[[], Awaitable[Credentials]]
     ) -> Credentials:
         """Credentials newer than the session's: another worker's, or else from `exchange`. Kept at most `until`."""
-        place, session.shared_proof = self.place(proof), proof
+        key, session.shared_digest = self.key_for(digest), digest
         try:
-            if entry := await self._entry_or_lease(session, place):
+            if entry := await self._entry_or_lock(session, key):
                 self._sts.store.adopt(entry.dialect, entry.region)
                 session.shared_at = session.issued_at = entry.made_at
                 return entry.credentials
@@ -112,15 +112,15 @@ class Sharing:
             credentials = await exchange()
             session.shared_at = max(self._context.now(), session.shared_at)  # older entries are no refresh of these
             return credentials
-        renewing = asyncio.create_task(self._keep_lease(place))
+        renewing = asyncio.create_task(self._keep_lock(key))
         try:
             credentials = await exchange()
             with contextlib.suppress(_Down):
-                await self._publish(session, place, credentials, until)
+                await self._publish(session, key, credentials, until)
             return credentials
         finally:
             renewing.cancel()
-            self._release(place)
+            self._release(key)
 
     def forget(self, identity_key: bytes) -> None:
         """Never again use what the cache holds now for this identity."""
@@ -128,60 +128,60 @@ class Sharing:
         if len(self._forgotten) > _MAX_FORGOTTEN:
             self._forgotten.popitem(last=False)
 
-    async def remove(self, proof: str) -> None:
+    async def remove(self, digest: str) -> None:
         """Remove an entry, if the cache can be reached."""
-        await self._delete(self.place(proof).key)
+        await self._delete(self.key_for(digest).name)
 
-    async def _entry_or_lease(self, session: Session, place: Place) -> Entry | None:
+    async def _entry_or_lock(self, session: Session, key: CacheKey) -> Entry | None:
         """A usable entry, or `None` once it is this worker's turn to exchange."""
         deadline, pause = time.monotonic() + _LONGEST_WAIT, 0.005
-        while not (entry := await self._read(session, place)):
-            lease = place.seal_lease(self._context.now() + 2 * LEASE_SECONDS)
-            if not await self._call(self._cache.add, place.lease_key, lease, LEASE_SECONDS):
-                held_until = place.open_lease(await self._call(self._cache.get, place.lease_key))
+        while not (entry := await self._read(session, key)):
+            lock = key.seal_lock(self._context.now() + 2 * LOCK_SECONDS)
+            if not await self._call(self._cache.add, key.lock_name, lock, LOCK_SECONDS):
+                held_until = key.open_lock(await self._call(self._cache.get, key.lock_name))
                 if self._context.now() < held_until and time.monotonic() < deadline:
                     await self._context.wait(partial(asyncio.sleep, pause))
                     pause = min(2 * pause, 0.1)
                     continue
-                await self._call(self._cache.set, place.lease_key, lease, LEASE_SECONDS)  # over junk
-            if entry := await self._read(session, place):  # the last holder may have finished just now
-                self._release(place)
+                await self._call(self._cache.set, key.lock_name, lock, LOCK_SECONDS)  # over junk
+            if entry := await self._read(session, key):  # the last holder may have finished just now
+                self._release(key)
             break
         return entry
 
-    async def _read(self, session: Session, place: Place) -> Entry | None:
-        if (entry := place.open(await self._call(self._cache.get, place.key))) is None:
+    async def _read(self, session: Session, key: CacheKey) -> Entry | None:
+        if (entry := key.open(await self._call(self._cache.get, key.name))) is None:
             return None
         if entry.credentials.access_key == session.rejected_key:
-            await self._call(self._cache.delete, place.key)
+            await self._call(self._cache.delete, key.name)
             return None
         seen_at = max(session.shared_at, self._forgotten.get(session.identity._key, -math.inf))
         return entry if entry.made_at > seen_at and entry.expires > self._context.now() + _SHORTEST_LIFE else None
 
-    async def _publish(self, session: Session, place: Place, credentials: Credentials, until: float) -> None:
+    async def _publish(self, session: Session, key: CacheKey, credentials: Credentials, until: float) -> None:
         store, now = self._sts.store, self._context.now()
         session.shared_at = session.issued_at = max(now, session.shared_at + 0.001)
         entry = Entry(credentials, session.shared_at, store.dialect.name if store.has_dialect else None, store.region)
         if (held := session.signer) is not None and entry.expires <= held.expires:
             # The session keeps what it holds, and so does the entry, so that links stay the same. But only if they
             # are in this entry already: a file or callable may have given another user's token since.
-            stored = place.open(await self._call(self._cache.get, place.key))
+            stored = key.open(await self._call(self._cache.get, key.name))
             if stored is not None and stored.credentials.access_key == held.credentials.access_key:
                 entry = entry._replace(credentials=stored.credentials)
         if not session.forgotten and (left := min(entry.expires, until) - now) > 0:
-            await self._call(self._cache.set, place.key, place.seal(entry), left)
+            await self._call(self._cache.set, key.name, key.seal(entry), left)
 
-    async def _keep_lease(self, place: Place) -> None:
+    async def _keep_lock(self, key: CacheKey) -> None:
         with contextlib.suppress(_Down):
-            for _ in range(int(3 * _LONGEST_WAIT / LEASE_SECONDS)):
-                await asyncio.sleep(LEASE_SECONDS / 3)
-                lease = place.seal_lease(self._context.now() + 2 * LEASE_SECONDS)
-                await self._call(self._cache.set, place.lease_key, lease, LEASE_SECONDS)
+            for _ in range(int(3 * _LONGEST_WAIT / LOCK_SECONDS)):
+                await asyncio.sleep(LOCK_SECONDS / 3)
+                lock = key.seal_lock(self._context.now() + 2 * LOCK_SECONDS)
+                await self._call(self._cache.set, key.lock_name, lock, LOCK_SECONDS)
 
-    def _release(self, place: Place) -> None:
-        """Give up a lease. Nobody waits for that."""
+    def _release(self, key: CacheKey) -> None:
+        """Give up a lock. Nobody waits for that."""
         if not self._sts.runtime.closed:
-            self._sts.runtime.loop_state().must_finish(self._delete(place.lease_key))
+            self._sts.runtime.loop_state().must_finish(self._delete(key.lock_name))
 
     async def _delete(self, key: str) -> None:
         with contextlib.suppress(_Down):
@@ -189,15 +189,15 @@ class Sharing:
 
     async def _call(self, method: Callable[..., Awaitable[T]], *arguments: object) -> T:
         """While the cache is down no caller waits for it. A probe in the background finds out when it is back."""
-        gate, queued_at = self._gate(), time.monotonic()
-        await gate.wait()
+        semaphore, queued_at = self._semaphore(), time.monotonic()
+        await semaphore.wait()
         try:
             if time.monotonic() > queued_at + _LONGEST_QUEUE:
                 self._went_down("too slow")
             if (probe_at := self._probe_at) is None:
                 return await self._attempt(WAIT_SECONDS, method, *arguments)
         finally:
-            gate.give()
+            semaphore.give()
         loop = asyncio.get_running_loop()
         if time.monotonic() >= probe_at and loop not in self._probes and not self._sts.runtime.closed:
             self._probes[loop] = loop.create_task(self._probe())
@@ -209,7 +209,7 @@ class Sharing:
 
         The cache is up only if it then answers as quickly as callers need.
         """
-        keys = [self.place(f"probe {number}").lease_key for number in range(_CALLS_AT_ONCE)]
+        keys = [self.key_for(f"probe {number}").lock_name for number in range(_CALLS_AT_ONCE)]
         for some, wait in ((keys[:1], _PROBE_WAIT), (keys, _PROBE_WAIT), (keys[:1], WAIT_SECONDS)):
             writes = [self._attempt(wait, self._cache.set, key, b"probe", PROBE_SECONDS) for key in some]
             if any(isinstance(result, _Down) for result in await asyncio.gather(*writes, return_exceptions=True)):
@@ -243,14 +243,14 @@ class Sharing:
             self._context.emit("shared_cache_down", reason=reason)
         self._probe_at = time.monotonic() + PROBE_SECONDS
 
-    def _gate(self) -> Gate:
-        if (gate := self._gates.get(loop := asyncio.get_running_loop())) is None:
-            gate = self._gates[loop] = Gate(_CALLS_AT_ONCE)
+    def _semaphore(self) -> FairSemaphore:
+        if (semaphore := self._semaphores.get(loop := asyncio.get_running_loop())) is None:
+            semaphore = self._semaphores[loop] = FairSemaphore(_CALLS_AT_ONCE)
             self._sts.runtime.loop_state().closers.append(partial(self._close, loop))
-        return gate
+        return semaphore
 
     async def _close(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._gates.pop(loop, None)
+        self._semaphores.pop(loop, None)
         if probe := self._probes.get(loop):
             probe.cancel()
             await asyncio.wait([probe])

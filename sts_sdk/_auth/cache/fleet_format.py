@@ -34,55 +34,55 @@ class Entry(NamedTuple):
         return self.credentials.expires_at.timestamp() if self.credentials.expires_at else 0
 
 
-class Place:
-    """One identity's keys in the cache, and the cipher that binds values to them."""
+class CacheKey:
+    """The names of one identity's entry and lock in the cache, and the cipher that binds values to them."""
 
-    def __init__(self, digest: str, cipher: Any):
-        self.key = f"sts-sdk:{FORMAT_VERSION}:{digest}"
-        self.lease_key = f"{self.key}:lease"
+    def __init__(self, name: str, cipher: Any):
+        self.name = f"sts-sdk:{FORMAT_VERSION}:{name}"
+        self.lock_name = f"{self.name}:lease"
         self._cipher = cipher
 
     def seal(self, entry: Entry) -> bytes:
-        """The value for `key`."""
+        """The value for `name`."""
         keys = entry.credentials
         texts = [keys.access_key, keys.secret_key, keys.session_token, keys.subject]
-        return self._encrypt(self.key, [*texts, entry.expires, *entry[1:]])
+        return self._encrypt(self.name, [*texts, entry.expires, *entry[1:]])
 
     def open(self, value: object) -> Entry | None:
         """`None` for anything but what `seal` made for this key."""
-        if (fields := self._decrypt(self.key, value)) is None:
+        if (fields := self._decrypt(self.name, value)) is None:
             return None
         access_key, secret_key, token, subject, expires, *rest = fields
         return Entry(
             Credentials(access_key, secret_key, token, datetime.fromtimestamp(expires, UTC), subject=subject), *rest
         )
 
-    def seal_lease(self, until: float) -> bytes:
-        """The value for `lease_key`."""
-        return self._encrypt(self.lease_key, until)
+    def seal_lock(self, until: float) -> bytes:
+        """The value for `lock_name`."""
+        return self._encrypt(self.lock_name, until)
 
-    def open_lease(self, value: object) -> float:
-        """When a lease ends. Junk has ended long ago."""
-        return self._decrypt(self.lease_key, value) or -math.inf
+    def open_lock(self, value: object) -> float:
+        """When a lock ends. Junk has ended long ago."""
+        return self._decrypt(self.lock_name, value) or -math.inf
 
-    def _encrypt(self, key: str, content: object) -> bytes:
+    def _encrypt(self, name: str, content: object) -> bytes:
         nonce = os.urandom(_NONCE)
-        sealed: bytes = self._cipher.encrypt(nonce, json.dumps(content).encode(), key.encode())
+        sealed: bytes = self._cipher.encrypt(nonce, json.dumps(content).encode(), name.encode())
         return bytes([FORMAT_VERSION]) + nonce + sealed
 
-    def _decrypt(self, key: str, value: object) -> Any:
+    def _decrypt(self, name: str, value: object) -> Any:
         from cryptography.exceptions import InvalidTag
 
         if not (isinstance(value, bytes) and _NONCE < len(value) <= MAX_VALUE and value[0] == FORMAT_VERSION):
             return None
         try:
-            return json.loads(self._cipher.decrypt(value[1 : 1 + _NONCE], value[1 + _NONCE :], key.encode()))
+            return json.loads(self._cipher.decrypt(value[1 : 1 + _NONCE], value[1 + _NONCE :], name.encode()))
         except InvalidTag:
             return None
 
 
 class Secret:
-    """Derives each identity's key and cipher from the app's secret, the STS and the identity's own proof."""
+    """Derives each identity's key and cipher from the app's secret, the STS and the digest of its exchange."""
 
     def __init__(self, secret: str | bytes, sts_origins: list[str]):
         with needs_extra("redis"):
@@ -94,10 +94,10 @@ class Secret:
         material = secret_bytes(secret).strip()  # a file's trailing newline must not split a fleet in two
         self._root = HKDF(SHA256(), 32, b"sts-sdk", json.dumps(sts_origins).encode()).derive(material)
 
-    def place(self, proof: str) -> Place:
-        """`proof` stands for every parameter of the exchange, the token included."""
-        derived = hmac.digest(self._root, proof.encode(), "sha512")
-        return Place(derived[:32].hex(), self._cipher(derived[32:]))
+    def key_for(self, digest: str) -> CacheKey:
+        """`digest` stands for every parameter of the exchange, the token included."""
+        derived = hmac.digest(self._root, digest.encode(), "sha512")
+        return CacheKey(derived[:32].hex(), self._cipher(derived[32:]))
 
 
 def secret_bytes(secret: str | bytes) -> bytes:

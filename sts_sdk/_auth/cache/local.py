@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, cast
 
-from ..._base.gate import User
+from ..._base.semaphore import User
 from ..._core.loop_state import LoopState
 from ..._core.retry import Attempts
 from ..._core.signing import Login, Signer
@@ -226,7 +226,7 @@ class IdentityCache:
         return None
 
     def find(self, identity: Identity, now: float) -> Session:
-        """The session of `identity`. Backends treat a cache hit as proof of login, so an expired token misses."""
+        """The session of `identity`. Backends treat a cache hit as a valid login, so an expired token misses."""
         key = identity._key
         if (session := self._accepted.use(key)) is not None:
             if now < session.proves_until:
@@ -234,12 +234,12 @@ class IdentityCache:
                 return session
             self._accepted.pop(key)
         session = Session(identity)
-        slot = (key, now < session.proves_until)
-        if slot not in self._pending and len(self._pending) >= MAX_PENDING:
+        pending_key = (key, now < session.proves_until)
+        if pending_key not in self._pending and len(self._pending) >= MAX_PENDING:
             raise ExchangeUnavailable(
                 f"the identities waiting for STS have reached the limit of {MAX_PENDING:,}. Try later"
             )
-        return self._pending.setdefault(slot, session)
+        return self._pending.setdefault(pending_key, session)
 
     def forget(self, identity: Identity, run_without_loop: Runner) -> None:
         """Drop the credentials of `identity`, including those of an exchange in progress and in the shared cache."""
@@ -249,8 +249,8 @@ class IdentityCache:
             session.forgotten, session.signer = True, None
         if self.source.sharing is not None and identity._is_shareable:
             self.source.sharing.forget(key)
-            proofs = [one.shared_proof for one in sessions if one.shared_proof]
-            self._start(self.source.remove_shared(identity, proofs), run_without_loop)
+            digests = [one.shared_digest for one in sessions if one.shared_digest]
+            self._start(self.source.remove_shared(identity, digests), run_without_loop)
         if isinstance(identity._signed_by, Identity):
             self.forget(identity._signed_by, run_without_loop)
 
@@ -278,9 +278,9 @@ class IdentityCache:
     def _finish_exchange(self, state: LoopState, session: Session, pending: PendingExchange) -> None:
         if state.exchanges.get(session) is pending:
             del state.exchanges[session]
-            for slot in ((session.identity._key, True), (session.identity._key, False)):
-                if self._pending.get(slot) is session:
-                    self._pending.pop(slot, None)
+            for pending_key in ((session.identity._key, True), (session.identity._key, False)):
+                if self._pending.get(pending_key) is session:
+                    self._pending.pop(pending_key, None)
 
     async def _refresh(self, session: Session, signed_by: Login | None, attempts: Attempts) -> Signer | Exception:
         """A failure is returned, not raised: it has been reported, and a background refresh has no waiter."""

@@ -29,7 +29,7 @@ class Session:
         "refresh_at",
         "rejected_key",
         "shared_at",
-        "shared_proof",
+        "shared_digest",
         "signer",
     )
 
@@ -41,10 +41,10 @@ class Session:
         self.refresh_at = self._lifetime = 0.0
         self.early_refresh_at = self._discarded_at = -math.inf
         self._failures = 0
-        # For the shared cache: the access key not to read back, when the last entry seen was made, and its proof.
+        # For the shared cache: the access key not to read back, when the last entry seen was made, and its digest.
         self.rejected_key: str | None = None
         self.shared_at = -math.inf
-        self.shared_proof: str | None = None
+        self.shared_digest: str | None = None
         self.issued_at: float | None = None  # of the shared credentials that `granted` is about to get
 
     @property
@@ -66,11 +66,11 @@ class Session:
                 self.refresh_at = max(self.refresh_at, now + self._pause(now))
             return self.signer
         if issued_at is None:
-            issued_at, share = now, random.uniform(0.70, 0.85)
+            issued_at, fraction = now, random.uniform(0.70, 0.85)
         else:  # all workers pick the same moment, so that their links change together
-            share = 0.70 + 0.15 * crc32(credentials.access_key.encode()) / 2**32
+            fraction = 0.70 + 0.15 * crc32(credentials.access_key.encode()) / 2**32
         self._lifetime = signer.expires - issued_at
-        self.refresh_at = issued_at + self._lifetime * share
+        self.refresh_at = issued_at + self._lifetime * fraction
         self.signer = signer
         return signer
 
@@ -101,7 +101,9 @@ class Session:
     def has_older_shared(self, now: float) -> bool:
         """Whether the credentials came from the shared cache, and were issued some time before `now`."""
         return (
-            self.shared_proof is not None and self.signer is not None and self.signer.expires - self._lifetime < now - 2
+            self.shared_digest is not None
+            and self.signer is not None
+            and self.signer.expires - self._lifetime < now - 2
         )
 
     def may_refresh_early(self, now: float) -> bool:

@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 
-from ..._base.gate import User
+from ..._base.semaphore import User
 from ..._base.threads import process
 from .session import Session
 
@@ -55,7 +55,7 @@ class SessionStore:
             while own.bytes > MAX_EXTRA_BYTES + USUAL_BYTES * len(own.sizes):
                 self._remove(next(iter(own.sizes)))
             while len(self._sessions) > self._max_count or self._bytes > MAX_BYTES:
-                self._remove(next(iter(max(self._heavy, key=self._share).sizes if self._heavy else self._sessions)))
+                self._remove(next(iter(max(self._heavy, key=self._fraction).sizes if self._heavy else self._sessions)))
 
     def pop(self, key: bytes) -> Session | None:
         """Remove the session with this key."""
@@ -72,12 +72,12 @@ class SessionStore:
         holding.bytes += size
         self._bytes += size
         self._heavy.discard(holding)
-        if len(holding.sizes) > 1 and self._share(holding) * _HEAVY > 1:
+        if len(holding.sizes) > 1 and self._fraction(holding) * _HEAVY > 1:
             self._heavy.add(holding)
         elif not holding.sizes:
             del self._holdings[holding.user]
 
-    def _share(self, holding: _Holding) -> float:
+    def _fraction(self, holding: _Holding) -> float:
         return max(len(holding.sizes) / self._max_count, holding.bytes / MAX_BYTES)
 
     def _lock(self) -> threading.Lock:

@@ -65,23 +65,23 @@ class CredentialSource:
             if self.sharing is None or not identity._is_shareable:
                 credentials = await run()
             else:
-                # A hit counts as proof of login, so only STS may answer for a token that has expired.
+                # A hit counts as a valid login, so only STS may answer for a token that has expired.
                 until = min(session.proves_until, identity._summary_of(token).expiry)
                 is_live = self.context.now() < until
-                proof = _proof(identity, exchange)
-                credentials = await (self.sharing.credentials(session, proof, until, run) if is_live else run())
+                digest = _digest(identity, exchange)
+                credentials = await (self.sharing.credentials(session, digest, until, run) if is_live else run())
         finally:
             state.sign_in_bytes -= size
         return credentials._with_claims_of(token)
 
-    async def remove_shared(self, identity: Identity, known_proofs: list[str]) -> None:
+    async def remove_shared(self, identity: Identity, known_digests: list[str]) -> None:
         """Remove an identity's entries from the shared cache. Another worker may have made them."""
         assert self.sharing is not None
-        if identity._is_fixed and not known_proofs:
+        if identity._is_fixed and not known_digests:
             with contextlib.suppress(Error):
-                known_proofs = [_proof(identity, Exchange(self.sts, identity, await identity._resolve(self.context)))]
-        for proof in known_proofs:
-            await self.sharing.remove(proof)
+                known_digests = [_digest(identity, Exchange(self.sts, identity, await identity._resolve(self.context)))]
+        for digest in known_digests:
+            await self.sharing.remove(digest)
 
     async def _exchange(
         self, identity: Identity, exchange: Exchange, signed_by: Login | None, attempts: Attempts
@@ -100,6 +100,6 @@ class CredentialSource:
             raise
 
 
-def _proof(identity: Identity, exchange: Exchange) -> str:
+def _digest(identity: Identity, exchange: Exchange) -> str:
     """Stands for all that an exchange sends: its form, and the keys that sign it."""
     return exchange.digest if identity._signed_by is None else exchange.digest + identity._key.hex()

@@ -12,14 +12,14 @@ from .. import tokens
 from ..context import Context
 
 
-class Proof(NamedTuple):
+class AuthFields(NamedTuple):
     """What a request carries to authenticate the client."""
 
     form: Mapping[str, str | None]
     basic: str = ""  # for the Authorization header
 
     def __repr__(self) -> str:
-        return "Proof(...)"
+        return "AuthFields(...)"
 
 
 class ClientAuth(ABC):
@@ -36,8 +36,8 @@ class ClientAuth(ABC):
         return True
 
     @abstractmethod
-    async def prove(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> Proof:
-        """The proof for one request."""
+    async def fields(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> AuthFields:
+        """The fields for one request."""
 
 
 class PublicClient(ClientAuth):
@@ -47,9 +47,9 @@ class PublicClient(ClientAuth):
         """There is only one."""
         return ["none"]
 
-    async def prove(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> Proof:
+    async def fields(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> AuthFields:
         """The client's id, in the body."""
-        return Proof({"client_id": client_id})
+        return AuthFields({"client_id": client_id})
 
 
 class ClientSecret(ClientAuth):
@@ -69,12 +69,12 @@ class ClientSecret(ClientAuth):
         """Some providers take an id beside Basic for a second credential, so it goes only to those that miss it."""
         return style != "basic_and_id" or refusal.code == "invalid_request" or "client_id" in str(refusal)
 
-    async def prove(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> Proof:
+    async def fields(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> AuthFields:
         """The secret, in the header or in the body."""
         if style == "post":
-            return Proof({"client_id": client_id, "client_secret": self.secret})
+            return AuthFields({"client_id": client_id, "client_secret": self.secret})
         basic = b64encode(f"{quote_plus(client_id)}:{quote_plus(self.secret)}".encode()).decode()
-        return Proof({"client_id": client_id if style == "basic_and_id" else None}, basic)
+        return AuthFields({"client_id": client_id if style == "basic_and_id" else None}, basic)
 
 
 class ClientAssertion(ClientAuth):
@@ -87,19 +87,19 @@ class ClientAssertion(ClientAuth):
         """Entra needs the client's id. Keycloak refuses one that is not the assertion's subject."""
         return ["with_id", "without_id"]
 
-    async def prove(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> Proof:
+    async def fields(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> AuthFields:
         """The assertion's current value."""
         try:
             assertion = await tokens.resolve(self._assertion, "client_assertion", context)
         except UnusableToken as error:  # the service's own set-up, and no end user's token
             raise ExchangeMisconfigured(str(error)) from None
-        return assertion_proof(assertion, client_id if style == "with_id" else None)
+        return assertion_fields(assertion, client_id if style == "with_id" else None)
 
 
-def assertion_proof(assertion: str, client_id: str | None) -> Proof:
+def assertion_fields(assertion: str, client_id: str | None) -> AuthFields:
     """The form fields that carry a JWT as the client's credential."""
     kind = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
-    return Proof({"client_id": client_id, "client_assertion_type": kind, "client_assertion": assertion})
+    return AuthFields({"client_id": client_id, "client_assertion_type": kind, "client_assertion": assertion})
 
 
 def secret_or_public(client_secret: str | None) -> ClientAuth:

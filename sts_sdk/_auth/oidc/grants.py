@@ -25,7 +25,7 @@ from ..context import Context
 from ..tokens import Token, TokenSource
 from .client_auth import ClientAssertion, ClientAuth, secret_or_public
 from .private_key import Pem, PrivateKeyJwt, base64url
-from .provider import Call, Form, Provider, number, text
+from .provider import Call, Form, OAuthClient, number, text
 
 Use = Literal["id_token", "access_token"]
 
@@ -35,7 +35,7 @@ _LONGEST_BACKOFF = 60
 
 
 class _OAuthSource(TokenSource):
-    def __init__(self, provider: Provider, scope: str | None, use: Use):
+    def __init__(self, provider: OAuthClient, scope: str | None, use: Use):
         self._provider, self._scope = provider, scope
         self._use = choice(use, "use", "id_token", "access_token")
 
@@ -97,7 +97,7 @@ class ClientCredentials(_OAuthSource):
             raise InvalidArgument("key_id, algorithm and certificate describe a private_key: give one, or omit them")
         else:
             auth = secret_or_public(client_secret) if client_assertion is None else ClientAssertion(client_assertion)
-        super().__init__(Provider(issuer, client_id, auth), scope, use)
+        super().__init__(OAuthClient(issuer, client_id, auth), scope, use)
         self._audience = audience
 
     async def _fetch(self, context: Context) -> str:
@@ -109,7 +109,7 @@ class _RenewingSource(_OAuthSource):
     _refresh_token: str | None = None
     _longest_grant = 120
 
-    def __init__(self, provider: Provider, scope: str | None, use: Use, on_rotate: Callable[[str], object] | None):
+    def __init__(self, provider: OAuthClient, scope: str | None, use: Use, on_rotate: Callable[[str], object] | None):
         super().__init__(provider, scope, use)
         self._on_rotate = on_rotate
         self._is_unsaved = False  # `on_rotate` has yet to accept the current refresh token
@@ -190,7 +190,7 @@ class RefreshToken(_RenewingSource):
         use: Use = "id_token",
         on_rotate: Callable[[str], object] | None = None,
     ):
-        super().__init__(Provider(issuer, client_id, secret_or_public(client_secret)), scope, use, on_rotate)
+        super().__init__(OAuthClient(issuer, client_id, secret_or_public(client_secret)), scope, use, on_rotate)
         self._refresh_token = tokens.clean(refresh_token, "refresh_token")
 
 
@@ -244,7 +244,7 @@ class DeviceCode(_RenewingSource):
         prompt: Callable[[DevicePrompt], object] = _print_prompt,
         on_rotate: Callable[[str], object] | None = None,
     ):
-        super().__init__(Provider(issuer, client_id, secret_or_public(client_secret)), scope, use, on_rotate)
+        super().__init__(OAuthClient(issuer, client_id, secret_or_public(client_secret)), scope, use, on_rotate)
         self._prompt = prompt
         self._signed_in: dict[str, Any] = {}
 

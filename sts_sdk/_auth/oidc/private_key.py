@@ -12,7 +12,7 @@ from ..._base.arguments import choice, nonempty
 from ..._base.extras import needs_extra
 from ...errors import ExchangeMisconfigured, InvalidArgument
 from ..context import Context
-from .client_auth import ClientAuth, Proof, assertion_proof
+from .client_auth import AuthFields, ClientAuth, assertion_fields
 
 Pem = str | bytes | os.PathLike[str]
 
@@ -44,10 +44,10 @@ class PrivateKeyJwt(ClientAuth):
         """The field of discovery that is the audience. Entra and Okta want the first, and Auth0 the second."""
         return ["token_endpoint", "issuer"]
 
-    async def prove(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> Proof:
+    async def fields(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> AuthFields:
         """A new assertion, signed on a thread."""
         signed = await context.call_user("signing with private_key", self._sign, client_id, metadata[style])
-        return assertion_proof(str(signed), client_id)
+        return assertion_fields(str(signed), client_id)
 
     def _sign(self, client_id: str, audience: str) -> str:
         import jwt

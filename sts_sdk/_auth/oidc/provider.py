@@ -87,7 +87,7 @@ class Call:
         return Decision.RETRY if self.resend == "always" and errors.is_transient(reply) else None
 
 
-class Provider:
+class OAuthClient:
     """One OAuth client at one issuer."""
 
     def __init__(self, issuer: str, client_id: str, auth: ClientAuth):
@@ -116,8 +116,8 @@ class Provider:
             try:
                 answer = await self._post(context, endpoint, form, style, call or Call())
             except ExchangeError as error:
-                is_proven = style == self._accepted_styles.get(endpoint)
-                if errors.may_be_about_client_auth(error) and not (is_proven and error.code == "invalid_request"):
+                has_worked = style == self._accepted_styles.get(endpoint)
+                if errors.may_be_about_client_auth(error) and not (has_worked and error.code == "invalid_request"):
                     refusals.append(error)
                     continue
                 if error.status and not isinstance(error, ExchangeUnavailable):
@@ -132,12 +132,12 @@ class Provider:
         url = secure_url(self.issuer, metadata, endpoint)
 
         async def build() -> Request:
-            proof = await self._auth.prove(context, self.client_id, metadata, style)
+            auth = await self._auth.fields(context, self.client_id, metadata, style)
             headers = {"content-type": "application/x-www-form-urlencoded"}
-            if proof.basic:
-                headers["authorization"] = f"Basic {proof.basic}"
-            fields = {**form, **proof.form}
-            secrets = (proof.basic, self._auth.secret, *[fields.get(name) or "" for name in _SECRET_FIELDS])
+            if auth.basic:
+                headers["authorization"] = f"Basic {auth.basic}"
+            fields = {**form, **auth.form}
+            secrets = (auth.basic, self._auth.secret, *[fields.get(name) or "" for name in _SECRET_FIELDS])
             body = encode_query(fields).encode()
             return Request(_OPERATIONS[endpoint], "POST", headers=headers, body=body, secrets=secrets)
 

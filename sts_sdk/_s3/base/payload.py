@@ -7,8 +7,8 @@ from hashlib import md5, sha256
 from ..._base.sigv4 import UNSIGNED
 from ..._base.threads import off_loop
 from ..._core.request import Request
+from ..._http.file_range import FileRange
 from ..._http.reply import Body
-from ..._http.spans import FileSpan
 
 _HASH_ON_LOOP = 128 << 10
 _NO_HEADERS: dict[str, str] = {}
@@ -26,18 +26,18 @@ async def with_body(request: Request, body: Body, checksum: str) -> Request:
 
 def is_quick(body: Body, checksum: str) -> bool:
     """Whether `digest` may run on the event loop."""
-    return checksum == "none" or (len(body) <= _HASH_ON_LOOP and not isinstance(body, FileSpan))
+    return checksum == "none" or (len(body) <= _HASH_ON_LOOP and not isinstance(body, FileRange))
 
 
 def digest(body: Body, checksum: str) -> tuple[str, dict[str, str]]:
     """The SHA-256 of `body` in hex, and the header for `checksum`."""
     if checksum == "none":
         return UNSIGNED, _NO_HEADERS
-    if checksum == "sha256" and not isinstance(body, FileSpan):
+    if checksum == "sha256" and not isinstance(body, FileRange):
         return sha256(body).hexdigest(), _NO_HEADERS
     signed, crc = sha256(), 0
     content = md5(usedforsecurity=False) if checksum == "md5" else None
-    for block in body.blocks() if isinstance(body, FileSpan) else (body,):
+    for block in body.blocks() if isinstance(body, FileRange) else (body,):
         signed.update(block)
         if content is not None:
             content.update(block)

@@ -254,13 +254,13 @@ class Target:
         query: str,
         headers: Mapping[str, str],
         lifetime: int,
-        window: int = 0,
+        period: int = 0,
     ) -> tuple[str, datetime]:
-        """A presigned URL, and when it stops working. With a `window`, it is dated from the window's start."""
+        """A presigned URL, and when it stops working. With a `period`, it is dated from the period's start."""
         runtime, store = self.service.runtime, self.service.store
         now = int(runtime.clock.now())
-        now -= window and now % window
-        origin, path = store.locate(self._public_origin(path if window else None), self.name, path)
+        now -= period and now % period
+        origin, path = store.locate(self._public_origin(path if period else None), self.name, path)
         headers, rules, absent = {"host": origin.authority, **headers}, store.dialect.links, NONE_ABSENT
         if runtime.config.strict_links:
             absent = rules.absent_on_get if method == "GET" else rules.absent_on_put

@@ -9,7 +9,7 @@ from typing import Unpack
 
 from ..._base.arguments import integer
 from ..._base.threads import off_loop
-from ..._core.buffers import Share
+from ..._core.buffers import Buffers
 from ..._http.reply import without_slot
 from ..._s3.base.options import ReadOptions, read_request
 from ..._s3.base.ranges import range_header
@@ -78,7 +78,7 @@ class Download:
         try:
             if checks_path_first:
                 await off_loop(file.create)
-            with Share(self._target.loop_state().memory, user_of(self._target)) as memory:
+            with Buffers(self._target.loop_state().memory, user_of(self._target)) as memory:
                 buffer = await memory.take(self._buffer_size())
                 began = time.monotonic()
                 first, is_ranged = await self._open()
@@ -114,7 +114,7 @@ class Download:
         return Reader.of_reply(target, request, reply, ObjectInfo(self._key, reply.raw_headers)), reply.status == 206
 
     async def _fetch_all(
-        self, first: Reader, is_ranged: bool, first_buffer: memoryview, memory: Share, file: PartialFile
+        self, first: Reader, is_ranged: bool, first_buffer: memoryview, memory: Buffers, file: PartialFile
     ) -> None:
         size, smallest = first.info.size if is_ranged else 0, self._range_size
 
@@ -149,7 +149,7 @@ class Download:
             await run_all(self._target, ranges(), fetch, self._concurrency)
 
     def _width(self) -> int:
-        return self._concurrency or limiter_of(self._target).width
+        return self._concurrency or limiter_of(self._target).concurrency
 
     def _buffer_size(self) -> int:
         """As large as the width allows, since each write is a trip to a thread. A power of two, to be reused."""

@@ -7,10 +7,10 @@ import time
 from collections.abc import Awaitable, Iterator
 from typing import TypeVar
 
-from ..._base.gate import Gate, User
+from ..._base.semaphore import FairSemaphore, User
 from ..._http.reply import Reply
 from ..._s3.base.target import Target
-from .width import START, Width
+from .tuner import START, Tuner
 
 T = TypeVar("T")
 
@@ -18,15 +18,15 @@ _TICK_SECONDS = 0.025
 _IDLE_SECONDS = 10  # after which what was learned is forgotten
 _WARM_BYTES = 256 << 10  # buffers swallow the start of a body, so it says nothing of the network
 _SAMPLE_BYTES = 512 << 10  # from each slot, for one measurement
-_CPU_SHARE = 0.6  # of the machine's cores
+_CPU_FRACTION = 0.6  # of the machine's cores
 _NEAR_SECONDS = 0.02
 _REQUEST_BYTES = 32 << 10  # what a request counts for besides its bodies
-# The share of the timeout that those bytes may take after widening: a proxy may hide several times as many from us.
+# How much of the timeout those bytes may take after an increase: a proxy may hide several times as many from us.
 _SLOWEST_SAMPLE = 1 / 6
 
 
 def user_of(target: Target) -> User:
-    """Whose share of the client a transfer uses, once it has signed in."""
+    """Whose limits a transfer counts against, once it has signed in."""
     return target.service.runtime.user_of(target.login)
 
 
@@ -45,12 +45,12 @@ def limiter_of(target: Target) -> "Limiter":
 
 
 class _Sample:
-    """What has been measured at the present width."""
+    """What has been measured at the present concurrency."""
 
-    def __init__(self, width: int):
-        self.width = width
+    def __init__(self, concurrency: int):
+        self.concurrency = concurrency
         self.is_settled = False  # most slots are moving bytes: new ones first hash, connect and shake hands
-        self.heard: set[Slot] = set()
+        self.heard: set[JobSlot] = set()
         self.restart()
 
     def restart(self) -> None:
@@ -61,59 +61,59 @@ class _Sample:
     def cpu_headroom(self) -> float:
         """How many times as many requests this process could serve. Where it is the bottleneck, more only cost more."""
         used = (time.process_time() - self._cpu_before) / max(time.monotonic() - self._began_at, _TICK_SECONDS)
-        return _CPU_SHARE * max(2, os.cpu_count() or 2) / max(used, 0.01)
+        return _CPU_FRACTION * max(2, os.cpu_count() or 2) / max(used, 0.01)
 
 
 class Limiter:
     """Hands out slots. No slot is held while waiting for another, for memory or for the caller's code."""
 
     def __init__(self, ceiling: int, timeout: float):
-        self._width = Width(ceiling)
-        self._gate = Gate(self._width.value)
+        self._tuner = Tuner(ceiling)
+        self._slots = FairSemaphore(self._tuner.value)
         self._timeout = timeout
-        self._held: set[Slot] = set()
-        self._sample = _Sample(self.width)
+        self._held: set[JobSlot] = set()
+        self._sample = _Sample(self.concurrency)
         self._timer: asyncio.TimerHandle | None = None
         self._used_at = time.monotonic()
-        self._windows: set[Gate] = set()
+        self._followers: set[FairSemaphore] = set()
 
     @property
-    def width(self) -> int:
+    def concurrency(self) -> int:
         """How many requests may be in flight."""
-        return self._width.value
+        return self._tuner.value
 
     @property
     def is_stale(self) -> bool:
         """Whether nothing has used it for so long that the network may be another."""
-        return not (self._windows or self._held) and time.monotonic() > self._used_at + _IDLE_SECONDS
+        return not (self._followers or self._held) and time.monotonic() > self._used_at + _IDLE_SECONDS
 
     @contextlib.contextmanager
-    def following(self, window: Gate) -> Iterator[None]:
-        """Keep a transfer's own `window` as wide as the limiter."""
-        self._windows.add(window)
+    def following(self, jobs: FairSemaphore) -> Iterator[None]:
+        """Keep a transfer's own limit on jobs equal to the limiter's."""
+        self._followers.add(jobs)
         try:
             yield
         finally:
-            self._windows.remove(window)
+            self._followers.remove(jobs)
 
-    async def take(self, slot: "Slot", is_first: bool = False, is_only: bool = False) -> None:
+    async def take(self, slot: "JobSlot", is_first: bool = False, is_only: bool = False) -> None:
         """Wait for room. A transfer's only request waits just for the ceiling, so that no transfer stalls another."""
-        if is_only and self._gate.capacity - self._gate.free < self._width.ceiling:
-            self._gate.free -= 1
+        if is_only and self._slots.capacity - self._slots.free < self._tuner.ceiling:
+            self._slots.free -= 1
         else:
-            await self._gate.wait(first=is_first)
+            await self._slots.wait(first=is_first)
         self._held.add(slot)
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
 
-    def give(self, slot: "Slot") -> None:
+    def give(self, slot: "JobSlot") -> None:
         """Take a slot back, if it is held."""
         if slot in self._held:
             self._held.remove(slot)
             self._used_at = time.monotonic()
-            self._gate.give()
+            self._slots.give()
 
-    def credit(self, slot: "Slot", count: int, seconds: float, has_ended: bool) -> None:
+    def credit(self, slot: "JobSlot", count: int, seconds: float, has_ended: bool) -> None:
         """Count `count` bytes that took `slot` so long."""
         sample = self._sample
         sample.bytes += count
@@ -121,55 +121,55 @@ class Limiter:
         sample.ended += has_ended
         if not sample.is_settled:
             sample.heard.add(slot)
-        if has_ended and len(self._held) >= self.width:
-            self._width.succeeded(time.monotonic())
+        if has_ended and len(self._held) >= self.concurrency:
+            self._tuner.succeeded(time.monotonic())
 
     def first_reply(self, asked_at: float, start_if_near: int = START) -> None:
         """Learn from a transfer's first request how far away the store is, unless other transfers are running."""
-        if (now := time.monotonic()) < asked_at + _NEAR_SECONDS and not self._windows:
-            self._width.near(now, start_if_near)
+        if (now := time.monotonic()) < asked_at + _NEAR_SECONDS and not self._followers:
+            self._tuner.near(now, start_if_near)
             self._apply()
 
     def overloaded(self, timed_out: bool) -> None:
-        """Narrow at once."""
-        self._width.overloaded(time.monotonic(), len(self._held), timed_out)
+        """Lower the concurrency at once."""
+        self._tuner.overloaded(time.monotonic(), len(self._held), timed_out)
         self._apply()
 
     def _tick(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick) if self._held else None
         now, sample = time.monotonic(), self._sample
         streaming = sum(slot.sample(now) for slot in self._held)
-        most = sample.width * 3 / 4
-        if len(self._held) < most:  # a width that is not used cannot be judged
-            if not self._gate.has_queue and sample.ended >= 4 * sample.width:
-                self._sample = _Sample(self.width)
+        most = sample.concurrency * 3 / 4
+        if len(self._held) < most:  # a concurrency that is not used cannot be judged
+            if not self._slots.has_queue and sample.ended >= 4 * sample.concurrency:
+                self._sample = _Sample(self.concurrency)
             return self._apply()
         if sum(slot.has_sent for slot in self._held) >= most:  # the store has had its chance to refuse those
-            self._width.filled(now)
-        if sample.ended + sum(slot.is_answered for slot in self._held) >= sample.width == self.width:
-            self._width.all_accepted(now)
+            self._tuner.filled(now)
+        if sample.ended + sum(slot.is_answered for slot in self._held) >= sample.concurrency == self.concurrency:
+            self._tuner.all_accepted(now)
         if not sample.is_settled and len(sample.heard) >= most:
             sample.is_settled = True
             if streaming:
                 sample.restart()
-        has_enough = sample.bytes >= sample.width * _SAMPLE_BYTES or sample.ended >= sample.width
-        if sample.is_settled and has_enough and sample.seconds and sample.width == self.width:
+        has_enough = sample.bytes >= sample.concurrency * _SAMPLE_BYTES or sample.ended >= sample.concurrency
+        if sample.is_settled and has_enough and sample.seconds and sample.concurrency == self.concurrency:
             allowed = self._timeout * (_SLOWEST_SAMPLE if streaming else 0.5)
-            headroom = min(allowed * sample.width / sample.seconds, sample.cpu_headroom())
-            self._width.measured(now, sample.bytes / sample.seconds, headroom)
-            self._sample = _Sample(self.width)
+            headroom = min(allowed * sample.concurrency / sample.seconds, sample.cpu_headroom())
+            self._tuner.measured(now, sample.bytes / sample.seconds, headroom)
+            self._sample = _Sample(self.concurrency)
         self._apply()
 
     def _apply(self) -> None:
-        if self._sample.width != self.width:
-            self._sample = _Sample(self.width)
-        if self._gate.capacity != self.width:
-            for gate in (self._gate, *self._windows):
-                gate.resize(self.width)
+        if self._sample.concurrency != self.concurrency:
+            self._sample = _Sample(self.concurrency)
+        if self._slots.capacity != self.concurrency:
+            for semaphore in (self._slots, *self._followers):
+                semaphore.resize(self.concurrency)
 
 
-class Slot:
-    """One job's place in a limiter. See `pacing.Slot`."""
+class JobSlot:
+    """One job's `Slot` in a limiter, which measures that job's requests."""
 
     def __init__(self, limiter: Limiter):
         self._limiter = limiter

@@ -8,12 +8,12 @@ from functools import partial
 from typing import TypeVar
 
 from ..._base.arguments import integer
-from ..._base.gate import Gate
+from ..._base.semaphore import FairSemaphore
 from ..._base.threads import CallQueue, calling_thread
 from ..._http.reply import current_slot, held_slot, without_slot
 from ..._s3.base.target import Target
 from ...errors import InvalidArgument
-from .limiter import Limiter, Slot, limiter_of
+from .limiter import JobSlot, Limiter, limiter_of
 
 Progress = Callable[[int], object]
 
@@ -62,19 +62,25 @@ async def run_all(
     `jobs` is iterated in the caller's own task, since a caller's generator may hold a timeout or a context.
     """
     if limit is not None:
-        return await without_slot(_run_all(jobs, work, Gate(limit), None, False))
+        return await without_slot(_run_all(jobs, work, FairSemaphore(limit), None, False))
     if target.service.runtime.has_users:
         await target.sign_in()  # which shows whose limiter it is
     limiter = limiter_of(target)
-    await without_slot(_run_all(jobs, work, Gate(limiter.width), limiter, is_nested=held_slot() is not None))
+    await without_slot(
+        _run_all(jobs, work, FairSemaphore(limiter.concurrency), limiter, is_nested=held_slot() is not None)
+    )
 
 
 async def _run_all(
-    jobs: AsyncIterator[T], work: Callable[[T], Awaitable[None]], window: Gate, limiter: Limiter | None, is_nested: bool
+    jobs: AsyncIterator[T],
+    work: Callable[[T], Awaitable[None]],
+    begun: FairSemaphore,
+    limiter: Limiter | None,
+    is_nested: bool,
 ) -> None:
-    """`window` bounds the jobs that have begun. Some may wait for the caller's code, and then hold no slot."""
+    """`begun` bounds the unfinished jobs. Some may wait for the caller's code, and then hold no slot."""
 
-    async def run(job: T, slot: Slot | None) -> None:
+    async def run(job: T, slot: JobSlot | None) -> None:
         current_slot.set(slot)
         if slot is not None:
             slot.begin()
@@ -84,26 +90,26 @@ async def _run_all(
             if (task := asyncio.current_task()) and not task.cancelling():  # the TaskGroup would ignore it and hang
                 raise RuntimeError("a callback raised CancelledError") from error
             raise
-        window.give()
+        begun.give()
 
     try:
         async with asyncio.TaskGroup() as group:
-            with limiter.following(window) if limiter else contextlib.nullcontext():
-                await window.wait()
+            with limiter.following(begun) if limiter else contextlib.nullcontext():
+                await begun.wait()
                 async for job in jobs:
                     if limiter is None:
                         group.create_task(run(job, None))
                     else:
-                        is_only = window.capacity - window.free == 1 and not is_nested
-                        await limiter.take(slot := Slot(limiter), is_only=is_only)
+                        is_only = begun.capacity - begun.free == 1 and not is_nested
+                        await limiter.take(slot := JobSlot(limiter), is_only=is_only)
                         try:
                             group.create_task(run(job, slot)).add_done_callback(slot.end)  # even if it never starts
                         except BaseException:
                             slot.end()
                             raise
-                    await window.wait()
+                    await begun.wait()
             # Wait here: before Python 3.13, a failure while the group exits leaves this task marked cancelled.
-            await window.wait(window.capacity - 1)
+            await begun.wait(begun.capacity - 1)
         return
     except BaseExceptionGroup as errors:
         first = errors.exceptions[0]
@@ -113,7 +119,7 @@ async def _run_all(
 async def run_one(target: Target, work: Callable[[], Awaitable[T]], is_awaited: bool) -> T:
     """Do one job in a slot of the limiter. One that a caller already waits for does not queue behind others."""
     limiter = limiter_of(target)
-    await limiter.take(slot := Slot(limiter), is_only=is_awaited)
+    await limiter.take(slot := JobSlot(limiter), is_only=is_awaited)
     try:
         current_slot.set(slot)
         slot.begin()

@@ -12,7 +12,7 @@ from typing import Unpack
 from ..._base.arguments import integer
 from ..._base.config import Checksum
 from ..._base.threads import new_thread, off_loop
-from ..._core.buffers import Share
+from ..._core.buffers import Buffers
 from ..._http.reply import Body
 from ..._s3.base.options import Write, WriteOptions, plan_write
 from ..._s3.base.target import Target
@@ -106,7 +106,7 @@ async def _put_source(
             raise
         await source.confirm()
 
-    with Share(target.loop_state().memory, user_of(target)) as memory:
+    with Buffers(target.loop_state().memory, user_of(target)) as memory:
         async with contextlib.aclosing(source.parts(memory)) as parts:
             first, is_last = await anext(parts)
             more = [Need.MARKER_CONTENT] if len(first) else []

@@ -12,9 +12,9 @@ from functools import partial
 from typing import Any, Protocol, cast
 
 from ..._base.threads import off_loop
-from ..._core.buffers import Share
+from ..._core.buffers import Buffers
+from ..._http.file_range import HAS_FILE_RANGES, FileRange
 from ..._http.reply import Body
-from ..._http.spans import HAS_SPANS, FileSpan
 from ..._s3.base.payload import byte_view
 from ..._s3.write.multipart import MAX_PART, MAX_PARTS
 from ...errors import InvalidArgument
@@ -55,12 +55,12 @@ class Source:
             data = memoryview(data.getvalue())[start:]
         self._data, self._part_size, self._max_size = data, part_size, max_size
         self._may_grow = may_grow  # whether the parts of a stream of unknown length may get larger
-        self._file: FileSpan | None = None
+        self._file: FileRange | None = None
         self._is_in_spans = False
         self.is_repeatable = False  # known once there is a first part
         self.size: int | None = None  # likewise, unless the data is a stream
 
-    def parts(self, memory: Share) -> Parts:
+    def parts(self, memory: Buffers) -> Parts:
         """At least one part. The caller gives each back to `memory`."""
         data, part_size = self._data, self._part_size
         if (view := byte_view(data)) is not None:
@@ -84,7 +84,7 @@ class Source:
             return stream_parts(data, part_size, memory, self._may_grow, self._max_size)
         raise InvalidArgument(f"data must be bytes, a binary file or an iterable of bytes, not {type(data).__name__}")
 
-    async def whole(self, first: Body, rest: Parts, memory: Share, files: ExitStack) -> Body:
+    async def whole(self, first: Body, rest: Parts, memory: Buffers, files: ExitStack) -> Body:
         """All parts as one body. What cannot be sent from where it is goes through a temporary file in `files`."""
         if self._file is not None and self._is_in_spans:
             return self._file
@@ -104,23 +104,23 @@ class Source:
         async for part, _ in rest:
             await keep(part)
         await off_loop(spool.flush)
-        if not HAS_SPANS:
+        if not HAS_FILE_RANGES:
             return memoryview(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ))
-        return FileSpan(spool.fileno(), "the data", os.fstat(spool.fileno()), 0, spool.tell())
+        return FileRange(spool.fileno(), "the data", os.fstat(spool.fileno()), 0, spool.tell())
 
     async def confirm(self) -> None:
         """Check that the file is unchanged. Call it after the store's reply: until then `sendfile` reads the file."""
         if self._file is not None and self._is_in_spans:
             await off_loop(self._file.require_unchanged)
 
-    async def _file_parts(self, file: io.BufferedReader | io.FileIO, wanted: int, memory: Share) -> Parts:
+    async def _file_parts(self, file: io.BufferedReader | io.FileIO, wanted: int, memory: Buffers) -> Parts:
         self._file = file_span = self._file or await off_loop(_rest_of, file)
         self.is_repeatable, self.size = file_span is not None, None if file_span is None else file_span.size
         if file_span is not None and file_span.size > self._max_size:
             raise too_large(self._max_size)
         if file_span is None:
             source = stream_parts(_reads(file), wanted, memory, self._may_grow, self._max_size)
-        elif HAS_SPANS and type(file) is OwnFile and file_span.size:
+        elif HAS_FILE_RANGES and type(file) is OwnFile and file_span.size:
             source, self._is_in_spans = _spans(file_span, wanted, memory), True
         else:
             source = _filled_parts(file_span.size, partial(_read_part, file, file_span), wanted, memory)
@@ -135,7 +135,7 @@ async def _slices(view: memoryview, wanted: int) -> Parts:
         yield view[start : start + size], start + size >= len(view)
 
 
-async def _copies(view: memoryview, wanted: int, memory: Share) -> Parts:
+async def _copies(view: memoryview, wanted: int, memory: Buffers) -> Parts:
     """Copy a bytearray or mmap into parts. A leftover view would keep its owner from resizing or closing it."""
 
     def fill(part: memoryview, offset: int) -> None:
@@ -149,13 +149,13 @@ async def _copies(view: memoryview, wanted: int, memory: Share) -> Parts:
                 yield part
 
 
-def _rest_of(file: io.BufferedReader | io.FileIO) -> FileSpan | None:
+def _rest_of(file: io.BufferedReader | io.FileIO) -> FileRange | None:
     """The file from its position on. `None` for a pipe, or a file in /proc, which reports size 0."""
     file.flush()  # the caller may just have written it
     state = os.fstat(file.fileno())
     if not (stat.S_ISREG(state.st_mode) and state.st_size):
         return None
-    return FileSpan(file.fileno(), file.name, state, file.tell(), max(0, state.st_size - file.tell()))
+    return FileRange(file.fileno(), file.name, state, file.tell(), max(0, state.st_size - file.tell()))
 
 
 def read_if_small(file: OwnFile) -> bytes | None:
@@ -166,14 +166,14 @@ def read_if_small(file: OwnFile) -> bytes | None:
     return bytes(data)
 
 
-def _read_part(file: io.BufferedReader | io.FileIO, file_span: FileSpan, part: memoryview, offset: int) -> None:
+def _read_part(file: io.BufferedReader | io.FileIO, file_span: FileRange, part: memoryview, offset: int) -> None:
     file.seek(file_span.start + offset)
     while part and (count := file.readinto(part)):
         part = part[count:]
     file_span.require_unchanged(fell_short=len(part) > 0)
 
 
-async def _spans(file_span: FileSpan, wanted: int, memory: Share) -> Parts:
+async def _spans(file_span: FileRange, wanted: int, memory: Buffers) -> Parts:
     size = part_size_for(file_span.size, wanted)
     for offset in range(0, file_span.size, size):
         span = replace(
@@ -186,7 +186,7 @@ async def _spans(file_span: FileSpan, wanted: int, memory: Share) -> Parts:
         yield span, offset + size >= file_span.size
 
 
-async def _filled_parts(total: int, fill: Callable[[memoryview, int], None], wanted: int, memory: Share) -> Parts:
+async def _filled_parts(total: int, fill: Callable[[memoryview, int], None], wanted: int, memory: Buffers) -> Parts:
     size = part_size_for(total, wanted)
     for offset in range(0, total or 1, size):
         part = (await memory.take(min(size, total) or 1))[: total - offset]

@@ -6,7 +6,7 @@ from contextlib import aclosing, closing
 from typing import IO
 
 from ..._base.threads import iterate, off_loop
-from ..._core.buffers import Share
+from ..._core.buffers import Buffers
 from ..._http.reply import Body
 from ..._s3.base.payload import byte_view
 from ..._s3.write.multipart import MAX_PART, MAX_PARTS
@@ -30,7 +30,7 @@ def too_large(max_size: float) -> TooLarge:
 
 
 async def stream_parts(
-    chunks: Iterable[Bytes] | AsyncIterable[Bytes], first_size: int, memory: Share, may_grow: bool, max_size: float
+    chunks: Iterable[Bytes] | AsyncIterable[Bytes], first_size: int, memory: Buffers, may_grow: bool, max_size: float
 ) -> Parts:
     """Split `chunks` into parts. Each is copied before the next is read, so a producer may reuse its buffer."""
     if isinstance(chunks, Iterable) and not isinstance(chunks, AsyncIterable | list | tuple):
@@ -65,7 +65,7 @@ class _Collector:
     Waiting for memory instead would let a few slow producers stall every transfer of the client.
     """
 
-    def __init__(self, memory: Share):
+    def __init__(self, memory: Buffers):
         self._memory = memory
         self._pending = bytearray()
         self._buffer: memoryview | None = None

@@ -7,7 +7,7 @@ import pytest
 
 from sts_sdk import IntegrityError
 from sts_sdk._core import buffers
-from sts_sdk._http.spans import FileSpan
+from sts_sdk._http.file_range import FileRange
 from tests.support.witness import Witness, boto3_client
 
 MIB = 1 << 20
@@ -37,8 +37,8 @@ async def test_a_file_that_shrinks_on_its_way_over_tls_is_never_stored(
         return pieces(*arguments)
 
     (path := tmp_path / "file").write_bytes(DATA)
-    pieces = FileSpan.pieces
-    monkeypatch.setattr(FileSpan, "pieces", shrink_first)
+    pieces = FileRange.pieces
+    monkeypatch.setattr(FileRange, "pieces", shrink_first)
     async with minio_tls.client() as client:
         bucket = await client.create_bucket(name)
         with pytest.raises(IntegrityError, match="changed during the upload"):

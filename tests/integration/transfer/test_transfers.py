@@ -121,7 +121,7 @@ async def test_every_kind_of_source(client, bucket, witness, tmp_path, kind):
             assert not source.closed
             source.close()
     assert witness.head_object(Key="k")["ETag"].endswith('-3"')
-    assert client._s3.runtime.loop_state().memory.gate.free == 64 * MIB
+    assert client._s3.runtime.loop_state().memory.semaphore.free == 64 * MIB
 
 
 async def test_a_stream_can_feed_an_upload(bucket, witness):
@@ -249,7 +249,7 @@ async def test_cancelling_at_any_moment_leaves_nothing(client, bucket, witness, 
             with contextlib.suppress(asyncio.CancelledError):
                 await task
     assert (witness.uploads(), os.listdir(tmp_path), source.read_bytes() == DATA) == ([], ["source"], True)
-    assert (client.stats().connections_in_use, client._s3.runtime.loop_state().memory.gate.free) == (0, 64 * MIB)
+    assert (client.stats().connections_in_use, client._s3.runtime.loop_state().memory.semaphore.free) == (0, 64 * MIB)
 
 
 def overwrite(path):
@@ -305,7 +305,7 @@ async def test_many_transfers_share_one_budget(sandbox, bucket, witness, tmp_pat
     (source := tmp_path / "source").write_bytes(DATA)
     witness.write("stored", DATA)
     async with sandbox.client(transfer_memory=12 * MIB, max_connections=3) as client:
-        mine, gate, waiting = client.bucket(bucket.name), client._s3.runtime.loop_state().memory.gate, []
+        mine, gate, waiting = client.bucket(bucket.name), client._s3.runtime.loop_state().memory.semaphore, []
         watch = {"progress": lambda _: waiting.append(gate.waiting)}
         await asyncio.gather(
             *[mine.upload_file(f"k{number}", source, **watch) for number in range(6)],

@@ -11,12 +11,12 @@ from starlette.requests import Request
 
 from sts_sdk import BatchError, Credentials, Policy, ServiceError, WebIdentity
 from sts_sdk._auth.cache import session_store
-from sts_sdk._base.gate import Gate
+from sts_sdk._base.semaphore import FairSemaphore
 from sts_sdk._core import loop_state, retry
 from sts_sdk._http.reply import SMALL_READ
 from sts_sdk._transfer.download.read_ahead import ReadAhead
 from sts_sdk._transfer.jobs.limiter import limiter_of
-from sts_sdk._transfer.jobs.width import START
+from sts_sdk._transfer.jobs.tuner import START
 from sts_sdk.interop.fastapi import object_response
 from tests.support.scripted import HANG, error, listing, stored, until
 
@@ -98,7 +98,7 @@ async def test_throttling_narrows_all_views_of_that_user_and_nobody_else(server,
         "another provider's alice": view(client, "alice", issuer="https://b.example"),
     }
     await asyncio.gather(*[one.credentials() for one in views.values()])
-    narrowed = {name for name, one in views.items() if limiter_of(one.bucket("box")).width < START}
+    narrowed = {name for name, one in views.items() if limiter_of(one.bucket("box")).concurrency < START}
     assert narrowed == {"her other token", "her policy", "her keys"}
 
 
@@ -122,7 +122,7 @@ async def test_max_connections_is_reached_and_kept(server, background, users):
 async def test_stalled_downloads_leave_memory_to_others(server, store, background, tmp_path):
     client, stalled = store(), for_alice(server, HANG)
     background(*[keys(client, "ALICE").download_file("alice/k", tmp_path / str(number)) for number in range(40)])
-    await until(lambda: stalled() and client._s3.runtime.loop_state().memory.gate.waiting + stalled() == 40)
+    await until(lambda: stalled() and client._s3.runtime.loop_state().memory.semaphore.waiting + stalled() == 40)
     await asyncio.wait_for(keys(client, "BOB").download_file("bob/k", tmp_path / "bob"), 10)
     assert (tmp_path / "bob").read_bytes() == b"data"
 
@@ -158,7 +158,7 @@ async def test_the_retries_of_many_users_are_limited_together(server, store, mon
 
 @pytest.mark.parametrize("seed", range(10))
 async def test_a_gate_keeps_its_limit_and_serves_every_user(seed):
-    gate, chance, held = Gate(20), random.Random(seed), Counter()
+    gate, chance, held = FairSemaphore(20), random.Random(seed), Counter()
 
     async def hold(user, amount):
         await gate.wait(amount, chance.random() < 0.2, user)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from sts_sdk import Error, InvalidArgument, WebIdentity
 from sts_sdk._base import xml
 from sts_sdk._base.arguments import parse_origin
-from sts_sdk._base.gate import Gate
+from sts_sdk._base.semaphore import FairSemaphore
 from sts_sdk._http.connection import Connection, Outbox
 from sts_sdk._http.lane import Lane
 from sts_sdk._s3.base.headers import metadata_headers, metadata_text
@@ -26,7 +26,7 @@ from tests.support.scripted import CLOSE, RESET, Answer, error, stored, sts_erro
 @given(st.lists(st.tuples(st.sampled_from(["ask", "cancel", "finish", "turn"]), st.integers(1, 4)), max_size=60))
 def test_the_gate_is_fifo_and_keeps_its_limit_under_any_interleaving(steps):
     async def run():
-        gate, tasks, holders, order, overtaken = Gate(4), [], {}, [], []
+        gate, tasks, holders, order, overtaken = FairSemaphore(4), [], {}, [], []
 
         def note_overtaken(number):
             overtaken.extend(

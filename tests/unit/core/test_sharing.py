@@ -53,7 +53,7 @@ async def test_slow_producers_do_not_hold_up_other_transfers(server, tmp_path):
     await uploads
     assert all(parts_of(server, f"k{number}") == data for number in range(12))
     budget = client._s3.runtime.loop_state().memory
-    assert (budget.gate.free, budget.lent) == (64 * MIB, 0)
+    assert (budget.semaphore.free, budget.lent) == (64 * MIB, 0)
 
 
 @pytest.mark.slow

@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from sts_sdk._transfer.jobs import limiter
-from sts_sdk._transfer.jobs.width import START, Width
+from sts_sdk._transfer.jobs.tuner import START, Tuner
 from tests.support.memory_store import MemoryStore
 from tests.support.scripted import error
 
 
 def widths_on(throughput_at, seconds=20, width=None, headroom=100):
     """The width at each tick of a transfer that measures four times a second."""
-    width, seen = width or Width(80), []
+    width, seen = width or Tuner(80), []
     for tick in range(seconds * 40):
         width.filled(now := tick / 40)
         if tick % 10 == 9:
@@ -44,7 +44,7 @@ def test_it_does_not_widen_when_requests_would_come_near_their_timeout():
 
 
 def test_after_an_overload_it_grows_one_by_one_with_successes():
-    width = Width(80)
+    width = Tuner(80)
     width.overloaded(0, in_flight=6, timed_out=False)
     width.filled(1)
     width.measured(1, 1e6, 100)
@@ -55,14 +55,14 @@ def test_after_an_overload_it_grows_one_by_one_with_successes():
 
 
 def test_beside_the_store_it_widens_only_a_long_transfer():
-    width = Width(80)
+    width = Tuner(80)
     width.near(0, 4)
     seen = widths_on(lambda width: 8 * width, width=width)
     assert (set(seen[:80]), seen[-1]) == ({4}, 80)
 
 
 def test_timeouts_halve_it_but_never_to_nothing():
-    width, seen = Width(80), []
+    width, seen = Tuner(80), []
     for _ in range(5):
         width.overloaded(0, width.value, timed_out=True)
         seen.append(width.value)
@@ -82,18 +82,18 @@ async def test_it_widens_only_while_the_process_has_cpu_to_spare(monkeypatch, co
     answered = SimpleNamespace(status=200, complete=True, header={}.get, moved=lambda: None)
 
     async def start_request():
-        await shared.take(slot := limiter.Slot(shared))
+        await shared.take(slot := limiter.JobSlot(shared))
         slot.begin()
         slot.watch(answered, sent=0)
         return slot
 
     for _ in range(40):  # Each request takes 0.1 s at any width, so the network always rewards a wider transfer.
-        slots = [await start_request() for _ in range(shared.width)]
+        slots = [await start_request() for _ in range(shared.concurrency)]
         now += 0.1
         shared._tick()
         for slot in slots:
             slot.end()
-        seen.append(shared.width)
+        seen.append(shared.concurrency)
     assert max(seen) == widest
 
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from ..errors import Error, IntegrityError, TransportError
 
-HAS_SPANS = hasattr(os, "preadv")
+HAS_FILE_RANGES = hasattr(os, "preadv")
 
 _BLOCK = 256 << 10  # fits in the processor's cache, beside its encrypted copy
 _NO_WAIT = getattr(os, "RWF_NOWAIT", None)
 
 
 @dataclass(frozen=True, slots=True)
-class FileSpan:
+class FileRange:
     """`size` bytes of an open file, which must stay as it was when `before` was taken."""
 
     descriptor: int

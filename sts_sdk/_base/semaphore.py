@@ -9,7 +9,7 @@ User = Hashable  # stands for whom work is done. `None` where there is only one,
 _HELD_PER_FREE = 4
 
 
-class Gate:
+class FairSemaphore:
     """A weighted semaphore whose release is synchronous, so that cancellation cannot interrupt it.
 
     Users take turns, and each one's queue is first in, first out. What is held cannot be taken back, so a user who

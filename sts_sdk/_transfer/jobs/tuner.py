@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 START = 8
 _GROWTH = 4
-_GAIN = 0.2  # the share by which twice the width, or more, must raise throughput
+_GAIN = 0.2  # the fraction by which twice the concurrency, or more, must raise throughput
 _FIRST_STEP_SECONDS = 0.3
 _FIRST_PAUSE, _LONGEST_PAUSE = 2, 32
 _SUCCESSES_PER_STEP = 24  # so that under 5 % of requests are refused while a store keeps its limit
@@ -13,14 +13,14 @@ _CAUTIOUS_SECONDS = 30
 
 
 class _Trial(NamedTuple):
-    """A widening that has yet to show its gain."""
+    """An increase that has yet to show its gain."""
 
     goal: int
-    old_width: int
+    old_value: int
     old_throughput: float
 
 
-class Width:
+class Tuner:
     """Grows while that raises throughput, goes back when it does not, and falls to what an overloaded store takes.
 
     It first adds one request, and then doubles each increase, so that a store at its limit refuses few.
@@ -50,11 +50,11 @@ class Width:
             self._grows_at = min(self._grows_at, now)
 
     def measured(self, now: float, speed: float, headroom: float) -> None:
-        """At the present width each request moves `speed` bytes a second, and could be `headroom` times slower."""
+        """At this value each request moves `speed` bytes a second, and could be `headroom` times slower."""
         throughput, trial, self._trial = speed * self.value, self._trial, None
         if trial is not None:
-            if throughput < trial.old_throughput * (1 + _GAIN * min(1, self.value / trial.old_width - 1)):
-                self._set(trial.old_width)
+            if throughput < trial.old_throughput * (1 + _GAIN * min(1, self.value / trial.old_value - 1)):
+                self._set(trial.old_value)
                 self._step, self._grows_at, self._pause = 1, now + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
                 return
             self._proven = self.value
@@ -70,7 +70,7 @@ class Width:
             self._step, self._grows_at, self._pause = 1, now + _FIRST_PAUSE, max(self._pause, 2 * _FIRST_PAUSE)
 
     def succeeded(self, now: float) -> None:
-        """A request ended well at full width. After an overload, only this widens."""
+        """A request ended well with every slot in use. After an overload, only this adds one."""
         if now < self._cautious_until:
             self._successes += 1
             if self._successes >= _SUCCESSES_PER_STEP:
