@@ -4,13 +4,12 @@ import json
 import shlex
 import time
 from collections.abc import Mapping
-from typing import Any
 
 import click
 
 from .. import blocking
 from . import doctor, execute, login, objects, transfer
-from .flags import STATIC_KEYS, store_options
+from .flags import STATIC_KEYS, with_client
 
 _SANDBOX_TOKEN_SECONDS = 7 * 24 * 3600
 
@@ -62,11 +61,10 @@ def sandbox(store: str, nodes: int, tls: bool, subject: str, install_only: bool)
 
 @cli.command()
 @click.option("--format", "form", type=click.Choice(["json", "shell"], case_sensitive=False), default="json")
-@store_options
-def credentials(settings: dict[str, Any], form: str) -> None:
+@with_client
+def credentials(client: blocking.Client, form: str) -> None:
     """Print temporary credentials, as JSON for credential_process or as shell exports."""
-    with blocking.Client(**settings) as client:
-        keys = client.credentials()
+    keys = client.credentials()
     click.echo(json.dumps(keys.to_dict()) if form == "json" else _exports(keys.to_env()))
 
 

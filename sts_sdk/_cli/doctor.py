@@ -20,16 +20,17 @@ from .._s3.link_signer import signer_for
 from ..client import Client
 from ..errors import Error, ExchangeError, InvalidArgument, ServiceError, TransportError
 from ..models import Credentials
-from .flags import store_options
+from .flags import Flags, store_flags
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 
 
 @click.command()
-@store_options
-def doctor(settings: dict[str, Any]) -> None:
+@store_flags
+def doctor(flags: Flags) -> None:
     """Check each step from here to working credentials, and say what is wrong."""
-    examination = Examination(Client(**settings, max_attempts=2, timeout=10), settings["identity"])
+    arguments = flags.client_arguments()
+    examination = Examination(Client(**arguments, max_attempts=2, timeout=10), arguments["identity"])
     asyncio.run(examination.run())
     if examination.failed:
         sys.exit(1)
@@ -38,7 +39,7 @@ def doctor(settings: dict[str, Any]) -> None:
 class Examination:
     """Runs the checks in order, since an early failure would hide the later ones."""
 
-    def __init__(self, client: Client, identity: object):
+    def __init__(self, client: Client, identity: Any):
         self._client, self._identity = client, identity
         self._s3, self._source = client._s3, client._cache.source
         self.failed = False
@@ -86,7 +87,6 @@ class Examination:
         return any(node in answering for node in self._source.sts.nodes)
 
     async def _read_token(self) -> dict[str, Any] | None:
-        assert isinstance(self._identity, WebIdentity)
         try:
             token = await tokens.resolve(self._identity._token, "token", self._source.context)
             tokens.require_bare(token, self._identity._token)
@@ -121,7 +121,7 @@ class Examination:
             self._say("warn", "exchange", "none: AWS_ACCESS_KEY_ID is set, and static keys win over a token file")
             return self._identity
         try:
-            keys = await self._client.with_identity(self._identity).credentials()  # type: ignore[arg-type]
+            keys = await self._client.with_identity(self._identity).credentials()
         except (ExchangeError, InvalidArgument) as error:
             self._say("FAIL", "exchange", str(error).removesuffix("; `sts-sdk doctor` helps"))
             if claims:
@@ -131,7 +131,6 @@ class Examination:
         return keys
 
     async def _explain(self, said: str, claims: dict[str, Any]) -> None:
-        assert isinstance(self._identity, WebIdentity)
         role = self._identity._role_arn
         dialect = self._s3.store.dialect
         if dialect.wrong_audience_message and dialect.wrong_audience_message in said:
@@ -168,7 +167,7 @@ class Examination:
         if is_denied:
             await self._check_policy(signed)
         try:
-            signer = await signer_for(self._client.with_identity(self._identity).bucket("any"), "/any", 1)  # type: ignore[arg-type]
+            signer = await signer_for(self._client.with_identity(self._identity).bucket("any")._target, "/any", 1)
         except Error as error:
             self._say("warn", "session token" if "session token takes" in str(error) else "links", error)
         else:

@@ -1,4 +1,4 @@
-"""`exec`: runs a command on temporary credentials."""
+"""`exec`: runs a command on temporary credentials, and with --refresh serves it new ones."""
 
 import contextlib
 import json
@@ -20,70 +20,10 @@ from .._http.network import without_proxy
 from ..errors import Error
 from ..interop import _credentials
 from ..models import Credentials
-from .flags import STATIC_KEYS, Settings, store_flags
+from .flags import STATIC_KEYS, Flags, store_flags
 from .output import say
 
 HOST = "127.0.0.1"
-
-
-@contextlib.contextmanager
-def serving(client: blocking.Client) -> Iterator[dict[str, str]]:
-    """Serve until the block ends. Yields the variables that lead an SDK to the server."""
-    with _Server(client) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield {
-                "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"http://{HOST}:{server.server_address[1]}/credentials",
-                "AWS_CONTAINER_AUTHORIZATION_TOKEN": server.token,
-            }
-        finally:
-            server.shutdown()
-
-
-class _Server(socketserver.ThreadingTCPServer):
-    daemon_threads = True
-    request_queue_size = 128  # a job's workers all start at once
-
-    def __init__(self, client: blocking.Client):
-        super().__init__((HOST, 0), _Handler)
-        self.client, self.token = client, secrets.token_urlsafe(32)
-        self.last_failure: type[Error] | None = None
-
-    def handle_error(self, request: object, client_address: object) -> None:
-        """A caller that hangs up must not put a traceback among the job's output."""
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
-    timeout = 5
-
-    def do_GET(self) -> None:
-        server = self.server
-        if not secrets.compare_digest(self.headers.get("Authorization", "").encode(), server.token.encode()):
-            return self._reply(401, {"code": "Unauthorized", "message": "send AWS_CONTAINER_AUTHORIZATION_TOKEN"})
-        try:
-            keys = _credentials(server.client._async).to_dict()
-        except Error as error:
-            if server.last_failure is not type(error):  # the job may ask at each of its requests
-                say(f"cannot renew the credentials: {error}")
-            server.last_failure = type(error)
-            return self._reply(503, {"code": type(error).__name__, "message": str(error)})
-        server.last_failure = None
-        fields = {name: keys[name] for name in ("AccessKeyId", "SecretAccessKey", "Expiration")}
-        self._reply(200, fields | {"Token": keys.get("SessionToken", "")})
-
-    def _reply(self, status: int, fields: dict[str, str]) -> None:
-        body = json.dumps(fields).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, format: str, *arguments: object) -> None:
-        pass
-
-
 _REPLACED = (*STATIC_KEYS, "AWS_CREDENTIAL_EXPIRATION", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN")
 # Some SDK or other tries each of these before the container variables, or in their place.
 _EARLIER_VARIABLES = (
@@ -106,16 +46,16 @@ _FORWARDED = (*_FROM_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGAL
 @click.argument("command", nargs=-1, required=True)
 @click.option("--refresh", is_flag=True, help="Renew the credentials for as long as COMMAND runs.")
 @store_flags
-def execute(settings: Settings, command: tuple[str, ...], refresh: bool) -> None:
+def execute(flags: Flags, command: tuple[str, ...], refresh: bool) -> None:
     """Run COMMAND with temporary credentials. They are renewed only with --refresh."""
-    arguments = settings.client_arguments()
+    arguments = flags.client_arguments()
     if refresh and isinstance(arguments["identity"], Credentials):
         raise click.UsageError(
             "--refresh cannot renew the keys in AWS_ACCESS_KEY_ID: unset them, or add --duration to assume a role"
         )
     with blocking.Client(**arguments) as client:
         keys = client.credentials()
-        environment = _environment(client, settings.environment["AWS_CA_BUNDLE"])
+        environment = _environment(client, flags.environment["AWS_CA_BUNDLE"])
         if refresh:
             with serving(client) as variables:
                 status = _run(command, _without_other_sources(environment, keys) | variables)
@@ -200,3 +140,61 @@ def _exit_as(status: int) -> NoReturn:
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
     sys.exit(status if status >= 0 else 128 - status)
+
+
+@contextlib.contextmanager
+def serving(client: blocking.Client) -> Iterator[dict[str, str]]:
+    """Serve until the block ends. Yields the variables that lead an SDK to the server."""
+    with _CredentialsServer(client) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield {
+                "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"http://{HOST}:{server.server_address[1]}/credentials",
+                "AWS_CONTAINER_AUTHORIZATION_TOKEN": server.token,
+            }
+        finally:
+            server.shutdown()
+
+
+class _CredentialsServer(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 128  # a job's workers all start at once
+
+    def __init__(self, client: blocking.Client):
+        super().__init__((HOST, 0), _CredentialsHandler)
+        self.client, self.token = client, secrets.token_urlsafe(32)
+        self.last_failure: type[Error] | None = None
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        """A caller that hangs up must not put a traceback among the job's output."""
+
+
+class _CredentialsHandler(BaseHTTPRequestHandler):
+    server: _CredentialsServer
+    timeout = 5
+
+    def do_GET(self) -> None:
+        server = self.server
+        if not secrets.compare_digest(self.headers.get("Authorization", "").encode(), server.token.encode()):
+            return self._reply(401, {"code": "Unauthorized", "message": "send AWS_CONTAINER_AUTHORIZATION_TOKEN"})
+        try:
+            keys = _credentials(server.client._async).to_dict()
+        except Error as error:
+            if server.last_failure is not type(error):  # the job may ask at each of its requests
+                say(f"cannot renew the credentials: {error}")
+            server.last_failure = type(error)
+            return self._reply(503, {"code": type(error).__name__, "message": str(error)})
+        server.last_failure = None
+        fields = {name: keys[name] for name in ("AccessKeyId", "SecretAccessKey", "Expiration")}
+        self._reply(200, fields | {"Token": keys.get("SessionToken", "")})
+
+    def _reply(self, status: int, fields: dict[str, str]) -> None:
+        body = json.dumps(fields).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *arguments: object) -> None:
+        pass

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from .. import blocking
 from .._auth.environment import Environment
 from .._auth.identities import WebIdentity
 from .._auth.oidc.grants import DeviceCode, DevicePrompt, prompt_text
@@ -20,7 +21,7 @@ from .._base.arguments import parse_origin
 from ..errors import InvalidArgument
 from . import saved_login
 from .output import say_skipped
-from .saved_login import Login, SavedToken
+from .saved_login import SavedLogin, SavedToken
 
 STATIC_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
@@ -41,11 +42,11 @@ _FLAGS = {
 
 
 def store_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the flags to `command`, and pass it their `Settings` as its first argument."""
+    """Add the flags to `command`, and pass it their `Flags` as its first argument."""
 
     @functools.wraps(command)
     def wrapper(**options: Any) -> Any:
-        return command(Settings({name: options.pop(name) for name in _FLAGS}), **options)
+        return command(Flags({name: options.pop(name) for name in _FLAGS}), **options)
 
     decorated: Callable[..., Any] = wrapper
     for name, (variable, metavar, text) in reversed(_FLAGS.items()):
@@ -56,17 +57,18 @@ def store_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     return decorated
 
 
-def store_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the flags to `command`, and pass it the resulting `Client` arguments as its first argument."""
+def with_client(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags to `command`, and pass it the blocking client that they ask for as its first argument."""
 
     @functools.wraps(command)
-    def wrapper(settings: Settings, **options: Any) -> Any:
-        return command(settings.client_arguments(), **options)
+    def wrapper(flags: Flags, **options: Any) -> Any:
+        with blocking.Client(**flags.client_arguments()) as client:
+            return command(client, **options)
 
     return store_flags(wrapper)
 
 
-class Settings:
+class Flags:
     """The store and identity that the flags and variables ask for."""
 
     def __init__(self, flags: dict[str, Any]):
@@ -109,13 +111,13 @@ class Settings:
         identity = WebIdentity(token, **role | self.narrowing)
         return self.environment.client_arguments({"on_event": say_skipped, "identity": identity})
 
-    def keep_limits_of(self, login: Login) -> None:
+    def keep_limits_of(self, login: SavedLogin) -> None:
         """For a command that repeats the login's issuer: its policy always holds, and at its own store the rest too."""
         self.narrowing = {"policy": login.policy} | self.narrowing
         with contextlib.suppress(InvalidArgument):  # the command names another store
             self.fill_in_from(login)
 
-    def fill_in_from(self, login: Login) -> None:
+    def fill_in_from(self, login: SavedLogin) -> None:
         """Take what is not set from the login. Its token must not go to a store that it was not made for."""
         endpoints = [parse_origin(url, "endpoint") for url in login.endpoints]
         exchanges = [parse_origin(login.sts_endpoint, "sts_endpoint")] if login.sts_endpoint else []

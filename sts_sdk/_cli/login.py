@@ -14,9 +14,9 @@ from .._auth.oidc.provider import discover, secure_url
 from ..client import Client
 from ..errors import Error
 from . import saved_login
-from .flags import Settings, show_prompt, store_flags
+from .flags import Flags, show_prompt, store_flags
 from .output import say
-from .saved_login import DamagedLogin, Login
+from .saved_login import SavedLogin
 
 _REVOKE_SECONDS = 10
 
@@ -24,31 +24,28 @@ _REVOKE_SECONDS = 10
 @click.command()
 @click.option("--scope", multiple=True, metavar="NAME", help="A scope beside openid, such as offline_access.")
 @store_flags
-def login(settings: Settings, scope: tuple[str, ...]) -> None:
+def login(flags: Flags, scope: tuple[str, ...]) -> None:
     """Sign in with a browser once, for later commands. With no --issuer, repeat the last login."""
-    try:
-        previous = saved_login.read()
-    except DamagedLogin:
-        previous = None
-    if settings.oauth_client:
-        issuer, client_id = settings.oauth_client
-        if previous and (previous.issuer, previous.client_id) == settings.oauth_client:
-            settings.keep_limits_of(previous)
+    previous = saved_login.read(ignore_damage=True)
+    if flags.oauth_client:
+        issuer, client_id = flags.oauth_client
+        if previous and (previous.issuer, previous.client_id) == flags.oauth_client:
+            flags.keep_limits_of(previous)
     elif previous:
         issuer, client_id, scope = previous.issuer, previous.client_id, scope or (previous.scope,)
-        settings.fill_in_from(previous)
+        flags.fill_in_from(previous)
     else:
         raise click.UsageError("give --issuer and --client-id")
     scopes = " ".join(dict.fromkeys(["openid", *" ".join(scope).replace(",", " ").split()]))
     granted: list[str] = []
     source = DeviceCode(issuer, client_id, scope=scopes, prompt=show_prompt, on_rotate=granted.append)
-    arguments, variables = settings.signing_in_with(source), settings.environment
+    arguments, variables = flags.signing_in_with(source), flags.environment
     with blocking.Client(**arguments) as client:
         keys = client.credentials()
     if not granted:
         advice = "allow refresh tokens for this client" if "offline_access" in scopes else "add --scope offline_access"
         raise click.ClickException(f"{issuer} gave no refresh token, so the login cannot be saved: {advice}")
-    new = Login(
+    new = SavedLogin(
         issuer=issuer,
         client_id=client_id,
         scope=scopes,
@@ -60,8 +57,8 @@ def login(settings: Settings, scope: tuple[str, ...]) -> None:
         ca_bundle=(bundle := variables["AWS_CA_BUNDLE"]) and os.path.abspath(bundle),
         role_arn=variables["AWS_ROLE_ARN"],
         session_name=variables["AWS_ROLE_SESSION_NAME"],
-        duration=settings.narrowing.get("duration"),
-        policy=settings.narrowing.get("policy"),
+        duration=flags.narrowing.get("duration"),
+        policy=flags.narrowing.get("policy"),
     )
     asyncio.run(_save(new))
     say(f"signed in to {new.endpoints[0]} as {new.subject!r}. The login is saved in {saved_login.path()}")
@@ -69,7 +66,7 @@ def login(settings: Settings, scope: tuple[str, ...]) -> None:
         say("the AWS_* variables of this shell name another identity, which wins over the login until they are unset")
 
 
-async def _save(new: Login) -> None:
+async def _save(new: SavedLogin) -> None:
     async with saved_login.locked():
         saved_login.write(new)
 
@@ -83,17 +80,14 @@ def logout() -> None:
     say("signed out" if old is None else f"signed out. {asyncio.run(_revoke(old))}")
 
 
-async def _remove() -> Login | None:
+async def _remove() -> SavedLogin | None:
     async with saved_login.locked():
-        try:
-            old = saved_login.read()
-        except DamagedLogin:
-            old = None
+        old = saved_login.read(ignore_damage=True)
         saved_login.path().unlink(missing_ok=True)
     return old
 
 
-async def _revoke(old: Login) -> str:
+async def _revoke(old: SavedLogin) -> str:
     """Revoke as RFC 7009 says, and describe the outcome. The file is gone either way."""
     import httpx
 

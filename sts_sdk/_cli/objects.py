@@ -10,7 +10,7 @@ import click
 
 from .. import blocking
 from ..errors import ServiceError
-from .flags import store_options
+from .flags import Flags, store_flags, with_client
 from .output import say, shown
 from .urls import bucket_only, explaining, likely_mistake, nothing_at, object_only, required
 
@@ -37,31 +37,30 @@ def _json(fields: dict[str, Any]) -> str:
 @click.argument("url", required=False)
 @click.option("-r", "--recursive", is_flag=True, help="List every key, not just one level.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object on each line.")
-@store_options
-def ls(settings: dict[str, Any], url: str | None, recursive: bool, as_json: bool) -> None:
+@with_client
+def ls(client: blocking.Client, url: str | None, recursive: bool, as_json: bool) -> None:
     """List the buckets, or the keys that start with s3://bucket/prefix."""
-    with blocking.Client(**settings) as client:
-        if url is None:
-            for entry in client.list_buckets():
-                click.echo(_json(dataclasses.asdict(entry)) if as_json else f"s3://{entry.name}/")
-            return
-        remote, item = required(url), None
-        bucket = client.bucket(remote.bucket)
-        for item in bucket.list(remote.key, delimiter=None if recursive else "/"):
-            facts = f"{item.last_modified:%Y-%m-%d %H:%M:%SZ} {item.size:>13}" if item.last_modified else ""
-            click.echo(_json(dataclasses.asdict(item)) if as_json else f"{facts:34}  {shown(item.key)}")
-        if item is None and remote.key:
-            say(str(nothing_at(bucket, remote)))
+    if url is None:
+        for entry in client.list_buckets():
+            click.echo(_json(dataclasses.asdict(entry)) if as_json else f"s3://{entry.name}/")
+        return
+    remote, item = required(url), None
+    bucket = client.bucket(remote.bucket)
+    for item in bucket.list(remote.key, delimiter=None if recursive else "/"):
+        facts = f"{item.last_modified:%Y-%m-%d %H:%M:%SZ} {item.size:>13}" if item.last_modified else ""
+        click.echo(_json(dataclasses.asdict(item)) if as_json else f"{facts:34}  {shown(item.key)}")
+    if item is None and remote.key:
+        say(str(nothing_at(bucket, remote)))
 
 
 @click.command()
 @click.argument("url")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object.")
-@store_options
-def stat(settings: dict[str, Any], url: str, as_json: bool) -> None:
+@with_client
+def stat(client: blocking.Client, url: str, as_json: bool) -> None:
     """Print the size, time, ETag, content headers and metadata of s3://bucket/key."""
     remote = object_only(url)
-    with blocking.Client(**settings) as client, explaining(bucket := client.bucket(remote.bucket), remote):
+    with explaining(bucket := client.bucket(remote.bucket), remote):
         info = bucket.stat(remote.key)
     facts = {name: getattr(info, name) for name in _FACTS}
     if as_json:
@@ -75,11 +74,11 @@ def stat(settings: dict[str, Any], url: str, as_json: bool) -> None:
 @click.command()
 @click.argument("url")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object.")
-@store_options
-def du(settings: dict[str, Any], url: str, as_json: bool) -> None:
+@with_client
+def du(client: blocking.Client, url: str, as_json: bool) -> None:
     """Print the bytes and the number of objects in a bucket or folder. Old versions do not count."""
     remote, size, count = required(url), 0, 0
-    with blocking.Client(**settings) as client, explaining(bucket := client.bucket(remote.bucket), remote):
+    with explaining(bucket := client.bucket(remote.bucket), remote):
         for item in bucket.list(remote.folder):
             size, count = size + item.size, count + 1
         if not count and not remote.is_folder:
@@ -89,44 +88,41 @@ def du(settings: dict[str, Any], url: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("url")
-@store_options
-def mb(settings: dict[str, Any], url: str) -> None:
+@with_client
+def mb(client: blocking.Client, url: str) -> None:
     """Make the bucket s3://bucket."""
-    with blocking.Client(**settings) as client:
-        client.create_bucket(bucket_only(url))
+    client.create_bucket(bucket_only(url))
 
 
 @click.command()
 @click.argument("url")
-@store_options
-def rb(settings: dict[str, Any], url: str) -> None:
+@with_client
+def rb(client: blocking.Client, url: str) -> None:
     """Remove the bucket s3://bucket, which must be empty."""
-    with blocking.Client(**settings) as client:
-        client.delete_bucket(bucket_only(url))
+    client.delete_bucket(bucket_only(url))
 
 
 @click.command()
 @click.argument("url")
 @click.option("-r", "--recursive", is_flag=True, help="Delete everything in the folder.")
-@store_options
-def rm(settings: dict[str, Any], url: str, recursive: bool) -> None:
+@with_client
+def rm(client: blocking.Client, url: str, recursive: bool) -> None:
     """Delete s3://bucket/key."""
     if (remote := required(url)).is_folder and not recursive:
         raise click.UsageError(f"{url!r} is a folder: add --recursive to delete everything in it")
-    with blocking.Client(**settings) as client:
-        bucket = client.bucket(remote.bucket)
-        if recursive:
-            if not (count := bucket.delete_folder(remote.folder)):
-                raise nothing_at(bucket, remote._replace(key=remote.folder))
-            return click.echo(f"{count:,} deleted", err=True)
-        is_missing = False
-        with contextlib.suppress(ServiceError):  # a policy may allow deleting and not reading
-            is_missing = not bucket.exists(remote.key)
-        if is_missing and (mistake := likely_mistake(bucket, remote)):
-            raise click.ClickException(f"nothing was deleted at {remote}: {mistake}")
-        bucket.delete(remote.key)
-        if is_missing:  # not an error, so that a clean-up can run twice
-            say(f"nothing was deleted: there is no object at {remote}")
+    bucket = client.bucket(remote.bucket)
+    if recursive:
+        if not (count := bucket.delete_folder(remote.folder)):
+            raise nothing_at(bucket, remote._replace(key=remote.folder))
+        return click.echo(f"{count:,} deleted", err=True)
+    is_missing = False
+    with contextlib.suppress(ServiceError):  # a policy may allow deleting and not reading
+        is_missing = not bucket.exists(remote.key)
+    if is_missing and (mistake := likely_mistake(bucket, remote)):
+        raise click.ClickException(f"nothing was deleted at {remote}: {mistake}")
+    bucket.delete(remote.key)
+    if is_missing:  # not an error, so that a clean-up can run twice
+        say(f"nothing was deleted: there is no object at {remote}")
 
 
 @click.command()
@@ -136,23 +132,15 @@ def rm(settings: dict[str, Any], url: str, recursive: bool) -> None:
 @click.option("--public-endpoint", metavar="URL", help="The endpoint to put in the link.")
 @click.option("--strict-links/--no-strict-links", default=True, help="Keep the link to what it says (the default).")
 @click.option("--json", "as_json", is_flag=True, help="Print the method and the real expiry too.")
-@store_options
+@store_flags
 def presign(
-    settings: dict[str, Any],
-    url: str,
-    put: bool,
-    expires: int,
-    public_endpoint: str | None,
-    strict_links: bool,
-    as_json: bool,
+    flags: Flags, url: str, put: bool, expires: int, public_endpoint: str | None, strict_links: bool, as_json: bool
 ) -> None:
     """Print a link to s3://bucket/key."""
-    remote = required(url)
-    with blocking.Client(**settings, public_endpoint=public_endpoint, strict_links=strict_links) as client:
+    arguments, remote = flags.client_arguments(), required(url)
+    with blocking.Client(**arguments, public_endpoint=public_endpoint, strict_links=strict_links) as client:
         bucket = client.bucket(remote.bucket)
-        link = (
-            bucket.presign_put(remote.key, expires=expires) if put else bucket.presign_get(remote.key, expires=expires)
-        )
+        link = (bucket.presign_put if put else bucket.presign_get)(remote.key, expires=expires)
     click.echo(json.dumps(link.to_dict()) if as_json else link.url)
     if not as_json:
         click.echo(f"It works until {link.expires_at:%Y-%m-%d %H:%M:%S} UTC.", err=True)

@@ -1,12 +1,10 @@
 """The file in which `login` keeps a refresh token, and the token source that spends it."""
 
-import asyncio
 import contextlib
 import dataclasses
 import json
 import os
 import tempfile
-import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -19,12 +17,8 @@ VERSION = 1
 _LOCK_SECONDS = 120
 
 
-class DamagedLogin(ExchangeMisconfigured):
-    """The file holds no login, so nothing is lost by replacing it."""
-
-
 @dataclasses.dataclass(frozen=True)
-class Login:
+class SavedLogin:
     """A sign-in at a provider, and the store that it was made for."""
 
     issuer: str
@@ -48,7 +42,7 @@ def path() -> Path:
     return Path(folder if os.path.isabs(folder) else os.path.expanduser("~/.config"), "sts-sdk", "login.json")
 
 
-def read() -> Login | None:
+def read(*, ignore_damage: bool = False) -> SavedLogin | None:
     """The saved login, if there is one. It needs no lock, as the file is only ever replaced whole."""
     try:
         fields = json.loads(path().read_bytes())
@@ -56,14 +50,16 @@ def read() -> Login | None:
             raise ExchangeMisconfigured(
                 f"{path()} is of version {version}, from a newer sts-sdk: upgrade this one, or delete the file"
             )
-        values = {field.name: fields[field.name] for field in dataclasses.fields(Login)}
-        if not all(_fits(values[field.name], field.type) for field in dataclasses.fields(Login)):
+        values = {field.name: fields[field.name] for field in dataclasses.fields(SavedLogin)}
+        if not all(_fits(values[field.name], field.type) for field in dataclasses.fields(SavedLogin)):
             raise ValueError
-        return Login(**values)
+        return SavedLogin(**values)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, LookupError, TypeError):
-        raise DamagedLogin(
+        if ignore_damage:  # the file holds no login, so nothing is lost by replacing it
+            return None
+        raise ExchangeMisconfigured(
             f"{path()} is damaged: run `sts-sdk login` with --issuer and --client-id, or `sts-sdk logout`"
         ) from None
 
@@ -74,7 +70,7 @@ def _fits(value: object, kind: object) -> bool:
     return isinstance(value, kind)  # type: ignore[arg-type]
 
 
-def write(login: Login) -> None:
+def write(login: SavedLogin) -> None:
     """Replace the file atomically. Hold the lock."""
     try:
         descriptor, temporary = tempfile.mkstemp(dir=path().parent, prefix=".login-")  # its mode is 0600
@@ -93,21 +89,15 @@ def write(login: Login) -> None:
 @contextlib.asynccontextmanager
 async def locked() -> AsyncIterator[None]:
     """Keep other commands from the file. This polls, so that the wait can be cancelled."""
-    from filelock import FileLock, Timeout  # slow to import, and most commands have no login
+    from filelock import AsyncFileLock, Timeout  # slow to import, and most commands have no login
 
     await off_loop(_make_folder)
-    lock, deadline = FileLock(path().with_suffix(".lock"), mode=0o600), time.monotonic() + _LOCK_SECONDS
-    while not lock.is_locked:
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            if time.monotonic() > deadline:
-                raise ExchangeUnavailable(f"another sts-sdk has held {lock.lock_file} for {_LOCK_SECONDS} s") from None
-            await asyncio.sleep(0.02)
+    lock = AsyncFileLock(path().with_suffix(".lock"), _LOCK_SECONDS, mode=0o600, run_in_executor=False)
     try:
-        yield
-    finally:
-        lock.release()
+        async with lock:
+            yield
+    except Timeout:
+        raise ExchangeUnavailable(f"another sts-sdk has held {lock.lock_file} for {_LOCK_SECONDS} s") from None
 
 
 def _make_folder() -> None:
@@ -118,7 +108,7 @@ def _make_folder() -> None:
 class SavedToken(RefreshToken):
     """Reads, spends and replaces the saved refresh token under one lock, since a rotated one works only once."""
 
-    def __init__(self, login: Login):
+    def __init__(self, login: SavedLogin):
         super().__init__(login.issuer, login.client_id, login.refresh_token, on_rotate=self._store)
         self._login = login
 
@@ -142,5 +132,5 @@ class SavedToken(RefreshToken):
                 raise TokenRejected(message, status=error.status, code=error.code) from None
 
 
-def _user(login: Login) -> tuple[str | None, ...]:
+def _user(login: SavedLogin) -> tuple[str | None, ...]:
     return login.issuer, login.client_id, login.subject

@@ -1,4 +1,4 @@
-"""Uploading and downloading whole folders."""
+"""Uploading, copying and downloading whole folders, and the steps for one file that sync and move share."""
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -103,6 +103,19 @@ async def upload_one(
             raise
         target.telemetry.emit("skipped", path=file, reason=local_tree.VANISHED)
         return None
+
+
+async def copy_folder(source: Target, prefix: str, target: Target, folder: str, **options: Unpack[WriteOptions]) -> int:
+    """Copy every object under `prefix` into `folder`, and return how many that was."""
+    folder, folders = as_folder(target, folder), FolderCheck(target)
+
+    async def send(key: str) -> None:
+        await folders.check(new_key := folder + key[len(prefix) :])
+        await copy_one(source, key, target, new_key, options)
+
+    # A bucket's root has no key, so it cannot take the folder's empty marker.
+    keys = (item.key async for item in list_objects(source, prefix) if folder or item.size or item.key != prefix)
+    return await for_each(target, keys, send, None, "copied")
 
 
 async def copy_one(source: Target, key: str, target: Target, new_key: str, options: WriteOptions) -> WriteResult:

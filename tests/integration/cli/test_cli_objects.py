@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from sts_sdk import Bucket
 from sts_sdk._cli import output
-from sts_sdk._transfer.folders import move
+from sts_sdk._transfer.folders import move, transfer
 
 pytestmark = pytest.mark.usefixtures("signed_in")
 
@@ -125,11 +124,11 @@ def test_mv_keeps_what_changed_after_its_copy(sts_sdk, box, url, monkeypatch):
 def test_a_folder_is_copied_in_parallel(sts_sdk, box, url, monkeypatch):
     both_began = asyncio.Barrier(2)
 
-    async def copy_together(*arguments, copy=Bucket.copy, **options):
+    async def copy_together(*arguments, copy=transfer.copy, **options):
         await asyncio.wait_for(both_began.wait(), 20)
         return await copy(*arguments, **options)
 
-    monkeypatch.setattr(Bucket, "copy", copy_together)
+    monkeypatch.setattr(transfer, "copy", copy_together)
     box.write("a/1"), box.write("a/2")
     sts_sdk("cp", "-r", f"{url}/a", f"{url}/b")
     assert box.keys() == ["a/1", "a/2", "b/1", "b/2"]
