@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NoReturn
 
 from .._base.arguments import parse_origin
-from .._core.reply_parsing import excerpt
+from .._core.reply_parsing import excerpt, is_transient
 from ..errors import ExchangeMisconfigured, ExchangeUnavailable, InvalidArgument
 from ..models import Credentials
 from . import tokens
@@ -58,7 +58,7 @@ class ContainerCredentials(Identity):
         finally:
             connection.close()
         if reply.status != 200:
-            kind = ExchangeUnavailable if reply.status >= 500 else ExchangeMisconfigured
+            kind = ExchangeUnavailable if is_transient(reply.status) else ExchangeMisconfigured
             said = excerpt(body.decode(errors="replace").replace(self._authorization or "\0", "..."))
             raise kind(f"{_VARIABLE} answered {reply.status}: {said}", status=reply.status)
         try:

@@ -25,6 +25,7 @@ _CODE_OF_BARE_STATUS = {
     412: "PreconditionFailed",
     416: "InvalidRange",
 }
+_FINAL_5XX = (501, 505, 507)  # the server lacks the feature, the version of HTTP, or disk space
 # Codes that mean "try again", whatever their status.
 TRANSIENT_CODES = {
     "BandwidthLimitExceeded",
@@ -170,9 +171,9 @@ def refuse_web_page(reply: Reply, has_body: bool) -> None:
         raise ProtocolError(f"the reply is a web page (status {reply.status}). {WRONG_ENDPOINT}")
 
 
-def is_outage(status: int) -> bool:
-    """Whether a status says that the same call may work later."""
-    return status in (408, 429) or (status >= 500 and status != 501)
+def is_transient(status: int) -> bool:
+    """Whether a status of S3, STS or an identity provider says that the same request may soon work."""
+    return status in (408, 429) or (status >= 500 and status not in _FINAL_5XX)
 
 
 def ignore(reply: Reply) -> None:

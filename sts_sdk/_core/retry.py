@@ -12,7 +12,7 @@ from .._http.failures import NotConnected, Silent, Stale, TlsRefused, Unreachabl
 from .._http.reply import held_slot, without_slot
 from ..errors import Error, ProtocolError, TransportError
 from .nodes import Node
-from .reply_parsing import REJECTED_CREDENTIALS, TRANSIENT_CODES, ErrorReply
+from .reply_parsing import REJECTED_CREDENTIALS, TRANSIENT_CODES, ErrorReply, is_transient
 from .request import Decision, Request
 from .service import Service
 from .signing import Login, Signer
@@ -28,7 +28,6 @@ _WRONG_REGION = {
     "IllegalLocationConstraintException",
     "InvalidRegion",
 }
-_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504, 509, *range(520, 525)}  # 52x: a CDN lost the store
 _RETRIED_CODES = TRANSIENT_CODES | {"InternalError"}  # which can also come inside a 200
 
 
@@ -126,7 +125,7 @@ class Attempts:
         other_region = reply.region if is_about_region and reply.region != region else None
         error = reply.to_error(str(request), secrets_of(request, signer), self._advice(reply, other_region))
         decision = request.decide(reply) if request.decide else None
-        if decision is None and (status in _TRANSIENT_STATUSES or reply.code in _RETRIED_CODES):
+        if decision is None and (is_transient(status) or reply.code in _RETRIED_CODES):
             decision = Decision.RETRY if request.repeatable or status in (429, 503) else Decision.FAIL
         if decision is Decision.RETRY:
             if (status in (429, 503) or reply.code in TRANSIENT_CODES) and (slot := held_slot()):

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+from .._core.reply_parsing import is_transient
 from ..errors import InvalidArgument, ServiceError, TransportError
 from .base.target import Signer, Target
 
@@ -77,7 +78,7 @@ async def _probe_signature(target: Target, signer: Signer, path: str, payload: s
         if is_refused_by_proxy or error.code == "SignatureDoesNotMatch":
             target.link_facts.checks_signatures = True
             return
-        if error.status >= 500 or error.status == 429:
+        if is_transient(error.status):
             raise
         if error.code not in ("NoSuchUpload", "NoSuchBucket"):  # such as a denial, which comes before the signature
             raise _unsafe(f"answered {error.code or error.status} when asked whether it checks", payload) from None
@@ -106,7 +107,7 @@ async def _fits_in_link(target: Target, size: int) -> bool:
         if error.code == target.dialect.link_too_long_code or error.status in (414, 431):
             facts.too_long_token = size
             return False
-        if error.status >= 500:
+        if is_transient(error.status):
             return True
     facts.longest_token = size
     return True

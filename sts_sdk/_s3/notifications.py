@@ -13,7 +13,7 @@ from .._base import xml
 from .._base.arguments import seconds, utf8
 from .._base.config import Duration
 from .._base.sigv4 import encode_query
-from .._core.reply_parsing import is_outage
+from .._core.reply_parsing import is_transient
 from .._core.request import Request
 from .._http.reply import Reply
 from ..errors import ExchangeUnavailable, InvalidArgument, ProtocolError, ServiceError, TransportError
@@ -161,7 +161,7 @@ class Notifications:
 
 def _may_pass(error: Exception) -> bool:
     if isinstance(error, ServiceError):
-        return is_outage(error.status)
+        return is_transient(error.status)
     return not isinstance(error, ProtocolError)
 
 

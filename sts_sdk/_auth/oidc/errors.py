@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..._core.reply_parsing import ErrorReply
+from ..._core.reply_parsing import ErrorReply, is_transient
 from ..._core.request import Request
 from ...errors import ExchangeError, ExchangeMisconfigured, ExchangeUnavailable, TokenExpired, TokenRejected
 
@@ -31,9 +31,9 @@ def is_error(fields: dict[str, Any]) -> bool:
     )
 
 
-def is_transient(reply: ErrorReply) -> bool:
+def may_pass(reply: ErrorReply) -> bool:
     """Whether the same request may work later."""
-    return reply.status >= 500 or reply.status in (408, 429) or reply.code in _TRANSIENT_CODES
+    return is_transient(reply.status) or reply.code in _TRANSIENT_CODES
 
 
 def may_be_about_client_auth(error: ExchangeError) -> bool:
@@ -49,7 +49,7 @@ def explain(reply: ErrorReply, request: Request, grant_type: str | None) -> Exch
         grant_type == "client_credentials" or (reply.status, reply.message) == (401, "Unauthorized")
     )
     kind: type[ExchangeError]
-    if is_transient(reply):
+    if may_pass(reply):
         kind, advice = ExchangeUnavailable, "Try again later"
     elif 300 <= reply.status < 400:
         kind, advice = ExchangeMisconfigured, "Redirects are not followed: give the issuer's own address"

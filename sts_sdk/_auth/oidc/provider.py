@@ -84,7 +84,7 @@ class Call:
         self._refusal = reply
         if self.resend == "never":
             return Decision.FAIL
-        return Decision.RETRY if self.resend == "always" and errors.is_transient(reply) else None
+        return Decision.RETRY if self.resend == "always" and errors.may_pass(reply) else None
 
 
 class OAuthClient:

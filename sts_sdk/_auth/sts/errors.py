@@ -5,7 +5,7 @@ import math
 import re
 
 from ..._core.clock import http_date
-from ..._core.reply_parsing import TRANSIENT_CODES, ErrorReply
+from ..._core.reply_parsing import TRANSIENT_CODES, ErrorReply, is_transient
 from ..._http.failures import TlsRefused
 from ..._stores import Dialect, StsRule
 from ...errors import (
@@ -79,15 +79,14 @@ def classify(dialect: Dialect, identity: Identity, token: str, reply: ErrorReply
     is_too_long = reply.status in (413, 414, 431) or reply.code == dialect.link_too_long_code
     if is_too_long and len(token) > _LONG_TOKEN:
         return TokenRejected
-    is_transient = reply.status in (408, 429) or reply.status >= 500
     for rule in dialect.sts_rules:
-        # For a standard code, 408, 429 and 5xx, a rule applies only if it names the error code.
+        # For a standard code or a transient status, a rule applies only if it names the error code.
         names_code = reply.code in rule.code.split("|")
-        if (names_code or not (standard or is_transient)) and _applies(rule, identity, token, reply):
+        if (names_code or not (standard or is_transient(reply.status))) and _applies(rule, identity, token, reply):
             return rule.error
     if standard:
         return standard
-    if is_transient:
+    if is_transient(reply.status):
         return ExchangeUnavailable
     # A denial with no known reason is most likely the token's fault.
     is_denial = reply.code in ("InvalidParameterValue", "AccessDenied")

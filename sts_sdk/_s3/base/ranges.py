@@ -5,8 +5,9 @@ import re
 from ..._http.reply import Reply
 from ...errors import InvalidArgument, ServiceError
 
-RANGE = re.compile(r"bytes=(\d{0,40})-(\d{0,40})", re.IGNORECASE | re.ASCII)
+_RANGE = re.compile(r"bytes=(\d{0,40})-(\d{0,40})", re.IGNORECASE | re.ASCII)
 CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19})", re.ASCII)
+PAST_ANY_OBJECT = 1 << 60
 
 ByteRange = tuple[int, int | None] | range | slice | str
 Bounds = tuple[int, int | None]
@@ -17,9 +18,8 @@ def byte_range(value: ByteRange) -> Bounds:
     bounds: object = value
     if isinstance(value, range | slice) and value.step in (None, 1):
         bounds = (value.start or 0, value.stop)
-    elif isinstance(value, str) and (found := RANGE.fullmatch(value.strip())):
-        first, last = (int(number) if number else None for number in found.groups())
-        bounds = (-last if last else None, None) if first is None else (first, None if last is None else last + 1)
+    elif isinstance(value, str):
+        bounds = parse_range(value)
     match bounds:
         case (int(start), None):
             return start, None
@@ -29,6 +29,18 @@ def byte_range(value: ByteRange) -> Bounds:
         "range must be (start, stop) with start < stop, (start, None), (-count, None) or 'bytes=0-99', "
         f"not {value!r:.80}"
     )
+
+
+def parse_range(header: str) -> Bounds | None:
+    """The bounds in a `Range` header: `(0, 0)` for the last 0 bytes, `None` for several ranges or a malformed one."""
+    if not (found := _RANGE.fullmatch(header.strip())):
+        return None
+    first, last = (min(int(number), PAST_ANY_OBJECT) if number else None for number in found.groups())
+    if last is None:
+        return None if first is None else (first, None)
+    if first is None:
+        return (-last, None) if last else (0, 0)
+    return (first, last + 1) if first <= last else None
 
 
 def range_header(start: int, stop: int | None) -> str:

@@ -16,7 +16,7 @@ from ..._base.threads import off_loop
 from ..._core.engine import send
 from ..._core.loop_state import LoopState
 from ..._core.nodes import pick
-from ..._core.reply_parsing import ignore, is_outage, raw_reply
+from ..._core.reply_parsing import ignore, is_transient, raw_reply
 from ..._core.request import Decision, Request
 from ..._core.retry import Attempts
 from ..._core.service import S3Service
@@ -215,7 +215,7 @@ class Target:
         except TransportError:
             pass  # the store stays unknown
         except ServiceError as error:
-            if not self.has_dialect and is_outage(error.status):
+            if not self.has_dialect and is_transient(error.status):
                 error.add_note("This call depends on the kind of store. Try again, or pass Client(dialect=...)")
                 raise
 

@@ -1,6 +1,7 @@
 """Holds the reply to a read against what was asked. A store may overlook a condition, and a proxy may drop it."""
 
 import contextlib
+from collections.abc import Mapping
 from functools import partial
 from urllib.parse import unquote
 
@@ -59,7 +60,7 @@ async def _is_folder(target: Target, key: str, request: Request, reply: Reply) -
 
 
 def _check_read(request: Request, bounds: Bounds | None, reply: Reply) -> Reply:
-    """Raise what the store would have, had it seen all of `request`. Conditions rank as in RFC 9110."""
+    """Raise what the store would have, had it seen all of `request`."""
     version = unquote(request.query.partition("versionId=")[2])
     if version and version != (reply.header(b"x-amz-version-id") or "null"):
         message = f"{request} failed: the store has no version {version!r:.80}, and answered with another"
@@ -67,22 +68,31 @@ def _check_read(request: Request, bounds: Bounds | None, reply: Reply) -> Reply:
     headers, etag = request.headers, bare_etag(reply.header(b"etag"))
     modified = reply.header(b"last-modified")
     if "if-match" in headers:
-        fails = not lists_etag(headers["if-match"], etag) if etag or headers["if-match"] == "*" else None
+        is_unproven = not etag and headers["if-match"] != "*"
     else:
-        fails = "if-unmodified-since" in headers and _is_later(modified, headers["if-unmodified-since"])
-    if fails is None:
+        is_unproven = "if-unmodified-since" in headers and _is_later(modified, headers["if-unmodified-since"]) is None
+    if is_unproven:
         raise ValueError("it lacks the ETag or Last-Modified that would show that the condition held")
-    if fails:
+    if (status := status_of_conditions(headers, etag, modified)) == 412:
         raise PreconditionFailed(f"{request} failed: the object has changed", status=412, code="PreconditionFailed")
-    if "if-none-match" in headers:
-        is_unchanged = bool(etag) and lists_etag(headers["if-none-match"], etag)
-    else:
-        is_unchanged = _is_later(modified, headers.get("if-modified-since")) is False
-    if is_unchanged:
+    if status == 304:
         raise NotModified(f"{request} found the object unchanged", status=304, code="NotModified")
     if bounds is None and (reply.status == 206 or reply.header(b"content-range")):
         bounds = byte_range(headers.get("range", (0, None)))
     return reply if bounds is None else check_range(bounds, reply)
+
+
+def status_of_conditions(headers: Mapping[str, str], etag: str, modified: str | None) -> int | None:
+    """412 or 304 if a read's conditions fail for an object with this ETag and date. They rank as in RFC 9110."""
+    if "if-match" in headers:
+        strong = [tag for tag in headers["if-match"].split(",") if not tag.strip().startswith("W/")]
+        if not any(lists_etag(tag, etag) for tag in strong):  # a weak tag does not promise the same bytes
+            return 412
+    elif _is_later(modified, headers.get("if-unmodified-since")):
+        return 412
+    if "if-none-match" in headers:
+        return 304 if lists_etag(headers["if-none-match"], etag) else None
+    return 304 if _is_later(modified, headers.get("if-modified-since")) is False else None
 
 
 def _is_later(date: str | None, limit: str | None) -> bool | None:

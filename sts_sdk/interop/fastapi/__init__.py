@@ -14,7 +14,7 @@ from ... import errors
 from ..._auth.identities import WebIdentity
 from ..._auth.policy import PolicyLike
 from ..._base.config import Duration
-from ..._core.reply_parsing import is_outage
+from ..._core.reply_parsing import is_transient
 from ...client import Client
 from ._object_response import object_response
 
@@ -36,7 +36,7 @@ _STATUS_OF_CLASS = {
     errors.TransportError: 503,
 }
 _STATUS_OF_CODE = {"EntityTooLarge": 413, "SignatureDoesNotMatch": 500}
-_STATUS_OF_STATUS = {400: 400, 409: 409, 413: 413, 416: 416, 200: 503}  # The last is an error inside a 200.
+_STATUS_OF_STATUS = {400: 400, 409: 409, 413: 413, 416: 416, 507: 503, 200: 503}  # an error can come inside a 200
 # Fixed texts, since an error's own may name the store's address, a role or another user's key.
 _TEXTS = {
     400: "A name, ticket or other value in the request is not valid.",
@@ -122,7 +122,7 @@ def add_error_handlers(app: FastAPI) -> None:
 def _as_http_error(error: Exception) -> HTTPException:
     status = next((status for kind, status in _STATUS_OF_CLASS.items() if isinstance(error, kind)), None)
     if isinstance(error, errors.ServiceError):
-        of_status = 503 if is_outage(error.status) else _STATUS_OF_STATUS.get(error.status)
+        of_status = 503 if is_transient(error.status) else _STATUS_OF_STATUS.get(error.status)
         status = _STATUS_OF_CODE.get(error.code) or status or of_status
     status = status or 500
     level = {500: logging.ERROR, 503: logging.WARNING}.get(status, logging.INFO)

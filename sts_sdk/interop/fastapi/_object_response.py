@@ -4,23 +4,20 @@ import asyncio
 import contextlib
 import weakref
 from collections.abc import Mapping
-from datetime import datetime
 from email.utils import format_datetime
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from ..._core.clock import http_date
-from ..._s3.base.headers import lists_etag
-from ..._s3.base.ranges import RANGE
+from ..._s3.base.ranges import PAST_ANY_OBJECT, Bounds, parse_range
+from ..._s3.read.conditions import status_of_conditions
 from ..._s3.read.get import ObjectStream
 from ..._s3.read.info import ObjectInfo
 from ...bucket import Bucket
 from ...errors import ServiceError
 
-_PAST_ANY_OBJECT = 1 << 60
 _PINNING = ("if-match", "if-unmodified-since", "if-range")
 _CONDITIONS = (*_PINNING, "if-none-match", "if-modified-since")
 _CONTENT_HEADERS = ("content-type", "content-encoding", "content-disposition", "content-language")
@@ -44,10 +41,13 @@ async def object_response(
         NotFound: And the other errors of `Bucket.stream`, which `add_error_handlers` answers.
     """
     asked, etag = request.headers, None
-    bounds = _bounds(asked.get("range", "")) if request.method != "HEAD" else None
+    bounds = parse_range(asked.get("range", ""))  # a server may answer one that it cannot read with the whole object
+    if bounds == (0, 0):  # no object satisfies it
+        bounds = (PAST_ANY_OBJECT, None)
     if request.method == "HEAD" or any(name in asked for name in _CONDITIONS):
         info = await bucket.stat(key)
-        if (status := _status_from_conditions(asked, info)) or request.method == "HEAD":
+        status = status_of_conditions(asked, info.etag, _last_modified(info))
+        if status or request.method == "HEAD":
             return Response(None, status or 200, _headers(info, headers, None if status else info.size))
         if "if-range" in asked and asked["if-range"] not in (f'"{info.etag}"', _last_modified(info)):
             bounds = None
@@ -63,7 +63,7 @@ async def object_response(
 
 
 class _Streaming(StreamingResponse):
-    def __init__(self, body: ObjectStream, bounds: tuple[int, int | None] | None, extra: Mapping[str, str] | None):
+    def __init__(self, body: ObjectStream, bounds: Bounds | None, extra: Mapping[str, str] | None):
         self._body = body
         # An endpoint or a middleware may drop the response without sending it.
         self._finalizer = weakref.finalize(self, _close_soon, asyncio.get_running_loop(), body)
@@ -85,35 +85,6 @@ class _Streaming(StreamingResponse):
 def _close_soon(loop: asyncio.AbstractEventLoop, body: ObjectStream) -> None:
     with contextlib.suppress(RuntimeError):  # the loop has ended, and closed the connection
         loop.call_soon_threadsafe(lambda: loop.create_task(body.__aexit__()))
-
-
-def _bounds(header: str) -> tuple[int, int | None] | None:
-    """`None` for several ranges or a malformed one, which a server may answer with the whole object."""
-    if not (found := RANGE.fullmatch(header.strip())):
-        return None
-    first, last = (min(int(number), _PAST_ANY_OBJECT) if number else None for number in found.groups())
-    if first is None:
-        return None if last is None else (-last or _PAST_ANY_OBJECT, None)
-    return (first, None) if last is None else (first, last + 1) if first <= last else None
-
-
-def _status_from_conditions(asked: Headers, info: ObjectInfo) -> int | None:
-    if "if-match" in asked:
-        strong = [tag for tag in asked["if-match"].split(",") if not tag.strip().startswith("W/")]
-        if not any(lists_etag(tag, info.etag) for tag in strong):  # a weak tag does not promise the same bytes
-            return 412
-    elif (limit := _moment(asked.get("if-unmodified-since"))) and info.last_modified > limit:
-        return 412
-    if "if-none-match" in asked:
-        return 304 if lists_etag(asked["if-none-match"], info.etag) else None
-    return 304 if (limit := _moment(asked.get("if-modified-since"))) and info.last_modified <= limit else None
-
-
-def _moment(header: str | None) -> datetime | None:
-    try:
-        return http_date(header or "")
-    except ValueError:
-        return None
 
 
 def _last_modified(info: ObjectInfo) -> str:
