@@ -1,7 +1,6 @@
 """What an identity or a token source may use to get a token."""
 
 import asyncio
-import contextvars
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 from .._base.arguments import USE_HTTPS, Origin
 from .._base.threads import must_finish, new_thread, wait_despite_cancel
 from .._core.engine import send
+from .._core.fetches import Fetches, current_demand
 from .._core.nodes import Node
 from .._core.request import Request
 from .._core.retry import Attempts
@@ -22,9 +22,6 @@ T = TypeVar("T")
 
 MAX_THREADS = 1024
 _SLOW_CALL_SECONDS = 0.1
-
-# The sign-in that this task runs. If all its callers leave, it is dropped from whichever queue it waits in.
-current_sign_in: contextvars.ContextVar[Attempts | None] = contextvars.ContextVar("current_sign_in", default=None)
 
 
 class Context:
@@ -42,10 +39,14 @@ class Context:
         """How far the store's clock is ahead of ours."""
         return self._runtime.clock.offset
 
+    def fetches(self) -> Fetches:
+        """The fetches that this event loop has in progress, for many sign-ins to wait on."""
+        return self._runtime.loop_state().fetches
+
     async def wait(self, waiting: Callable[[], Awaitable[object]]) -> None:
         """A wait in which the sign-in may be dropped, if all its callers leave."""
-        sign_in = None if must_finish.get() else current_sign_in.get()
-        await (sign_in.wait(waiting) if sign_in else waiting())
+        demand = None if must_finish.get() else current_demand.get()
+        await (demand.wait(waiting) if demand else waiting())
 
     async def send_to_provider(self, origin: Origin, request: Request, parse: Callable[[Reply], T]) -> T:
         """Send an unsigned request, with the usual retries."""
@@ -54,15 +55,15 @@ class Context:
                 f"the identity provider at {origin.root} was not asked, since it is unencrypted. {USE_HTTPS}"
             )
         provider = self._provider(origin)
-        return await send(provider, request, None, parse, Attempts(provider, None, current_sign_in.get()))
+        return await send(provider, request, None, parse, Attempts(provider, None, current_demand.get()))
 
     async def must_finish(self, step: Coroutine[Any, Any, T]) -> T:
         """Run a step whose reply must not be lost. Cancelling and closing wait for it."""
-        task, sign_in = self._runtime.loop_state().must_finish(step), current_sign_in.get()
+        task, demand = self._runtime.loop_state().must_finish(step), current_demand.get()
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
-            if sign_in is None or not sign_in.is_waiting:  # or else nothing has been sent yet
+            if demand is None or not demand.is_waiting:  # or else nothing has been sent yet
                 await wait_despite_cancel(task, self._runtime.config.timeout)
             task.cancel()
             raise

@@ -1,8 +1,6 @@
 """Gets a token from a string, file, callable or token source, and reads its claims without verifying them."""
 
-import asyncio
 import base64
-import copy
 import json
 import math
 import os
@@ -10,9 +8,11 @@ import re
 import string
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
-from ..errors import ExchangeError, ExchangeMisconfigured, UnusableToken
+from .._core.fetches import Demand
+from ..errors import ExchangeMisconfigured, UnusableToken
 from .context import Context
 
 MAX_TOKEN = 64 << 10
@@ -53,8 +53,6 @@ class _RecentToken(TokenSource):
     def __init__(self, source: TokenSource):
         self._source = source
         self._token, self._reused_until = "", -math.inf
-        self._failures: tuple[ExchangeError, ...] = ()
-        self._lock: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _RecentToken, (self._source,)
@@ -63,23 +61,13 @@ class _RecentToken(TokenSource):
         return self
 
     async def _fetch(self, context: Context) -> str:
-        if self._lock is None or self._lock[0] is not asyncio.get_running_loop():
-            self._lock = (asyncio.get_running_loop(), asyncio.Lock())
-        lock, failures = self._lock[1], self._failures
-        await context.wait(lock.acquire)
-        try:
-            if context.now() >= self._reused_until:
-                if self._failures is not failures:  # while we waited: the next try would most likely fail too
-                    raise copy.copy(self._failures[0])
-                try:
-                    self._token, now = await self._source._fetch(context), context.now()
-                except ExchangeError as error:
-                    self._failures = (copy.copy(error),)
-                    raise
-                self._reused_until = now + min((expiry(claims(self._token)) - now) / 4, _LONGEST_REUSE)
-            return self._token
-        finally:
-            lock.release()
+        if context.now() >= self._reused_until:
+            await context.wait(lambda: context.fetches().start(self, partial(self._renew, context), Demand()).result())
+        return self._token
+
+    async def _renew(self, context: Context) -> None:
+        self._token, now = await self._source._fetch(context), context.now()
+        self._reused_until = now + min((expiry(claims(self._token)) - now) / 4, _LONGEST_REUSE)
 
 
 Token = str | os.PathLike[str] | Callable[[], str | Awaitable[str]] | TokenSource

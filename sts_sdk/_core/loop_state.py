@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import contextvars
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Hashable
-from typing import Any, Protocol, TypeVar
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from .._base.semaphore import FairSemaphore, User
@@ -15,28 +15,21 @@ from .._http.lane import Lane
 from .._http.network import Network
 from .._http.pool import Pool
 from .buffers import Budget
+from .fetches import Fetches
 
 T = TypeVar("T")
 
 CLOSING_SECONDS = 10
 _CLEANUP_CONNECTIONS = 16
 _STARTING_THREADS = 32
+SHARED_CACHE_CALLS = 16
 UNREAD_BYTES = 32 << 20
 
 S3_LANE, STS_LANE, PROVIDER_LANE, CLEANUP_LANE = "s3", "sts", "provider", "cleanup"
 
 
-class Stoppable(Protocol):
-    """An exchange in progress, as closing sees it."""
-
-    task: asyncio.Task[Any]
-
-    def stop(self) -> None:
-        """Fail its waiters at once, and cancel it."""
-
-
 class LoopState:
-    """One loop's pool, exchanges in flight and transfer memory."""
+    """One loop's pool, fetches in progress and transfer memory."""
 
     def __init__(self, network: Network):
         self.loop = asyncio.get_running_loop()
@@ -49,8 +42,8 @@ class LoopState:
             CLEANUP_LANE: Lane(_CLEANUP_CONNECTIONS, "the connections for aborts", CLOSING_SECONDS),
         }
         self.pool = Pool(network, lanes)
-        self.exchanges: dict[Hashable, Stoppable] = {}
-        self.sign_in_bytes = 0  # of the tokens in those exchanges
+        self.exchanges, self.fetches = Fetches(), Fetches()  # the first apart, to be counted
+        self.sign_in_bytes = 0  # of the tokens in the exchanges
         self.memory = Budget(config.transfer_memory)
         # Readers may stop for ever, so nobody waits for these two: with none to spare, there is no reading ahead.
         self.unread, self.read_ahead = (
@@ -62,9 +55,10 @@ class LoopState:
         self.conditional_writes: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self.folders_seen: dict[tuple[str, str], float] = {}
         self.thread_starts = FairSemaphore(_STARTING_THREADS)
+        self.shared_cache_calls = FairSemaphore(SHARED_CACHE_CALLS)
         self.cleanups: set[Callable[[], object]] = set()  # called on closing, to start the aborts of uploads
-        self.closers: list[Callable[[], Awaitable[None]]] = []  # awaited last
-        self._is_closing = False
+        self.closers: set[Callable[[], Awaitable[None]]] = set()  # awaited last
+        self.is_closing = False
         self._unfinished: set[asyncio.Task[Any]] = set()
         self._scopes: dict[asyncio.Timeout, asyncio.Task[Any] | None] = {}
         self._keeper = self._close_with_loop()
@@ -90,7 +84,7 @@ class LoopState:
     @contextlib.asynccontextmanager
     async def until_closed(self) -> AsyncIterator[None]:
         """End the block with the "client is closed" error as soon as the client closes, whatever it waits for."""
-        if self._is_closing:
+        if self.is_closing:
             raise closed()
         scope = asyncio.timeout(None)
         try:
@@ -106,12 +100,12 @@ class LoopState:
 
     async def aclose(self) -> None:
         """Fail all calls at once, wait for aborts and for steps that must finish, and close the sockets."""
-        self._is_closing = True
-        exchanges = list(self.exchanges.values())
+        self.is_closing = True
+        fetches = [*self.exchanges.values(), *self.fetches.values()]
         try:
             self.pool.interrupt(spared=self.pool.lanes[CLEANUP_LANE])
-            for exchange in exchanges:
-                exchange.stop()
+            for fetch in fetches:
+                fetch.stop()
             for scope, task in self._scopes.items():
                 if task is not asyncio.current_task() and not scope.expired():
                     scope.reschedule(0)
@@ -123,7 +117,7 @@ class LoopState:
             for task in self._unfinished:
                 task.cancel()
             await self.pool.aclose()
-            if tasks := [*self._unfinished, *[exchange.task for exchange in exchanges]]:
+            if tasks := [*self._unfinished, *[fetch.task for fetch in fetches]]:
                 await asyncio.wait(tasks, timeout=CLOSING_SECONDS)
             while self.closers:
                 await self.closers.pop()()

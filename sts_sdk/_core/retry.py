@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 import random
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
 
 from .._base.arguments import Origin
 from .._http.failures import NotConnected, Silent, Stale, TlsRefused, Unreachable
 from .._http.reply import held_slot, without_slot
 from ..errors import Error, ProtocolError, TransportError
+from .fetches import Demand
 from .nodes import Node
 from .reply_parsing import REJECTED_CREDENTIALS, TRANSIENT_CODES, ErrorReply, is_transient
 from .request import Decision, Request
@@ -31,14 +30,10 @@ _WRONG_REGION = {
 _RETRIED_CODES = TRANSIENT_CODES | {"InternalError"}  # which can also come inside a 200
 
 
-class Attempts:
+class Attempts(Demand):
     """The attempts of one call. Each `after_*` returns when another attempt is due, or raises."""
 
-    # Set by the call's owner.
-    is_wanted = True  # if not, it neither queues nor retries
-    is_urgent = False  # goes to the front of a queue
-    # Set while the call runs.
-    is_waiting = False  # in a queue or between attempts, so cancelling it loses no reply
+    is_urgent = False  # goes to the front of a queue. Set by the call's owner, and the rest while it runs
     avoids_idle = False  # a connection was dead or silent, so the idle ones may be too
     timeout_factor = 1
     last_error: ErrorReply | None = None
@@ -46,30 +41,12 @@ class Attempts:
     _delays = 0
     _slept = 0.0
 
-    def __init__(self, service: Service, login: Login | None, owner: "Attempts | None" = None):
-        """`owner` is the call that this one is a step of. Abandoning that abandons this too."""
-        self._service, self._login, self._owner = service, login, owner
+    def __init__(self, service: Service, login: Login | None, owner: Demand | None = None):
+        self._service, self._login, self.owner = service, login, owner
         self._runtime = service.runtime
         self.tried: list[Node] = []
         self._rejecting_nodes: list[Node] = []  # those that did not know the current credentials
         self._reasons: list[str] = []
-
-    def abandon(self, task: asyncio.Task[Any]) -> bool:
-        """Drop the call that `task` runs, or else let the attempt that has begun be its last. True if dropped."""
-        self.is_wanted = False
-        return self.is_waiting and task.cancel()
-
-    async def wait(self, waiting: Callable[[], Awaitable[object]]) -> None:
-        """Wait before an attempt, unless nobody wants the result any more."""
-        if self._owner is not None:
-            return await self._owner.wait(waiting)
-        if not self.is_wanted:
-            raise TransportError("nobody waits for the result any more")
-        self.is_waiting = True
-        try:
-            await waiting()
-        finally:
-            self.is_waiting = False
 
     def succeeded(self, node: Node) -> None:
         """Mark nodes that rejected these credentials as down: they have just rejoined the cluster, and lag behind."""

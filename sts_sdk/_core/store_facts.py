@@ -1,8 +1,7 @@
 """What a client knows of its store: the dialect, regions, addressing and what links need."""
 
-import asyncio
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from .._base.arguments import Origin, is_dns_name
@@ -18,12 +17,11 @@ _MAX_BUCKETS = 1024
 
 @dataclass(slots=True)
 class LinkFacts:
-    """What probes have shown about presigned links, and the probes in progress."""
+    """What probes have shown about presigned links."""
 
     longest_token: int = 0  # the longest session token known to fit in a link
     too_long_token: int = sys.maxsize  # the shortest known not to
     checks_signatures: bool | None = None
-    probes: dict[tuple[asyncio.AbstractEventLoop, str], asyncio.Task[None]] = field(default_factory=dict)
 
 
 class StoreFacts:

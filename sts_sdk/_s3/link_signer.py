@@ -1,6 +1,5 @@
 """Chooses the credentials for a link or form, which shows their access key and session token to all who see it."""
 
-import asyncio
 import secrets
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -115,8 +114,4 @@ async def _fits_in_link(target: Target, size: int) -> bool:
 
 async def _ask_once(target: Target, name: str, ask: Callable[[], Coroutine[Any, Any, None]]) -> None:
     """Links that are signed at the same time share one request, and its failure."""
-    probes, key = target.link_facts.probes, (asyncio.get_running_loop(), name)
-    if (task := probes.get(key)) is None or task.done():
-        task = probes[key] = asyncio.create_task(ask())
-        task.add_done_callback(lambda ended: (probes.pop(key, None), ended.cancelled() or ended.exception()))
-    await asyncio.shield(task)
+    await target.loop_state().fetches.start(("link probe", name), ask).result()

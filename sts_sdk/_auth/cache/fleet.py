@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Protocol, TypeVar, runtime_checkable
 
-from ..._base.semaphore import FairSemaphore
+from ..._core.loop_state import SHARED_CACHE_CALLS
 from ..._core.service import StsService
 from ...errors import Error
 from ...models import Credentials
@@ -24,8 +24,7 @@ PROBE_SECONDS = 1  # between tries while the cache is down
 _PROBE_WAIT = 10  # nobody waits for a probe, so it has time to connect
 LOCK_SECONDS = 1.5  # a worker renews it while it exchanges, so this is how long its death delays the others
 _LONGEST_WAIT = 10  # for another worker
-_CALLS_AT_ONCE = 16
-_LONGEST_QUEUE = 3  # seconds behind those
+_LONGEST_QUEUE = 3  # seconds behind other calls
 _WAIT_STEPS = 8
 _MAX_FORGOTTEN = 10_000
 _SHORTEST_LIFE = 1
@@ -90,19 +89,13 @@ class Sharing:
         self._cache, self._sts, self._context = cache, sts, context
         self._secret = Secret(cache.secret, sorted(str(node.origin) for node in sts.nodes))
         self._probe_at: float | None = None  # set while it is down
-        self._probes: dict[asyncio.AbstractEventLoop, asyncio.Task[None]] = {}
-        self._semaphores: dict[asyncio.AbstractEventLoop, FairSemaphore] = {}
         self._forgotten: OrderedDict[bytes, float] = OrderedDict()  # when, since a removal may be late or fail
-
-    def key_for(self, digest: str) -> CacheKey:
-        """Where the credentials for `digest` are kept."""
-        return self._secret.key_for(digest)
 
     async def credentials(
         self, session: Session, digest: str, until: float, exchange: Callable[[], Awaitable[Credentials]]
     ) -> Credentials:
         """Credentials newer than the session's: another worker's, or else from `exchange`. Kept at most `until`."""
-        key, session.shared_digest = self.key_for(digest), digest
+        key, session.shared_digest = self._secret.key_for(digest), digest
         try:
             if entry := await self._entry_or_lock(session, key):
                 self._sts.store.adopt(entry.dialect, entry.region)
@@ -130,7 +123,7 @@ class Sharing:
 
     async def remove(self, digest: str) -> None:
         """Remove an entry, if the cache can be reached."""
-        await self._delete(self.key_for(digest).name)
+        await self._delete(self._secret.key_for(digest).name)
 
     async def _entry_or_lock(self, session: Session, key: CacheKey) -> Entry | None:
         """A usable entry, or `None` once it is this worker's turn to exchange."""
@@ -189,19 +182,18 @@ class Sharing:
 
     async def _call(self, method: Callable[..., Awaitable[T]], *arguments: object) -> T:
         """While the cache is down no caller waits for it. A probe in the background finds out when it is back."""
-        semaphore, queued_at = self._semaphore(), time.monotonic()
-        await semaphore.wait()
+        state, queued_at = self._sts.runtime.loop_state(), time.monotonic()
+        state.closers.add(self._close)
+        await state.shared_cache_calls.wait()
         try:
             if time.monotonic() > queued_at + _LONGEST_QUEUE:
                 self._went_down("too slow")
             if (probe_at := self._probe_at) is None:
                 return await self._attempt(WAIT_SECONDS, method, *arguments)
         finally:
-            semaphore.give()
-        loop = asyncio.get_running_loop()
-        if time.monotonic() >= probe_at and loop not in self._probes and not self._sts.runtime.closed:
-            self._probes[loop] = loop.create_task(self._probe())
-            self._probes[loop].add_done_callback(lambda _: self._probes.pop(loop))
+            state.shared_cache_calls.give()
+        if time.monotonic() >= probe_at and not state.is_closing:
+            state.fetches.start(self, self._probe)
         raise _Down
 
     async def _probe(self) -> None:
@@ -209,7 +201,7 @@ class Sharing:
 
         The cache is up only if it then answers as quickly as callers need.
         """
-        keys = [self.key_for(f"probe {number}").lock_name for number in range(_CALLS_AT_ONCE)]
+        keys = [self._secret.key_for(f"probe {number}").lock_name for number in range(SHARED_CACHE_CALLS)]
         for some, wait in ((keys[:1], _PROBE_WAIT), (keys, _PROBE_WAIT), (keys[:1], WAIT_SECONDS)):
             writes = [self._attempt(wait, self._cache.set, key, b"probe", PROBE_SECONDS) for key in some]
             if any(isinstance(result, _Down) for result in await asyncio.gather(*writes, return_exceptions=True)):
@@ -243,17 +235,7 @@ class Sharing:
             self._context.emit("shared_cache_down", reason=reason)
         self._probe_at = time.monotonic() + PROBE_SECONDS
 
-    def _semaphore(self) -> FairSemaphore:
-        if (semaphore := self._semaphores.get(loop := asyncio.get_running_loop())) is None:
-            semaphore = self._semaphores[loop] = FairSemaphore(_CALLS_AT_ONCE)
-            self._sts.runtime.loop_state().closers.append(partial(self._close, loop))
-        return semaphore
-
-    async def _close(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._semaphores.pop(loop, None)
-        if probe := self._probes.get(loop):
-            probe.cancel()
-            await asyncio.wait([probe])
+    async def _close(self) -> None:
         if (close := getattr(self._cache, "aclose", None)) is not None:
             with contextlib.suppress(Exception):
                 await asyncio.wait_for(close(), WAIT_SECONDS)

@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import copy
 import time
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from ..._base.semaphore import User
-from ..._core.loop_state import LoopState
+from ..._core.fetches import Fetch
 from ..._core.retry import Attempts
 from ..._core.signing import Login, Signer
 from ..._http.failures import closed
@@ -21,59 +20,7 @@ from .session import Session
 from .session_store import SessionStore
 from .sign_in import CredentialSource
 
-
-class PendingExchange:
-    """Runs in a task of its own, so one caller's cancellation does not harm the others.
-
-    When the last caller has left, it is dropped unless its request is already on its way.
-    """
-
-    __slots__ = ("_attempts", "_is_background", "_on_end", "_waiters", "task")
-
-    def __init__(
-        self,
-        work: Coroutine[Any, Any, Signer | Exception],
-        attempts: Attempts,
-        is_background: bool,
-        on_end: Callable[["PendingExchange"], None],
-    ):
-        self._attempts, self._is_background, self._on_end = attempts, is_background, on_end
-        self._waiters: dict[asyncio.Future[Signer | BaseException], None] = {}  # in order of arrival
-        self.task = asyncio.create_task(work)
-        self.task.add_done_callback(self._finish)
-
-    async def result(self) -> Signer:
-        """Wait for the credentials."""
-        self._attempts.is_wanted = True
-        waiter: asyncio.Future[Signer | BaseException] = self.task.get_loop().create_future()
-        self._waiters[waiter] = None
-        try:
-            outcome = await waiter
-        except asyncio.CancelledError:
-            self._waiters.pop(waiter, None)
-            if not self._waiters and not self._is_background and self._attempts.abandon(self.task):
-                self._on_end(self)  # now, so that no later caller joins a cancelled task
-            raise
-        if isinstance(outcome, BaseException):
-            raise copy.copy(outcome) from outcome.__cause__  # each waiter gets a traceback of its own
-        return outcome
-
-    def stop(self) -> None:
-        """Fail the waiters at once, because the client is closing."""
-        self.task.cancel()
-        self._wake(closed())
-
-    def _finish(self, task: asyncio.Task[Signer | Exception]) -> None:
-        self._on_end(self)
-        self._wake(closed() if task.cancelled() else task.exception() or task.result())
-
-    def _wake(self, outcome: Signer | BaseException) -> None:
-        waiters, self._waiters = self._waiters, {}
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(outcome)
-
-
+MAX_PENDING = 20_000
 _STRETCH_WAIT = 2
 
 Runner = Callable[[Coroutine[Any, Any, None]], None]  # runs a coroutine to its end, as `asyncio.run` does
@@ -198,9 +145,6 @@ class StaticLogin:
         return False
 
 
-MAX_PENDING = 20_000
-
-
 class IdentityCache:
     """A cache of sessions, keyed by a hash of the identity. Only identities that STS accepted are cached."""
 
@@ -263,33 +207,30 @@ class IdentityCache:
         else:
             self.runtime.loop_state().must_finish(step)
 
-    def refresh(self, session: Session, is_background: bool = True) -> PendingExchange:
+    def refresh(self, session: Session, is_background: bool = True) -> Fetch[Signer]:
         """Start the session's exchange, or return the one that this loop has in progress."""
-        state = self.runtime.loop_state()
-        if (pending := cast("PendingExchange | None", state.exchanges.get(session))) is None:
-            signed_by = None if session.identity._signed_by is None else self.login(session.identity._signed_by)
-            attempts = Attempts(self.source.sts, signed_by)
-            attempts.is_urgent = session.was_accepted  # signed-in users do not queue behind strangers
-            work = self._refresh(session, signed_by, attempts)
-            on_end = partial(self._finish_exchange, state, session)
-            pending = state.exchanges[session] = PendingExchange(work, attempts, is_background, on_end)
-        return pending
+        exchanges = self.runtime.loop_state().exchanges
+        if session in exchanges:
+            return exchanges[session]
+        signed_by = self.login(session.identity._signed_by)
+        attempts = Attempts(self.source.sts, signed_by)
+        attempts.is_background = is_background
+        attempts.is_urgent = session.was_accepted  # signed-in users do not queue behind strangers
+        work = partial(self._refresh, session, signed_by, attempts)
+        return exchanges.start(session, work, attempts, partial(self._drop_pending, session))
 
-    def _finish_exchange(self, state: LoopState, session: Session, pending: PendingExchange) -> None:
-        if state.exchanges.get(session) is pending:
-            del state.exchanges[session]
-            for pending_key in ((session.identity._key, True), (session.identity._key, False)):
-                if self._pending.get(pending_key) is session:
-                    self._pending.pop(pending_key, None)
+    def _drop_pending(self, session: Session) -> None:
+        for pending_key in ((session.identity._key, True), (session.identity._key, False)):
+            if self._pending.get(pending_key) is session:
+                self._pending.pop(pending_key, None)
 
-    async def _refresh(self, session: Session, signed_by: Login | None, attempts: Attempts) -> Signer | Exception:
-        """A failure is returned, not raised: it has been reported, and a background refresh has no waiter."""
+    async def _refresh(self, session: Session, signed_by: Login | None, attempts: Attempts) -> Signer:
         runtime, identity, started = self.runtime, session.identity, time.monotonic()
         try:
             credentials = await self.source.sign_in(session, signed_by, attempts)
         except Exception as error:
             self._failed(session, error)
-            return error
+            raise
         seconds = time.monotonic() - started
         runtime.telemetry.emit("exchange", action=identity._action, expires_at=credentials.expires_at, seconds=seconds)
         object.__setattr__(credentials, "_user", user := _user_of(identity, credentials, runtime.user_of(signed_by)))

@@ -12,7 +12,7 @@ from ..._core.signing import Login
 from ...errors import Error, ExchangeUnavailable, TokenRejected
 from ...models import Credentials
 from ..container import ContainerCredentials
-from ..context import Context, current_sign_in
+from ..context import Context
 from ..identities import Identity
 from ..oidc.verifier import OidcVerifier
 from ..placeholders import refuse_shared_homes
@@ -44,7 +44,6 @@ class CredentialSource:
 
     async def sign_in(self, session: Session, signed_by: Login | None, attempts: Attempts) -> Credentials:
         """New credentials for a session. `signed_by` signs the exchange, if its action needs that."""
-        current_sign_in.set(attempts)
         self.check(identity := session.identity)
         if isinstance(identity, ContainerCredentials):
             return await identity._fetch(self.context)

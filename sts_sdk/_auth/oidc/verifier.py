@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import contextvars
 import math
 import re
 import time
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ..._base.arguments import nonempty
 from ..._base.extras import needs_extra
+from ..._core.fetches import Fetch
 from ...errors import Error, ExchangeUnavailable, InvalidArgument, TokenExpired, TokenRejected
 from .. import tokens
 from ..context import Context
@@ -23,6 +23,10 @@ REFETCH_SECONDS = 5
 _RETRY_SECONDS = 1  # while there is no key at all
 _FETCH_WAIT = 2  # while there are some
 _CAUSES = ("age", "unknown key", "wrong signature")  # of a fetch. Each has its own rate, so none holds up another
+_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
+# A provider signs more than sign-ins with its keys: logout+jwt, secevent+jwt and so on (RFC 8725, 3.11).
+_OTHER_TYPE = re.compile(r"(?!(application/)?(at|id|id[_-]token)\+jwt$).*\+(sd-)?jwt", re.IGNORECASE)
+_EARLY_SECONDS = 10  # a provider's clock may be a little ahead
 
 
 class Key(NamedTuple):
@@ -41,7 +45,6 @@ class SigningKeys:
         self._url: str | None = None
         self._keys: list[Key] = []
         self._failure = ""  # of the last fetch
-        self._fetches: dict[asyncio.AbstractEventLoop, asyncio.Task[None]] = {}
         self._fetched_at = -math.inf
         self._next_fetch_at = dict.fromkeys(_CAUSES, -math.inf)
 
@@ -59,8 +62,8 @@ class SigningKeys:
             return True
         cause = "age" if not tried else "wrong signature" if self.lists(key_id) else "unknown key"
         if running := self._start_fetch(cause, context):
-            await context.wait(lambda: asyncio.wait([running], timeout=_FETCH_WAIT if self._keys else None))
-            if not running.done():
+            await context.wait(lambda: asyncio.wait([running.task], timeout=_FETCH_WAIT if self._keys else None))
+            if not running.task.done():
                 self._failure = f"they did not arrive within {_FETCH_WAIT} s"
         if self._keys is not tried and await self._try_keys(key_id, is_signer):
             return True
@@ -77,13 +80,10 @@ class SigningKeys:
             await asyncio.sleep(0)  # the list may be long
         return False
 
-    def _start_fetch(self, cause: str, context: Context) -> asyncio.Task[None] | None:
-        loop = asyncio.get_running_loop()
-        if loop not in self._fetches and time.monotonic() >= self._next_fetch_at[cause]:
-            # In a context of its own, so that it goes on if the caller who began it hangs up.
-            task = self._fetches[loop] = loop.create_task(self._fetch(cause, context), context=contextvars.Context())
-            task.add_done_callback(lambda _: self._fetches.pop(loop))
-        return self._fetches.get(loop)
+    def _start_fetch(self, cause: str, context: Context) -> Fetch[None] | None:
+        if time.monotonic() < self._next_fetch_at[cause]:
+            return context.fetches().get(self)
+        return context.fetches().start(self, partial(self._fetch, cause, context))
 
     async def _fetch(self, cause: str, context: Context) -> None:
         had_keys = bool(self._keys)
@@ -130,12 +130,6 @@ def _usable(listed: list[Any]) -> list[Key]:
             algorithm = "EdDSA" if fields.get("alg") in ("Ed25519", "Ed448") else fields.get("alg")
             keys.append(Key(fields.get("kid"), algorithm, public_key))
     return keys
-
-
-_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
-# A provider signs more than sign-ins with its keys: logout+jwt, secevent+jwt and so on (RFC 8725, 3.11).
-_OTHER_TYPE = re.compile(r"(?!(application/)?(at|id|id[_-]token)\+jwt$).*\+(sd-)?jwt", re.IGNORECASE)
-_EARLY_SECONDS = 10  # a provider's clock may be a little ahead
 
 
 class OidcVerifier:

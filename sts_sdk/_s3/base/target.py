@@ -79,11 +79,6 @@ class Target:
         """The store's time."""
         return self.service.runtime.clock.now()
 
-    @property
-    def _clock_offset(self) -> float:
-        """How far the store's clock is ahead of ours."""
-        return self.service.runtime.clock.offset
-
     def loop_state(self) -> LoopState:
         return self.service.runtime.loop_state()
 
