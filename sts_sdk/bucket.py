@@ -7,6 +7,8 @@ from typing import Any, Unpack
 
 from ._auth.policy import PolicyLike
 from ._base.config import Checksum, Duration
+from ._core.service import S3Service
+from ._core.signing import Login
 from ._s3 import notifications, presign, raw
 from ._s3.base.options import Encryption, ObjectOptions, ReadOptions, Retention, WriteOptions
 from ._s3.base.paging import Listing
@@ -54,31 +56,6 @@ class Bucket:
     Attributes:
         name: The bucket's name.
 
-    Write options:
-        content_type, content_encoding, content_disposition, content_language, cache_control: Stored headers.
-        metadata: Your own names and values, 2,048 bytes in all. Names come back in lower case.
-        tags: The object's tags. Where the store would drop them, a second request sets them, which is not atomic.
-        storage_class: As the store names it.
-        encryption: An `Encryption`. By default the bucket's.
-        retention, legal_hold: A `Retention`, and `True` for a hold. The bucket needs object lock.
-        if_absent, if_match: The conditions: write only if the key is free, or only over this ETag. Otherwise the call
-            raises `PreconditionFailed`.
-
-    Read options:
-        version_id: The version to read. By default the latest.
-        if_match, if_unmodified_since: An ETag, and an aware `datetime`. A changed object raises `PreconditionFailed`.
-        if_none_match, if_modified_since: The same kinds of value. An unchanged object raises `NotModified`.
-        encryption: The `Encryption.customer` key that the object was written with.
-
-    Transfer options:
-        checksum: `"sha256"` signs the hash of each body, `"md5"` and `"crc32"` send that checksum too, and `"none"`
-            hashes nothing.
-        verify: Check a download against the stored checksum or ETag. A mismatch raises `IntegrityError`, and so does
-            having nothing to check against.
-        progress: Called with the size in bytes of each finished piece. It must not block.
-        part_size: The bytes in a part of an upload (5 MiB to 5 GiB), or in a range of a download (from 1 MiB).
-        concurrency: How many parts or ranges, or files of a folder, go at once. By default, as many as makes it faster.
-
     Any call can raise:
         InvalidArgument: If the client refuses a value, or the store would change a key or drop an option.
         ExchangeError: If it gets no credentials: `TokenRejected`, `ExchangeUnavailable` or `ExchangeMisconfigured`.
@@ -90,8 +67,8 @@ class Bucket:
 
     __slots__ = ("_target", "name")
 
-    def __init__(self, _target: Target):
-        self._target, self.name = _target, _target.name
+    def __init__(self, engine: S3Service, login: Login | None, name: str):
+        self._target, self.name = Target(engine, login, name), name
 
     def __repr__(self) -> str:
         return f"Bucket({self.name!r})"
@@ -119,12 +96,13 @@ class Bucket:
             key: The object's key.
             data: Anything bytes-like, a binary file (read from its position, and left open), or a sync or async
                 iterable of bytes.
-            checksum: A transfer option.
-            progress: A transfer option.
-            part_size: A transfer option. It is 8 MiB, and grows to keep the upload within 10,000 parts.
-            concurrency: A transfer option.
+            checksum: `"sha256"` signs each body's hash. `"md5"` and `"crc32"` send that too. `"none"` hashes nothing.
+            progress: Called with the size in bytes of each finished piece. It must not block.
+            part_size: The bytes in a part, 5 MiB to 5 GiB. By default 8 MiB. It grows to stay within 10,000 parts.
+            concurrency: How many parts go at once. By default, as many as make it faster.
             max_size: The most bytes to accept, as for a request's body.
-            **options: The write options.
+            **options: `WriteOptions`: content_type, content_encoding, content_disposition, content_language,
+                cache_control, metadata, tags, storage_class, encryption, retention, legal_hold, if_absent, if_match.
 
         Returns:
             The new object's ETag and version.
@@ -149,20 +127,16 @@ class Bucket:
         )
 
     async def get(
-        self,
-        key: str,
-        *,
-        range: ByteRange | None = None,
-        verify: bool = False,
-        **options: Unpack[ReadOptions],
+        self, key: str, *, range: ByteRange | None = None, verify: bool = False, **options: Unpack[ReadOptions]
     ) -> Object:
         """Read an object into memory. All bytes are of one version, also if the download has to resume.
 
         Args:
             key: The object's key.
             range: `(start, stop)` as in a slice, `(start, None)`, `(-count, None)` for the end, or `"bytes=0-99"`.
-            verify: A transfer option. It cannot go with `range`.
-            **options: The read options.
+            verify: Check against the stored checksum or ETag, and raise if there is neither. Not with `range`.
+            **options: `ReadOptions`: version_id, if_match, if_none_match, if_modified_since, if_unmodified_since,
+                encryption.
 
         Returns:
             The bytes as stored, and their metadata.
@@ -175,20 +149,16 @@ class Bucket:
         return await reading.get(self._target, key, range=range, verify=verify, **options)
 
     def stream(
-        self,
-        key: str,
-        *,
-        range: ByteRange | None = None,
-        verify: bool = False,
-        **options: Unpack[ReadOptions],
-    ) -> "ObjectStream":
+        self, key: str, *, range: ByteRange | None = None, verify: bool = False, **options: Unpack[ReadOptions]
+    ) -> ObjectStream:
         """Read an object in chunks: `async with bucket.stream(key) as body: async for chunk in body: ...`.
 
         Args:
             key: The object's key.
-            range: As in `get`.
-            verify: A transfer option. A mismatch shows only at the end, and it cannot go with `range`.
-            **options: The read options.
+            range: `(start, stop)` as in a slice, `(start, None)`, `(-count, None)` for the end, or `"bytes=0-99"`.
+            verify: At the end, check against the stored checksum or ETag. Raise if there is neither. Not with `range`.
+            **options: `ReadOptions`: version_id, if_match, if_none_match, if_modified_since, if_unmodified_since,
+                encryption.
 
         Returns:
             The stream, which sends its request on entering `async with`.
@@ -204,7 +174,8 @@ class Bucket:
 
         Args:
             key: The object's key.
-            **options: The read options.
+            **options: `ReadOptions`: version_id, if_match, if_none_match, if_modified_since, if_unmodified_since,
+                encryption.
 
         Returns:
             Its size, ETag, content headers and user metadata.
@@ -219,7 +190,8 @@ class Bucket:
 
         Args:
             key: The object's key.
-            **options: The read options.
+            **options: `ReadOptions`: version_id, if_match, if_none_match, if_modified_since, if_unmodified_since,
+                encryption.
 
         Returns:
             False if the object or the bucket is missing.
@@ -297,7 +269,9 @@ class Bucket:
             source_bucket: The source's bucket. By default this one.
             source_version_id: The version to copy. By default the latest.
             source_encryption: The source's customer key.
-            **options: The write options. Content headers, metadata and tags carry over unless given.
+            **options: `WriteOptions`: content_type, content_encoding, content_disposition, content_language,
+                cache_control, metadata, tags, storage_class, encryption, retention, legal_hold, if_absent, if_match.
+                Content headers, metadata and tags carry over unless given.
 
         Returns:
             The copy's ETag and version.
@@ -329,16 +303,18 @@ class Bucket:
         concurrency: int | None = None,
         **options: Unpack[WriteOptions],
     ) -> WriteResult:
-        """Store a local file, as `put` does. It is atomic, and safe to retry without a condition.
+        """Store a local file, in parallel parts if it is large. It is atomic, and safe to retry without a condition.
 
         Args:
             key: The object's key.
             path: The file.
-            checksum: A transfer option.
-            progress: A transfer option.
-            part_size: A transfer option, as in `put`.
-            concurrency: A transfer option.
-            **options: The write options. `content_type` is guessed from the file's name, unless given.
+            checksum: `"sha256"` signs each body's hash. `"md5"` and `"crc32"` send that too. `"none"` hashes nothing.
+            progress: Called with the size in bytes of each finished piece. It must not block.
+            part_size: The bytes in a part, 5 MiB to 5 GiB. By default 8 MiB. It grows to stay within 10,000 parts.
+            concurrency: How many parts go at once. By default, as many as make it faster.
+            **options: `WriteOptions`: content_type (by default guessed from the name of the file), content_encoding,
+                content_disposition, content_language, cache_control, metadata, tags, storage_class, encryption,
+                retention, legal_hold, if_absent, if_match.
 
         Returns:
             The new object's ETag and version.
@@ -347,7 +323,7 @@ class Bucket:
             OSError: If the file cannot be read.
             IntegrityError: If its size or modification time changed meanwhile. Nothing is stored.
             PreconditionFailed: If a condition does not hold.
-            OutcomeUnknown: As in `put`.
+            OutcomeUnknown: If a conditional write or an upload in parts lost its reply. Read before you write again.
         """
         return await upload.upload_file(
             self._target,
@@ -378,11 +354,12 @@ class Bucket:
         Args:
             key: The object's key.
             path: The file to write. Missing folders are made.
-            verify: A transfer option.
-            progress: A transfer option.
-            part_size: A transfer option. By default from 8 to 32 MiB.
-            concurrency: A transfer option.
-            **options: The read options.
+            verify: Check the bytes against the stored checksum or ETag, and raise if there is neither.
+            progress: Called with the size in bytes of each finished piece. It must not block.
+            part_size: The bytes in a range, at least 1 MiB. By default from 8 to 32 MiB.
+            concurrency: How many ranges go at once. By default, as many as make it faster.
+            **options: `ReadOptions`: version_id, if_match, if_none_match, if_modified_since, if_unmodified_since,
+                encryption.
 
         Returns:
             The object's metadata.
@@ -421,10 +398,12 @@ class Bucket:
         Args:
             prefix: The folder in the bucket. `site` means `site/`.
             path: The local folder.
-            checksum: A transfer option.
-            progress: A transfer option.
-            concurrency: A transfer option, which counts files.
-            **options: The write options, for each file.
+            checksum: `"sha256"` signs each body's hash. `"md5"` and `"crc32"` send that too. `"none"` hashes nothing.
+            progress: Called with the size in bytes of each finished piece. It must not block.
+            concurrency: How many files go at once. By default, as many as make it faster.
+            **options: `WriteOptions`, for each file: content_type, content_encoding, content_disposition,
+                content_language, cache_control, metadata, tags, storage_class, encryption, retention, legal_hold,
+                if_absent, if_match.
 
         Returns:
             How many files were stored.
@@ -455,9 +434,9 @@ class Bucket:
         Args:
             prefix: The folder in the bucket. `site` means `site/`.
             path: The local folder.
-            verify: A transfer option.
-            progress: A transfer option.
-            concurrency: A transfer option, which counts files.
+            verify: Check the bytes against the stored checksum or ETag, and raise if there is neither.
+            progress: Called with the size in bytes of each finished piece. It must not block.
+            concurrency: How many files go at once. By default, as many as make it faster.
             encryption: The customer key of the objects.
 
         Returns:
@@ -483,22 +462,22 @@ class Bucket:
         concurrency: int | None = None,
         **options: Unpack[WriteOptions],
     ) -> SyncResult:
-        """Upload the files below `path` that are missing under `prefix`, or differ. Symlinks are skipped, with an
-        event.
+        """Upload the files below `path` that differ or are missing under `prefix`. A symlink only gives an event.
 
         Each file is stored atomically, but the folder is not. It is safe to retry: the next run does what is left.
 
         Args:
             prefix: The folder in the bucket. `site` means `site/`.
             path: The local folder.
-            delete: Also delete objects that have no file, once all files are stored. What is excluded or skipped is
-                spared.
+            delete: Once all files are stored, delete objects that have no file, except the excluded or skipped.
             exclude: Globs such as `*.log` or `build/cache`. One without a slash matches at any depth.
             dry_run: Only compare.
-            checksum: A transfer option.
-            progress: A transfer option.
-            concurrency: A transfer option, which counts files.
-            **options: The write options, for each file.
+            checksum: `"sha256"` signs each body's hash. `"md5"` and `"crc32"` send that too. `"none"` hashes nothing.
+            progress: Called with the size in bytes of each finished piece. It must not block.
+            concurrency: How many files go at once. By default, as many as make it faster.
+            **options: `WriteOptions`, for each file: content_type, content_encoding, content_disposition,
+                content_language, cache_control, metadata, tags, storage_class, encryption, retention, legal_hold,
+                if_absent, if_match.
 
         Returns:
             What was copied and deleted.
@@ -536,8 +515,7 @@ class Bucket:
         concurrency: int | None = None,
         encryption: Encryption | None = None,
     ) -> SyncResult:
-        """Download the objects under `prefix` that are missing below `path`, or differ. Each file gets its object's
-        time.
+        """Download the objects under `prefix` that differ or are missing below `path`. Files get their objects' times.
 
         Each file is replaced atomically, but the folder is not. It is safe to retry: the next run does what is left.
 
@@ -545,11 +523,11 @@ class Bucket:
             prefix: The folder in the bucket. `site` means `site/`.
             path: The local folder. It is made if need be, and nothing outside it is written or deleted.
             delete: Also delete files that have no object, once all objects are saved. Symlinks are spared.
-            exclude: As in `sync_up`. What is excluded is neither copied nor deleted.
+            exclude: Globs such as `*.log`, neither copied nor deleted. One without a slash matches at any depth.
             dry_run: Only compare.
-            verify: A transfer option.
-            progress: A transfer option.
-            concurrency: A transfer option, which counts files.
+            verify: Check the bytes against the stored checksum or ETag, and raise if there is neither.
+            progress: Called with the size in bytes of each finished piece. It must not block.
+            concurrency: How many files go at once. By default, as many as make it faster.
             encryption: The customer key, if the objects have one.
 
         Returns:
@@ -582,12 +560,11 @@ class Bucket:
         version_id: str | None = None,
         stable_for: Duration | None = None,
     ) -> Presigned:
-        """Sign a URL to read an object. It checks neither that the object exists, nor that the policy allows reading
-        it.
+        """Sign a URL to read an object. It checks neither that the object exists, nor that the policy allows it.
 
         Args:
             key: The object's key.
-            expires: How long it works, up to 7 days. No link outlives its credentials.
+            expires: How long it works, up to 7 days. By default 15 minutes. No link outlives its credentials.
             download_name: Have a browser save the object under this file name.
             response_headers: Headers to send in place of the stored ones, such as `Content-Type`.
             version_id: The version. By default the latest.
@@ -626,7 +603,7 @@ class Bucket:
 
         Args:
             key: The object's key.
-            expires: As in `presign_get`.
+            expires: How long it works, up to 7 days. By default 15 minutes. No link outlives its credentials.
             size: The exact size in bytes, up to 5 GiB. By default any.
             content_type: The media type that the device must send.
             metadata: The user metadata that it must send.
@@ -636,8 +613,9 @@ class Bucket:
             The link, with its actual expiry.
 
         Raises:
-            InvalidArgument: If this store may ignore `if_absent` or the metadata, and as in `presign_get`.
-            TransportError: As in `presign_get`.
+            InvalidArgument: If this store may ignore `if_absent` or the metadata, the session token is too long for its
+                URLs, or the link would allow other writes. The message names the remedies.
+            TransportError: If the client has to ask the store which guards a link needs, and cannot reach it.
         """
         return await presign.presign_put(
             self._target,
@@ -663,7 +641,7 @@ class Bucket:
         Args:
             key: The object's key. Pass this or `key_prefix`.
             key_prefix: Allow any key under this prefix, which ends in `/`. By default the file's name follows it.
-            expires: As in `presign_get`.
+            expires: How long it works, up to 7 days. By default 15 minutes. No link outlives its credentials.
             size_range: The smallest and the largest size in bytes, both allowed.
             content_type: The media type. With one such as `image/*`, the device adds the field `Content-Type`.
 
@@ -672,8 +650,9 @@ class Bucket:
 
         Raises:
             InvalidArgument: If this store takes no forms, drops them under a session policy, or would not hold the
-                device to `key_prefix`. Use `presign_put` there. Also as in `presign_get`.
-            TransportError: As in `presign_get`.
+                device to `key_prefix`. Use `presign_put` there. Also if the session token is too long, or would let
+                others write with these credentials.
+            TransportError: If the client has to ask the store which guards a link needs, and cannot reach it.
         """
         return await presign.presign_post(
             self._target, key, key_prefix=key_prefix, expires=expires, size_range=size_range, content_type=content_type
@@ -690,14 +669,14 @@ class Bucket:
             key: The object's key.
             size: Its exact size in bytes.
             part_size: For devices that choose their own. By default 5 MiB, or more for a very large file.
-            **options: The write options, without the conditions.
+            **options: `ObjectOptions`: content_type, content_encoding, content_disposition, content_language,
+                cache_control, metadata, tags, storage_class, encryption, retention, legal_hold.
 
         Returns:
             The ticket, which the other calls take in any process and under new credentials.
 
         Raises:
-            InvalidArgument: For a customer key, which the device would have to hold, or an option that this store would
-                drop.
+            InvalidArgument: For a customer key, which the device would have to hold, or an option that the store drops.
         """
         return await resumable.begin_upload(self._target, key, size, part_size=part_size, **options)
 
@@ -726,15 +705,15 @@ class Bucket:
         Args:
             ticket: The `UploadTicket`, or its JSON text or dict.
             numbers: The parts, from 1. By default all that are missing.
-            expires: As in `presign_get`.
+            expires: How long it works, up to 7 days. By default 15 minutes. No link outlives its credentials.
 
         Returns:
             One link for each part.
 
         Raises:
             NotFound: If the upload was completed or aborted.
-            InvalidArgument: If the ticket is malformed, altered or for another bucket, or it has no such part. Also as
-                in `presign_get`.
+            InvalidArgument: If the ticket is malformed, altered or for another bucket, or it has no such part. Also
+                if the session token is too long for this store's URLs, or the links would allow other writes.
         """
         return await resumable.presign_parts(self._target, ticket, numbers, expires=expires)
 
@@ -745,8 +724,8 @@ class Bucket:
 
         Args:
             ticket: The `UploadTicket`, or its JSON text or dict.
-            if_absent: A write option.
-            if_match: A write option.
+            if_absent: Write only if the key is free.
+            if_match: Write only over the object that has this ETag.
             repeat_ok: Succeed again if the object is still this upload's, as for a device that lost the first reply.
                 That check needs the right to read.
 
@@ -783,8 +762,9 @@ class Bucket:
 
         Args:
             key: The object's key.
-            checksum: With `"crc32"`, each part needs it too, and no number may be skipped.
-            **options: The write options, without the conditions.
+            checksum: With `"crc32"`, the store keeps that sum: each part needs it too, and no number may be skipped.
+            **options: `ObjectOptions`: content_type, content_encoding, content_disposition, content_language,
+                cache_control, metadata, tags, storage_class, encryption, retention, legal_hold.
 
         Returns:
             The upload's id.
@@ -811,7 +791,7 @@ class Bucket:
             upload_id: From `create_multipart_upload`.
             number: From 1 to 10,000.
             data: The bytes. All parts but the last need at least 5 MiB.
-            checksum: A transfer option.
+            checksum: `"sha256"` signs each body's hash. `"md5"` and `"crc32"` send that too. `"none"` hashes nothing.
             encryption: The customer key, if the upload began with one.
 
         Returns:
@@ -850,15 +830,14 @@ class Bucket:
         if_match: str | None = None,
         encryption: Encryption | None = None,
     ) -> WriteResult:
-        """Join parts into the object. It is atomic. It ends the upload, so after a success a repeat may raise
-        `NotFound`.
+        """Join parts into the object. It is atomic. It ends the upload, so a repeat may raise `NotFound`.
 
         Args:
             key: The object's key.
             upload_id: From `create_multipart_upload`.
             parts: From `upload_part` or `list_parts`, in any order.
-            if_absent: A write option.
-            if_match: A write option.
+            if_absent: Write only if the key is free.
+            if_match: Write only over the object that has this ETag.
             encryption: The customer key, if the upload began with one.
 
         Returns:
@@ -959,12 +938,7 @@ class Bucket:
         return await locking.get_retention(self._target, key, version_id=version_id)
 
     async def set_retention(
-        self,
-        key: str,
-        retention: Retention | None,
-        *,
-        version_id: str | None = None,
-        bypass_governance: bool = False,
+        self, key: str, retention: Retention | None, *, version_id: str | None = None, bypass_governance: bool = False
     ) -> None:
         """Set an object's retention, in a bucket with object lock. It is atomic, and safe to retry.
 
@@ -1075,8 +1049,7 @@ class Bucket:
             rules: All the rules. An empty list removes them.
 
         Raises:
-            InvalidArgument: If a rule has no action, has `unsupported` parts, or would lose a field. The old rules
-                stay.
+            InvalidArgument: If a rule has no action, has `unsupported` parts, or would lose a field. Nothing changes.
         """
         await lifecycle.set_lifecycle(self._target, rules)
 
@@ -1099,7 +1072,7 @@ class Bucket:
         suffix: str = "",
         events: Sequence[str] = ("s3:ObjectCreated:*", "s3:ObjectRemoved:*"),
         reconnect_for: Duration | None = None,
-    ) -> "Notifications":
+    ) -> Notifications:
         """MinIO only: stream object events from now on. Events that happen while it is disconnected are lost.
 
         Args:
@@ -1149,12 +1122,7 @@ class Bucket:
 
     # Last, since its name hides the built-in `list` from the annotations after it.
     def list(
-        self,
-        prefix: str = "",
-        *,
-        delimiter: str | None = None,
-        start_after: str | None = None,
-        page_size: int = 1000,
+        self, prefix: str = "", *, delimiter: str | None = None, start_after: str | None = None, page_size: int = 1000
     ) -> Listing[ListedObject]:
         """List objects. An object that is written during the listing may or may not appear.
 

@@ -5,7 +5,7 @@ import hmac
 import os
 from collections.abc import Callable, Sequence
 from ssl import SSLContext
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, cast, get_args
 
 from . import _pickling
 from ._auth.cache.fleet import SharedCache
@@ -15,17 +15,7 @@ from ._auth.environment import Environment
 from ._auth.identities import AssumeRole, Identity
 from ._auth.oidc.verifier import OidcVerifier
 from ._auth.policy import PolicyLike
-from ._base.arguments import (
-    USE_HTTPS,
-    Origin,
-    bucket_name,
-    choice,
-    integer,
-    new_bucket_name,
-    parse_origin,
-    region_name,
-    seconds,
-)
+from ._base.arguments import USE_HTTPS, Origin, bucket_name, choice, new_bucket_name, parse_origin
 from ._base.config import Duration, _Config
 from ._base.threads import process
 from ._core.runtime import Runtime
@@ -33,8 +23,9 @@ from ._core.service import S3Service, StsService
 from ._core.signing import Login
 from ._core.store_facts import StoreFacts
 from ._s3 import buckets
+from ._s3.base.options import refuse_unknown
 from ._s3.base.target import Target
-from ._stores import DIALECT_NAMES
+from ._stores.names import DialectName
 from .bucket import Bucket
 from .errors import InvalidArgument
 from .models import BucketInfo, Credentials, Event, Stats
@@ -46,15 +37,13 @@ __all__ = ["Client"]
 
 
 class ClientOptions(TypedDict, total=False):
-    """`Client`'s arguments, for `from_env`."""
+    """The keyword arguments of `Client`, which gives the meaning and default of each."""
 
-    endpoint: str | Sequence[str]
-    identity: Identity | Credentials | None
     region: str | None
     sts_endpoint: str | None
     public_endpoint: str | None
     addressing: Literal["auto", "path", "virtual"]
-    dialect: str | None
+    dialect: DialectName | None
     strict_links: bool | None
     allow_http: bool
     verifier: OidcVerifier | None
@@ -74,6 +63,18 @@ class ClientOptions(TypedDict, total=False):
     on_event: Callable[[Event], object] | None
 
 
+class ClientArguments(ClientOptions, total=False):
+    """All of `Client`'s arguments by name, for calls that fill in those left out, such as `from_env`.
+
+    Attributes:
+        endpoint: The store's URL, or one for each node.
+        identity: Who signs the requests. With `None` they are anonymous.
+    """
+
+    endpoint: str | Sequence[str]
+    identity: Identity | Credentials | None
+
+
 class Client:
     """Async client for an S3-compatible store. Building it does no I/O; close it with `async with` or `aclose()`.
 
@@ -85,27 +86,27 @@ class Client:
         region: Taken from an AWS endpoint's name, else `us-east-1` until the store names another.
         sts_endpoint: The STS URL. By default the store itself or, for AWS, its regional STS.
         public_endpoint: The endpoint to put in presigned URLs. It is never contacted.
-        addressing: `"auto"` puts the bucket in the host name for AWS, and in the path for other stores.
+        addressing: Where the bucket goes: `"path"`, `"virtual"` (the host) or `"auto"`, the default: virtual on AWS.
         dialect: The kind of store: `"minio"`, `"seaweedfs"`, `"ceph"`, `"aws"`, `"r2"`, `"gcs"` or `"generic"`.
-            With `None` it is detected from the host name or the first reply.
-        strict_links: Keep a link to what it says, and refuse to sign one where the store makes that impossible. With
+            By default it is detected from the host name or the first reply.
+        strict_links: By default a link allows only what it says, or is refused where the store cannot ensure that. With
             `False`, whoever sees a link may be able to do all that its signer may.
-        allow_http: Let tokens, passwords and temporary credentials go by `http://` to a public host. Loopback and
-            private addresses, one-word names and those under `.local`, `.internal` and `.svc` always work.
+        allow_http: Let tokens, passwords and temporary credentials go by `http://` to a public host. By default
+            only loopback and private addresses, one-word names and those under `.local`, `.internal` and `.svc` may.
         verifier: An `OidcVerifier`, so that bad tokens never reach STS or the shared cache.
         shared_cache: A `RedisCache` or another `SharedCache`, so that a fleet makes one exchange for each user.
         ssl_context: For a private CA or a client certificate. Applies to S3, STS and the identity provider.
         http_client: An `httpx.AsyncClient` to send everything through. You must close it yourself.
-        trust_env: Whether the standard proxy variables apply.
-        max_connections: The most requests in flight at once. Further ones are queued.
-        max_exchanges: The most STS exchanges in flight at once, in addition to `max_connections`.
-        max_identities: How many identities' credentials are cached.
-        max_attempts: The most attempts for one call. 1 turns every retry off.
-        transfer_memory: Bytes that all transfers together may hold in buffers.
-        timeout: How long a request may go without progress. It does not limit a transfer's total time.
-        connect_timeout: How long connecting may take, TLS included.
-        pool_timeout: How long to wait for a connection: to S3 while no request makes progress, and to STS in all.
-        raw_keys: Send keys that stores are known to rewrite, such as `/a` and `a/../b`.
+        trust_env: Whether the standard proxy variables apply. By default they do.
+        max_connections: The most requests in flight at once. Further ones are queued. By default 100.
+        max_exchanges: The most STS exchanges in flight at once, in addition to `max_connections`. By default 32.
+        max_identities: How many identities' credentials are cached. By default 100,000.
+        max_attempts: The most attempts for one call. 1 turns every retry off. By default 6.
+        transfer_memory: Bytes that all transfers together may hold in buffers. By default 64 MiB.
+        timeout: How long a request may go without progress. It does not limit a transfer's total time. By default 20 s.
+        connect_timeout: How long connecting may take, TLS included. By default 5 s.
+        pool_timeout: The longest wait for a connection: to S3 while nothing moves, and to STS in all. By default 60 s.
+        raw_keys: Send keys that stores are known to rewrite, such as `/a` and `a/../b`. By default they are refused.
         on_event: Called on the event loop with each `Event`. It must not block.
     """
 
@@ -115,61 +116,17 @@ class Client:
         self,
         endpoint: str | Sequence[str],
         identity: Identity | Credentials | None = None,
-        *,
-        region: str | None = None,
-        sts_endpoint: str | None = None,
-        public_endpoint: str | None = None,
-        addressing: Literal["auto", "path", "virtual"] = "auto",
-        dialect: str | None = None,
-        strict_links: bool | None = True,
-        allow_http: bool = False,
-        verifier: OidcVerifier | None = None,
-        shared_cache: SharedCache | None = None,
-        ssl_context: SSLContext | None = None,
-        http_client: "httpx.AsyncClient | None" = None,
-        trust_env: bool = True,
-        max_connections: int = 100,
-        max_exchanges: int = 32,
-        max_identities: int = 100_000,
-        max_attempts: int = 6,
-        transfer_memory: int = 64 << 20,
-        timeout: Duration = 20,
-        connect_timeout: Duration = 5,
-        pool_timeout: Duration = 60,
-        raw_keys: bool = False,
-        on_event: Callable[[Event], object] | None = None,
+        **options: Unpack[ClientOptions],
     ):
-        if ssl_context is not None and not isinstance(ssl_context, SSLContext):
-            raise InvalidArgument("ssl_context must be an SSLContext, as from ssl.create_default_context(cafile=...)")
-        if not isinstance(strict_links, bool | None) or not isinstance(allow_http, bool):
-            raise InvalidArgument("strict_links and allow_http must each be True or False")
+        refuse_unknown(options, ClientOptions.__optional_keys__)
+        verifier, shared_cache = options.pop("verifier", None), options.pop("shared_cache", None)
         if verifier is not None and not isinstance(verifier, OidcVerifier):
             raise InvalidArgument("verifier must be an OidcVerifier(issuer, audience)")
         if shared_cache is not None and not isinstance(shared_cache, SharedCache):
             raise InvalidArgument("shared_cache must be a RedisCache(url, secret=...), or have SharedCache's members")
-        config = _Config(
-            endpoints=_endpoints(endpoint),
-            region=None if region is None else region_name(region),
-            sts_endpoint=None if sts_endpoint is None else parse_origin(sts_endpoint, "sts_endpoint"),
-            public_endpoint=None if public_endpoint is None else parse_origin(public_endpoint, "public_endpoint"),
-            addressing=choice(addressing, "addressing", "auto", "path", "virtual"),
-            dialect=None if dialect is None else choice(dialect, "dialect", *DIALECT_NAMES),
-            strict_links=strict_links is not False,
-            allow_http=allow_http,
-            ssl_context=ssl_context,
-            http_client=http_client,
-            trust_env=trust_env,
-            max_connections=integer(max_connections, "max_connections"),
-            max_exchanges=integer(max_exchanges, "max_exchanges"),
-            max_identities=integer(max_identities, "max_identities"),
-            max_attempts=integer(max_attempts, "max_attempts"),
-            transfer_memory=integer(transfer_memory, "transfer_memory", 1 << 20),
-            timeout=seconds(timeout, "timeout"),
-            connect_timeout=seconds(connect_timeout, "connect_timeout"),
-            pool_timeout=seconds(pool_timeout, "pool_timeout"),
-            raw_keys=raw_keys,
-            on_event=on_event,
-        )
+        if (dialect := options.get("dialect")) is not None:
+            options["dialect"] = choice(dialect, "dialect", *get_args(DialectName))
+        config = _Config(endpoints=_endpoints(endpoint), **cast(dict[str, Any], options))
         runtime = Runtime(config)
         self._s3 = S3Service(runtime, StoreFacts(config, runtime.telemetry), config.endpoints)
         self._cache = IdentityCache(CredentialSource(StsService(self._s3), verifier, shared_cache))
@@ -178,11 +135,11 @@ class Client:
         runtime.client_for = self._view
 
     @classmethod
-    def from_env(cls, **options: Unpack[ClientOptions]) -> Self:
+    def from_env(cls, **options: Unpack[ClientArguments]) -> Self:
         """Build a client from the standard `AWS_*` variables. Profiles and `~/.aws` are not read.
 
         Args:
-            **options: `Client`'s arguments, which win over the variables.
+            **options: `ClientArguments`: any of `Client`'s arguments, by name. They win over the variables.
 
         Returns:
             A new client, which you close.
@@ -203,10 +160,10 @@ class Client:
         return self._s3.store.region
 
     @property
-    def dialect(self) -> str | None:
+    def dialect(self) -> DialectName | None:
         """The kind of store, such as `"minio"`, or `"generic"` for an unknown one. `None` until it is detected."""
         store = self._s3.store
-        return store.dialect.name if store.has_dialect else None
+        return cast(DialectName, store.dialect.name) if store.has_dialect else None
 
     def with_identity(self, identity: Identity | Credentials) -> Self:
         """Return a view: a client for another identity that shares this pool and cache. No I/O, and nothing to close.
@@ -296,7 +253,7 @@ class Client:
         """
         if (path := self._s3.nodes[0].origin.path) and path.endswith(f"/{name}"):
             raise InvalidArgument(f"the endpoint's path {path!r} already names the bucket: give the store's URL alone")
-        return Bucket(Target(self._s3, self._login, bucket_name(name)))
+        return Bucket(self._s3, self._login, bucket_name(name))
 
     async def create_bucket(self, name: str, *, exist_ok: bool = False, object_lock: bool = False) -> Bucket:
         """Create a bucket. It is atomic, and safe to retry with `exist_ok`.

@@ -2,28 +2,6 @@
 
 from collections.abc import Mapping
 
-__all__ = [
-    "AccessDenied",
-    "BatchError",
-    "Error",
-    "ExchangeError",
-    "ExchangeMisconfigured",
-    "ExchangeUnavailable",
-    "IntegrityError",
-    "InvalidArgument",
-    "NotFound",
-    "NotModified",
-    "OutcomeUnknown",
-    "PreconditionFailed",
-    "ProtocolError",
-    "ServiceError",
-    "TokenExpired",
-    "TokenRejected",
-    "TooLarge",
-    "TransportError",
-    "UnusableToken",
-]
-
 
 class Error(Exception):
     """The base of every error of this package."""

@@ -9,8 +9,6 @@ from typing import Any
 
 from .errors import InvalidArgument
 
-__all__ = ["BucketInfo", "Credentials", "Event", "Stats", "WriteResult"]
-
 
 class _Claims(Mapping[str, Any]):
     def __init__(self, claims: dict[str, Any]):

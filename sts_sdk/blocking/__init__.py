@@ -1,33 +1,35 @@
 """The same API without `await`: safe across threads and forks, under gevent, and where a loop is already running."""
 
 import functools
+import inspect
 import io
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from typing import IO, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
+import re
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import IO, Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, Unpack, get_args, overload
 
-from .. import _api  # noqa: F401  (it gives the results of our calls their public module)
-from .. import bucket as _bucket
-from .. import client as _client
-from .._auth.identities import Identity
-from .._auth.policy import PolicyLike as _PolicyLike
+from .. import _api
 from .._base.threads import process as _process
-from .._s3 import notifications as _notifications
-from .._s3.base import paging as _paging
-from .._s3.read import get as _reading
-from .._s3.read.info import ObjectInfo
-from .._transfer.delete_many import Deletable as _Deletable
-from ..models import Credentials
+from ._files import ObjectReader, ObjectWriter, TextObjectWriter
 from ._files import open_object as _open_object
 from ._loop import require_same_process as _require_same_process
 from ._loop import run as _run
 
-__all__ = ["Bucket", "Client", "Listing", "Notifications", "ObjectStream"]
+__all__ = [
+    "Bucket",
+    "Client",
+    "Listing",
+    "Notifications",
+    "ObjectReader",
+    "ObjectStream",
+    "ObjectWriter",
+    "TextObjectWriter",
+]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _R = TypeVar("_R")
-_B = _bucket.Bucket
-_C = _client.Client
+_B = _api.Bucket
+_C = _api.Client
 
 
 def _waits(method: Callable[Concatenate[Any, _P], Awaitable[_T]]) -> Callable[Concatenate[Any, _P], _T]:
@@ -48,18 +50,10 @@ def _returns(
     return call
 
 
-def _arguments_of(_: Callable[_P, _C]) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, _P], None]]:
-    return functools.wraps(_C.__init__)
-
-
-def _same(value: _T) -> _T:
-    return value
-
-
 class Listing(Generic[_T]):
     """Iterate it with `for`. Pages are fetched as they are needed."""
 
-    def __init__(self, listing: _paging.Listing[_T]):
+    def __init__(self, listing: _api.Listing[_T]):
         self._async = listing
 
     def __iter__(self) -> Iterator[_T]:
@@ -67,14 +61,14 @@ class Listing(Generic[_T]):
             yield from page
 
     def pages(self) -> Iterator[list[_T]]:
-        """As `sts_sdk.Listing.pages`."""
+        """Iterate a page at a time. Each iteration starts from the beginning."""
         pages: AsyncIterator[list[_T]] = self._async.pages()
         while (page := _run(lambda: anext(pages, None))) is not None:
             yield page
 
 
 @functools.wraps(_B.delete_many)
-async def _delete_many(self: _B, keys: Iterable[_Deletable] | AsyncIterable[_Deletable]) -> int:
+async def _delete_many(self: _B, keys: Iterable[_api.Deletable] | AsyncIterable[_api.Deletable]) -> int:
     # The async method knows its own kind of listing, and lists it again until it is empty.
     return await self.delete_many(keys._async if isinstance(keys, Listing) else keys)
 
@@ -82,7 +76,7 @@ async def _delete_many(self: _B, keys: Iterable[_Deletable] | AsyncIterable[_Del
 class _Connected:
     """Holds a connection between calls. A forked child must neither read nor close it: that would break the parent."""
 
-    _async: _reading.ObjectStream | _notifications.Notifications
+    _async: _api.ObjectStream | _api.Notifications
     _pid: int | None = None
 
     def _wait(self, start: Callable[[], Awaitable[_T]]) -> _T:
@@ -107,13 +101,13 @@ class _Connected:
 class ObjectStream(_Connected, io.BufferedIOBase):
     """A streaming object body, inside `with`. Iterate it for chunks, or use it as a binary file that cannot seek."""
 
-    _async: _reading.ObjectStream
+    _async: _api.ObjectStream
 
-    def __init__(self, stream: _reading.ObjectStream):
+    def __init__(self, stream: _api.ObjectStream):
         self._async = stream
 
     @property
-    def info(self) -> ObjectInfo:
+    def info(self) -> _api.ObjectInfo:
         """The object's metadata, set on entering `with`."""
         return self._async.info
 
@@ -130,7 +124,7 @@ class ObjectStream(_Connected, io.BufferedIOBase):
         return True
 
     def read(self, size: int | None = -1, /) -> bytes:
-        """As `sts_sdk.ObjectStream.read`."""
+        """Return `size` bytes, or by default all that are left. There are fewer only at the end."""
         if size is not None and self._async._chunks and 0 <= size <= len(self._async._chunks[0]):
             return self._async._pop(size)
         return self._wait(lambda: self._async.read(size))
@@ -173,22 +167,22 @@ class ObjectStream(_Connected, io.BufferedIOBase):
 class Notifications(_Connected):
     """Iterate it with `for`. `with` waits until the subscription is active, and ends it on exit."""
 
-    _async: _notifications.Notifications
+    _async: _api.Notifications
 
-    def __init__(self, notifications: _notifications.Notifications):
+    def __init__(self, notifications: _api.Notifications):
         self._async = notifications
 
-    def __iter__(self) -> Iterator[_notifications.Notification]:
+    def __iter__(self) -> Iterator[_api.Notification]:
         events = aiter(self._async)
         while (event := self._wait(lambda: anext(events, None))) is not None:
             yield event
 
-    def __next__(self) -> _notifications.Notification:
+    def __next__(self) -> _api.Notification:
         return self._wait(self._async.__anext__)
 
 
 class Bucket:
-    """The blocking version of `sts_sdk.Bucket`. Get it from `Client.bucket(name)`."""
+    """One bucket, whose methods are those of `sts_sdk.Bucket` without `await`. Get it from `Client.bucket(name)`."""
 
     def __init__(self, bucket: _B):
         self._async = bucket
@@ -197,6 +191,34 @@ class Bucket:
     def __repr__(self) -> str:
         return f"blocking.{self._async!r}"
 
+    @overload
+    def open(self, key: str, mode: Literal["rb"] = "rb", **options: Unpack[_api.ReadOptions]) -> ObjectReader: ...
+    @overload
+    def open(self, key: str, mode: Literal["wb", "xb"], **options: Unpack[_api.WriteOptions]) -> ObjectWriter: ...
+    @overload
+    def open(
+        self,
+        key: str,
+        mode: Literal["r", "rt"],
+        *,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        **options: Unpack[_api.ReadOptions],
+    ) -> io.TextIOWrapper: ...
+    @overload
+    def open(
+        self,
+        key: str,
+        mode: Literal["w", "wt", "x", "xt"],
+        *,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        **options: Unpack[_api.WriteOptions],
+    ) -> TextObjectWriter: ...
+    @overload
+    def open(self, key: str, mode: str) -> IO[Any]: ...
     def open(
         self,
         key: str,
@@ -218,12 +240,14 @@ class Bucket:
             key: The object's key.
             mode: `"rb"` reads, `"wb"` writes, and `"xb"` writes if the key is free. Without the `b` it is text.
             encoding: For text. UTF-8 by default.
-            errors: For text, as in Python's `open`.
-            newline: For text, as in Python's `open`.
-            **options: The read options, or the write options.
+            errors: For text: what to do where the encoding fails, such as `"replace"`. By default it raises.
+            newline: For text: `""` leaves line ends alone, which `csv` needs. By default they are translated.
+            **options: `ReadOptions`: version_id, if_match, if_none_match, if_modified_since, if_unmodified_since,
+                encryption. Or `WriteOptions`: content_type, content_encoding, content_disposition, content_language,
+                cache_control, metadata, tags, storage_class, encryption, retention, legal_hold, if_absent, if_match.
 
         Returns:
-            The file. A binary one for reading also has the object's `info`.
+            An `ObjectReader` or `ObjectWriter` or, for text, an `io.TextIOWrapper` or `TextObjectWriter`.
 
         Raises:
             NotFound: If there is no object to read. A write's errors come from `write` or `close`.
@@ -232,6 +256,7 @@ class Bucket:
             self._async._target, key, mode, {"encoding": encoding, "errors": errors, "newline": newline}, options
         )
 
+    # Each has the arguments and the docstring of the async method that it names.
     put = _waits(_B.put)
     get = _waits(_B.get)
     stream = _returns(ObjectStream, _B.stream)
@@ -293,11 +318,15 @@ class Bucket:
 
 
 class Client:
-    """The blocking version of `sts_sdk.Client`, with the same arguments. Close it with `with` or `close()`."""
+    """Blocking client, with the arguments and methods of `sts_sdk.Client`. Close it with `with` or `close()`."""
 
-    @_arguments_of(_C)
-    def __init__(self, *arguments: Any, **options: Any):
-        self._async = _C(*arguments, **options)
+    def __init__(
+        self,
+        endpoint: str | Sequence[str],
+        identity: _api.Identity | _api.Credentials | None = None,
+        **options: Unpack[_api.ClientOptions],
+    ):
+        self._async = _C(endpoint, identity, **options)
 
     @classmethod
     def _around(cls, client: _C) -> Self:
@@ -306,8 +335,8 @@ class Client:
         return twin
 
     @classmethod
-    def from_env(cls, **options: Unpack[_client.ClientOptions]) -> Self:
-        """As `sts_sdk.Client.from_env`."""
+    def from_env(cls, **options: Unpack[_api.ClientArguments]) -> Self:
+        """Build a client from the standard `AWS_*` variables. The options win over them."""
         return cls._around(_C.from_env(**options))
 
     @property
@@ -321,25 +350,25 @@ class Client:
         return self._async.region
 
     @property
-    def dialect(self) -> str | None:
+    def dialect(self) -> _api.DialectName | None:
         """The kind of store, such as `"minio"`, or `"generic"` for an unknown one. `None` until it is detected."""
         return self._async.dialect
 
-    def with_identity(self, identity: Identity | Credentials) -> Self:
-        """As `sts_sdk.Client.with_identity`."""
+    def with_identity(self, identity: _api.Identity | _api.Credentials) -> Self:
+        """Return a view: a client for another identity that shares this pool and cache."""
         return self._around(self._async.with_identity(identity))
 
-    def with_policy(self, policy: _PolicyLike) -> Self:
-        """As `sts_sdk.Client.with_policy`."""
+    def with_policy(self, policy: _api.PolicyLike) -> Self:
+        """Return a view of the same identity that the session policy confines."""
         return self._around(self._async.with_policy(policy))
 
-    def forget(self, identity: Identity | None = None) -> None:
-        """As `sts_sdk.Client.forget`."""
+    def forget(self, identity: _api.Identity | None = None) -> None:
+        """Drop the cached credentials of an identity, by default this client's own."""
         # On our own loop: under gevent, a new one would be every greenlet's running loop.
         self._async._forget(identity, lambda step: _run(lambda: step))
 
     def create_bucket(self, name: str, *, exist_ok: bool = False, object_lock: bool = False) -> Bucket:
-        """As `sts_sdk.Client.create_bucket`."""
+        """Create a bucket. `exist_ok` accepts one that you have, and `object_lock` allows retention and holds."""
         return Bucket(_run(lambda: self._async.create_bucket(name, exist_ok=exist_ok, object_lock=object_lock)))
 
     bucket = _returns(Bucket, _C.bucket)
@@ -347,7 +376,7 @@ class Client:
     delete_bucket = _waits(_C.delete_bucket)
     bucket_exists = _waits(_C.bucket_exists)
     list_buckets = _waits(_C.list_buckets)
-    stats = _returns(_same, _C.stats)
+    stats = _returns(lambda stats: stats, _C.stats)
     close = _waits(_C.aclose)
 
     def __enter__(self) -> Self:
@@ -358,3 +387,31 @@ class Client:
 
     def __repr__(self) -> str:
         return f"blocking.{self._async!r}"
+
+
+def _document(cls: type) -> None:
+    """For `help()`: give a class and its methods the text of their async twins, under their own names and types."""
+
+    def reword(text: str | None) -> str:
+        return re.sub(r"\basync (?=with|for)|\ba(?=close)", "", text or "")
+
+    twin = getattr(_api, cls.__name__)
+    cls.__doc__ = f"{cls.__doc__}\n" + reword(twin.__doc__).partition("\n")[2]
+    for name, member in vars(cls).items():
+        if name.startswith("_") or not inspect.isfunction(method := getattr(member, "__func__", member)):
+            continue
+        method.__module__, method.__name__, method.__qualname__ = __name__, name, f"{cls.__name__}.{name}"
+        method.__doc__ = reword(getattr(twin, name, method).__doc__)
+        result = method.__annotations__["return"]
+        if (ours := _TWINS.get(getattr(result, "__origin__", result))) is not None:
+            result = ours[get_args(result)] if get_args(result) else ours
+            method.__annotations__ = method.__annotations__ | {"return": result}
+            vars(method)["__signature__"] = inspect.signature(method).replace(return_annotation=result)
+
+
+_TWINS: dict[object, Any] = {
+    getattr(_api, cls.__name__): cls for cls in (Bucket, Client, Listing, Notifications, ObjectStream)
+}
+for _class in _TWINS.values():
+    _document(_class)
+ObjectReader.__module__ = ObjectWriter.__module__ = TextObjectWriter.__module__ = __name__

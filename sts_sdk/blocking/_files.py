@@ -18,6 +18,7 @@ from typing import IO, Any, Self, TypeVar
 from .._base.threads import process
 from .._s3.base.options import WriteOptions, plan_write
 from .._s3.base.target import Target
+from .._s3.read.info import ObjectInfo
 from .._transfer.download.read_ahead import ReadAhead
 from .._transfer.upload.put import put
 from ..errors import IntegrityError, InvalidArgument
@@ -47,11 +48,11 @@ def open_object(
         raise InvalidArgument("encoding, errors and newline are for text: leave the b out of the mode")
     text_options = text_options | {"encoding": text_options.get("encoding") or "utf-8"}
     if "r" in mode:
-        reader = _Reader(target, key, options, translate)
+        reader = ObjectReader(target, key, options, translate)
         return reader if "b" in mode else io.TextIOWrapper(reader, **text_options)
     options = options | ({"if_absent": True} if "x" in mode else {})
-    writer = _Writer(_RawWriter(target, key, options, translate, compress))
-    return writer if "b" in mode else _TextWriter(writer, **text_options)
+    writer = ObjectWriter(_RawWriter(target, key, options, translate, compress))
+    return writer if "b" in mode else TextObjectWriter(writer, **text_options)
 
 
 class _Raw(io.RawIOBase):
@@ -128,16 +129,24 @@ class _RawReader(_Raw):
         self.abandon()
 
 
-class _Reader(io.BufferedReader):
+class ObjectReader(io.BufferedReader):
+    """The file that `Bucket.open(key, "rb")` returns. It can seek, and stays on one version of the object.
+
+    Attributes:
+        info: The object's metadata.
+        size: Its size in bytes.
+    """
+
     raw: _RawReader
 
     def __init__(self, target: Target, key: str, options: Any, translate: Translator):
         super().__init__(raw := _RawReader(target, key, options, translate), _READ_BUFFER)
-        self.info, self.size = raw.source.info, raw.source.size
+        self.info: ObjectInfo = raw.source.info
+        self.size: int = raw.source.size
         self._arguments = target, key, options, translate
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return _Reader, self._arguments, (self.info.etag, 0 if self.closed else self.tell())
+        return ObjectReader, self._arguments, (self.info.etag, 0 if self.closed else self.tell())
 
     def __setstate__(self, state: tuple[str, int]) -> None:
         if self.info.etag != state[0]:
@@ -353,7 +362,9 @@ class _StoredOnCleanClose:
         self._raw.discard()
 
 
-class _Writer(_StoredOnCleanClose, io.BufferedWriter):
+class ObjectWriter(_StoredOnCleanClose, io.BufferedWriter):
+    """The file that `Bucket.open(key, "wb")` returns. Closing it stores the object."""
+
     def __init__(self, raw: _RawWriter):
         self._raw = raw
         io.BufferedWriter.__init__(self, raw, _WRITE_BUFFER)
@@ -363,7 +374,9 @@ class _Writer(_StoredOnCleanClose, io.BufferedWriter):
         self._raw.__del__()
 
 
-class _TextWriter(_StoredOnCleanClose, io.TextIOWrapper):
-    def __init__(self, writer: _Writer, **text_options: Any):
+class TextObjectWriter(_StoredOnCleanClose, io.TextIOWrapper):
+    """The file that `Bucket.open(key, "w")` returns. Closing it stores the object."""
+
+    def __init__(self, writer: ObjectWriter, **text_options: Any):
         self._raw = writer._raw
         io.TextIOWrapper.__init__(self, writer, **text_options)

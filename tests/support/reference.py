@@ -6,12 +6,14 @@ griffe reads the source, not live objects, so the text is the same under every P
 import re
 import textwrap
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
+import click
 import griffe
 
+from sts_sdk._cli.commands import cli
 from tests.support.api import NOT_BUILT_BY_USERS
 
 ROOT = Path(__file__).parents[2]
@@ -21,8 +23,8 @@ _HEADER = """# API reference
 
 <!-- Generated from the docstrings by scripts/make-reference. Do not edit. -->
 
-[`Bucket`](#bucket) states what its methods share: the write, read and transfer options, and the errors that any call
-can raise. [Types](#types) spells out the aliases in the signatures."""
+[`Bucket`](#bucket) lists the errors that any call can raise. The keys of `**options` are under
+[`WriteOptions`](#writeoptions), [`ObjectOptions`](#objectoptions) and [`ReadOptions`](#readoptions)."""
 # The prefix of a module's headings, and the module that has its `__all__`.
 _MODULES = {
     "sts_sdk": ("", "_api"),
@@ -55,7 +57,23 @@ class Entry:
             return list(self.source.parameters)[self.is_method and "staticmethod" not in self.source.labels :]
         if not self.source.is_class or not _is_built_by_users(self.source):
             return []
-        return [one for one in list(self.source.all_members["__init__"].parameters)[1:] if not one.name.startswith("_")]
+        found = list(self.source.all_members["__init__"].parameters)[1:]
+        return [*found[:-1], *_client_options()] if self.title == "Client" else found
+
+    @property
+    def is_options(self):
+        """Whether it is a `TypedDict`."""
+        classes = (self.source, *self.source.mro()) if self.source.is_class else ()
+        return any("TypedDict" in map(str, one.bases) for one in classes)
+
+
+def _client_options():
+    """`ClientOptions` as parameters, with the defaults that `_Config` holds."""
+    settings = _find("sts_sdk._base.config._Config").members
+    for name, key in _find("sts_sdk.client.ClientOptions").members.items():
+        value = settings[name].value if name in settings else "None"
+        default = value.arguments[0] if isinstance(value, griffe.ExprCall) else value
+        yield griffe.Parameter(name, annotation=key.annotation, kind=griffe.ParameterKind.keyword_only, default=default)
 
 
 @cache
@@ -74,6 +92,13 @@ def _find(path):
         return None
 
 
+def our_names(annotation):
+    """The names in an annotation that this package defines."""
+    words = annotation.iterate(flat=True) if isinstance(annotation, griffe.Expr) else ()
+    found = [_find(word.canonical_path) for word in words if isinstance(word, griffe.ExprName)]
+    return {one.name for one in found if one and not one.is_module}
+
+
 def _is_built_by_users(cls):
     constructor = cls.all_members.get("__init__")
     if constructor is None or cls.path.startswith(("sts_sdk.errors.", "sts_sdk.blocking.")):
@@ -86,9 +111,6 @@ def _members(cls, title, exported):
     owners = [base for base in reversed(cls.mro()) if base.path not in exported]
     found = {name: one for owner in (*owners, cls) for name, one in owner.members.items() if not one.is_alias}
     for name, member in found.items():
-        if member.is_attribute and isinstance(member.value, griffe.Expr):  # `put = upload.put`
-            bound = isinstance(member.value, griffe.ExprAttribute) and _find(member.value.canonical_path)
-            member = bound if bound and bound.is_function else member
         if (name == "__call__" or not name.startswith("_")) and (member.is_function or member.docstring):
             yield Entry(f"{title}.{name}", member, is_method=True)
 
@@ -96,7 +118,8 @@ def _members(cls, title, exported):
 def _differs_from_async(member):
     """Whether a member of a blocking class has no async twin."""
     _, owner, name = member.title.split(".")
-    return name not in _find(f"sts_sdk._api.{owner}").members
+    twin = _find(f"sts_sdk._api.{owner}")
+    return twin is None or name not in twin.members
 
 
 @cache
@@ -114,15 +137,15 @@ def chapters():
         if path == "blocking":
             introduction += "\n\nOnly what differs is listed. `Client.close()` takes the place of `aclose()`."
         result[title] = introduction, entries
-    names = [name for name in _package()["testing._plugin"].members if name.startswith("sts_")]
+    names = [name for name in _package()["testing._pytest.plugin"].members if name.startswith("sts_")]
     fixtures = [Entry(name, _find(f"sts_sdk.testing._pytest.plugin.{name}")) for name in sorted(names)]
     return result | {"pytest fixtures": ("Installing the `testing` extra makes these available.", fixtures)}
 
 
 def _reading_order(export):
-    """The client and the bucket, then the rest by name, and last the errors."""
+    """The client and the bucket, the other classes and functions by name, the aliases, and last the errors."""
     name, source = export
-    return name != "Client", name != "Bucket", source.module.name == "errors", name
+    return name != "Client", name != "Bucket", source.module.name == "errors", source.is_attribute, name
 
 
 def render():
@@ -133,14 +156,18 @@ def render():
         body += [f"## {title}", introduction]
         for entry in entries:
             body += _fixture(entry) if title == "pytest fixtures" else _entry(entry, "###")
-    types = ["## Types", "These names are not exported.", _code("\n".join(sorted(_aliases().values())))]
-    return "\n\n".join([_HEADER, "\n".join(index), *body, *types]) + "\n"
+    index.append(_item("[Command line](#command-line)"))
+    body += ["## Command line", "Defaults are in round brackets. [The guide](cli.md) explains the flags.", _commands()]
+    return "\n\n".join([_HEADER, "\n".join(index), *body]) + "\n"
 
 
 def _entry(entry, level):
     yield f"{level} {entry.title}"
-    if entry.source.is_function or entry.parameters:
-        yield _code(_signature(entry))
+    if entry.source.is_attribute:
+        yield _code(textwrap.fill(f"{_name(entry)} = {_definition(entry.source)}", _WIDTH, subsequent_indent="    "))
+    elif entry.source.is_function or entry.parameters:
+        overloads = getattr(entry.source, "overloads", None) if entry.source.is_function else None
+        yield _code("\n".join(_signature(replace(entry, source=one)) for one in overloads or [entry.source]))
     if entry.source.is_class and (bases := list(_public_bases(entry.source))):
         yield f"Extends {' and '.join(bases)}."
     yield from map(_section, entry.sections)
@@ -188,7 +215,10 @@ def _signature(entry):
     line = start + ", ".join(words) + end
     if len(line) > _WIDTH:
         line = "\n".join([start, *(f"    {word}," for word in words), end])
-    return "".join(f"@{label}\n" for label in sorted(source.labels & {"classmethod", "staticmethod"})) + line
+    decorators = sorted(source.labels & {"classmethod", "staticmethod"})
+    if "dataclass" in source.labels:
+        decorators.append("dataclass(frozen=True)" if "frozen=True" in str(source.decorators[0].value) else "dataclass")
+    return "".join(f"@{decorator}\n" for decorator in decorators) + line
 
 
 def _default(value):
@@ -202,31 +232,39 @@ def _type(annotation):
     return re.sub(r"\b_(?=[A-Z])|\b_\w+\.", "", str(annotation))
 
 
-def _aliases():
-    """The definition of each unexported alias and `TypedDict` that the signatures use, by path."""
-    found = {}
+def _definition(alias):
+    """What a type alias stands for, with any unexported alias in it spelled out."""
+    words = []
+    for word in alias.value.iterate(flat=True):
+        inner = isinstance(word, griffe.ExprName) and _find(word.canonical_path)
+        is_private = inner and inner.is_attribute and inner.name not in _package()["_api"].exports
+        words.append(_definition(inner) if is_private else str(word))
+    return "".join(words)
 
-    def visit(annotation):
-        for name in annotation.iterate(flat=True) if isinstance(annotation, griffe.Expr) else ():
-            source = isinstance(name, griffe.ExprName) and _find(name.canonical_path)
-            if not source or source.path in found:
-                continue
-            if source.is_attribute and not isinstance(source.value, griffe.ExprCall):
-                found[source.path] = f"{source.name} = {source.value}"
-                visit(source.value)
-            elif source.is_class and any("TypedDict" in map(str, one.bases) for one in (source, *source.mro())):
-                keys = "".join(f"\n    {key}: {_type(one.annotation)}" for key, one in source.members.items())
-                found[source.path] = (
-                    f"{source.name} = {' + '.join([*(one.name for one in source.mro()), 'keys:'])}{keys}"
-                )
-                for base in source.bases:
-                    visit(base)
 
-    for _, entries in chapters().values():
-        for entry in (one for owner in entries for one in (owner, *owner.members)):
-            for parameter in entry.parameters:
-                visit(parameter.annotation)
-    return found
+def _commands():
+    """The usage of each command. The flags that most of them share are listed once."""
+    usages = {name: [_usage(one) for one in command.params] for name, command in sorted(cli.commands.items())}
+    uses = Counter(word for words in usages.values() for word in words)
+    shared = [word for word, count in uses.items() if count > len(usages) / 2]
+    lines = [["sts-sdk", *map(_usage, cli.params)]]
+    for name, words in usages.items():
+        is_shared = set(shared) <= set(words)
+        own = [word for word in words if word not in shared] if is_shared else words
+        lines.append(["sts-sdk", name, *own, *["[SETTINGS]"] * is_shared])
+    wrapped = (_item(" ".join(line), bullet="").replace("\n", "\n    ") for line in (*lines, ["SETTINGS:", *shared]))
+    return "```text\n" + "\n".join(wrapped) + "\n```"
+
+
+def _usage(parameter):
+    if isinstance(parameter, click.Argument):
+        word = parameter.name.upper() + ("..." if parameter.nargs == -1 else "")
+    else:
+        word = "|".join(parameter.opts + parameter.secondary_opts)
+        if not parameter.is_flag:
+            word += f"={'|'.join(getattr(parameter.type, 'choices', ['VALUE']))}"
+            word += f"({parameter.default})" if isinstance(parameter.default, str | int | float) else ""
+    return word if parameter.required else f"[{word}]"
 
 
 def _section(section):
@@ -235,7 +273,7 @@ def _section(section):
         return section.value
     if kind in ("returns", "yields"):
         return _item(f"**{kind.title()}:** {section.value[0].description}", bullet="")
-    if kind == "admonition":  # a list under a title of our own, such as "Write options"
+    if kind == "admonition":  # a list under a title of our own, such as "Any call can raise"
         items = [item.partition(": ") for item in re.split(r"\n(?! )", section.value.description)]
         return _list(section.title, [(names.replace(", ", "`, `"), None, text) for names, _, text in items])
     if kind == "raises":

@@ -99,7 +99,21 @@ class Retention:
 
 
 class ObjectOptions(TypedDict, total=False):
-    """What is stored with an object."""
+    """What is stored with an object. By default each is left unset.
+
+    Attributes:
+        content_type: The media type, such as `image/png`.
+        content_encoding: How you have encoded the bytes, such as `gzip`. The client never compresses them.
+        content_disposition: Whether a browser shows or saves it, such as `attachment; filename="a.pdf"`.
+        content_language: Its language, such as `en-GB`.
+        cache_control: How caches may keep it, such as `max-age=3600`.
+        metadata: Your own names and values, 2,048 bytes in all. Names come back in lower case.
+        tags: The object's tags. Where the store would drop them, a second request sets them, which is not atomic.
+        storage_class: As the store names it, such as `STANDARD`.
+        encryption: Server-side encryption. By default the bucket's.
+        retention: Keep this version from being deleted for a time. The bucket needs object lock.
+        legal_hold: Keep it from being deleted until the hold is lifted. The bucket needs object lock.
+    """
 
     content_type: str | None
     content_encoding: str | None
@@ -115,14 +129,28 @@ class ObjectOptions(TypedDict, total=False):
 
 
 class WriteOptions(ObjectOptions, total=False):
-    """What is stored with an object, and on what condition."""
+    """`ObjectOptions`, and a condition. If that does not hold, the write raises `PreconditionFailed`.
+
+    Attributes:
+        if_absent: Write only if the key is free. By default any object there is replaced.
+        if_match: Write only over the object that has this ETag.
+    """
 
     if_absent: bool
     if_match: str | None
 
 
 class ReadOptions(TypedDict, total=False):
-    """Which version to read, and on what condition. `encryption` passes a customer key."""
+    """Which version to read, and on what condition. By default the latest, on none.
+
+    Attributes:
+        version_id: The version to read.
+        if_match: Raise `PreconditionFailed` unless the object has this ETag.
+        if_none_match: Raise `NotModified` if it has this ETag.
+        if_modified_since: Raise `NotModified` unless it was written after this aware `datetime`.
+        if_unmodified_since: Raise `PreconditionFailed` if it was written after this aware `datetime`.
+        encryption: The `Encryption.customer` key that the object was written with.
+    """
 
     version_id: str | None
     if_match: str | None

@@ -72,9 +72,9 @@ async def begin_upload(
     async with open_upload(target, write) as upload_id:
         if not target.dialect.writes.needs_every_part_named:
             await run_all(target, iterate(list(lengths)), write_size_part, len(lengths))
-            return UploadTicket(target.name, key, upload_id, size, part_size, _write_id=write_id)
+            return UploadTicket(target.name, key, upload_id, size)._with(part_size, None, None, write_id)
         async with open_upload(target, write._replace(headers={})) as record_id:
-            ticket = UploadTicket(target.name, key, upload_id, size, part_size, record_id, lost_tags, write_id)
+            ticket = UploadTicket(target.name, key, upload_id, size)._with(part_size, record_id, lost_tags, write_id)
             await multipart.upload_part(target, key, record_id, RECORD_PART, ticket._record(), checksum="md5")
             return UploadTicket.parse(ticket.to_json())  # refuses now a ticket too long to come back
 

@@ -40,11 +40,11 @@ class UploadTicket:
     key: str
     upload_id: str
     size: int
-    _part_size: int | None = field(default=None, repr=False)  # if the caller chose it
-    _record_id: str | None = field(default=None, repr=False)
-    _tags: str | None = field(default=None, repr=False)  # to set at the end, on a store that drops an upload's
+    _part_size: int | None = field(default=None, init=False, repr=False)  # if the caller chose it
+    _record_id: str | None = field(default=None, init=False, repr=False)
+    _tags: str | None = field(default=None, init=False, repr=False)  # set at the end, if the store drops an upload's
     # Also in the object's metadata, to recognise it by. Either format may carry it: older readers pass over it.
-    _write_id: str | None = field(default=None, repr=False, compare=False)
+    _write_id: str | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         optional = [name for name in ("_record_id", "_write_id") if getattr(self, name) is not None]
@@ -60,8 +60,12 @@ class UploadTicket:
         if self._tags is not None and not (isinstance(self._tags, str) and self._record_id):
             raise InvalidArgument("the upload ticket has no valid tags")
 
-    def __setstate__(self, state: list[Any]) -> None:
-        self.__init__(*state)  # type: ignore[misc]  # an older pickle has fewer fields
+    def _with(self, *values: object) -> Self:
+        """Finish a new ticket: set and check its part size, record id, tags and write id."""
+        for name, value in zip((*_ADDED.values(), "_write_id"), values, strict=True):
+            object.__setattr__(self, name, value)
+        self.__post_init__()
+        return self
 
     @property
     def part_size(self) -> int:
@@ -114,8 +118,8 @@ class UploadTicket:
         added = [fields.get(name) if version == 2 else None for name in _ADDED]
         if version == 2 and added == [None] * len(added):
             raise InvalidArgument(f"the upload ticket has format version 2, but none of {', '.join(_ADDED)}")
-        values: list[Any] = [*map(fields.get, ("bucket", "key", "upload_id", "size")), *added, fields.get("write_id")]
-        return cls(*values)
+        values: list[Any] = [fields.get(name) for name in ("bucket", "key", "upload_id", "size")]
+        return cls(*values)._with(*added, fields.get("write_id"))
 
     def _record(self) -> bytes:
         """A digest of every field but the record's own id."""
@@ -130,6 +134,7 @@ class UploadTicket:
 
 
 TicketLike = UploadTicket | Mapping[str, Any] | str | bytes
+"""An `UploadTicket`, or its dict or JSON text."""
 
 
 def smallest_part(size: int) -> int:

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 
 from ... import blocking
 from ..._s3.base.options import Encryption, ObjectOptions, ReadOptions, WriteOptions, refuse_unknown
-from ...client import Client, ClientOptions
+from ...client import Client, ClientArguments
 from ...errors import InvalidArgument
 from ...models import Credentials
 
@@ -18,7 +18,7 @@ READ = ReadOptions.__optional_keys__
 WRITE = WriteOptions.__optional_keys__
 UPLOAD = WRITE | {"checksum", "part_size", "concurrency"}
 DEFAULTS = ObjectOptions.__optional_keys__  # given to a file system, they hold for all its calls
-CLIENT = ClientOptions.__optional_keys__ | {"key", "secret", "token", "anon"}
+CLIENT = ClientArguments.__optional_keys__ | {"key", "secret", "token", "anon"}
 
 # They tune fsspec's caches, which we do not have, so no value changes a result. Libraries pass them unasked.
 _CACHE_HINTS = {

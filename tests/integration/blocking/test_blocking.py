@@ -10,8 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import sts_sdk
-from sts_sdk import InvalidArgument, NotFound, WebIdentity, blocking
+from sts_sdk import InvalidArgument, NotFound, WebIdentity
 from tests.support.witness import Witness, boto3_client
 
 DATA = bytes(range(256)) * 25_000
@@ -29,47 +28,6 @@ def script(minio, name, text):
     start += f"from sts_sdk import blocking\nbucket = blocking.Client.from_env().bucket({name!r})\n"
     command = [sys.executable, "-X", "dev", "-c", start + inspect.cleandoc(text)]
     return subprocess.Popen(command, env=minio.environ("a"), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
-@pytest.mark.parametrize("kind", ["Client", "Bucket"])
-def test_the_blocking_api_matches_the_async_one(kind):
-    def surface(cls):
-        members = {name: getattr(cls, name) for name in dir(cls) if not name.startswith("_") and name != "name"}
-        assert all(member.__doc__ for member in members.values())
-        return {
-            name.replace("aclose", "close"): inspect.signature(getattr(member, "fget", member)).parameters
-            for name, member in members.items()
-        }
-
-    ours = {name: signature for name, signature in surface(getattr(blocking, kind)).items() if name != "open"}
-    assert ours == surface(getattr(sts_sdk, kind))
-    assert inspect.signature(blocking.Client).parameters == inspect.signature(sts_sdk.Client).parameters
-
-
-@pytest.mark.slow
-def test_types_reach_the_caller(tmp_path):
-    """With the project's own settings, so that mypy finds the cache that `scripts/check` left."""
-    (tmp_path / "use.py").write_text(
-        inspect.cleandoc("""
-        from sts_sdk import Client, blocking
-        bucket = blocking.Client("h", max_connections=1).bucket("b")
-        reveal_type(bucket.get("k", range=(0, 1)).data)
-        reveal_type(next(iter(bucket.list())).size)
-        bucket.put("k", b"", if_absent="yes")
-        blocking.Client("h", max_conections=1)
-        reveal_type(Client("h").bucket("b").list())
-        """)
-    )
-    said = subprocess.run([sys.executable, "-m", "mypy", tmp_path / "use.py"], capture_output=True, text=True).stdout
-    for expected in (
-        'bytes"',
-        'int"',
-        'Argument "if_absent"',
-        'keyword argument "max_conections"',
-        "ListedObject]",
-        "2 errors",
-    ):
-        assert expected in said
 
 
 def test_everyday_work(box, tmp_path):

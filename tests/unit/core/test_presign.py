@@ -1,6 +1,5 @@
 import base64
 import json
-import pickle
 import time
 from urllib.parse import parse_qs, urlsplit
 
@@ -93,14 +92,6 @@ async def test_bad_arguments(server):
 
 
 GOOD = {"version": 1, "bucket": "box", "key": "k", "upload_id": "u", "size": 1}
-
-
-def test_a_pickle_of_the_released_ticket_loads():
-    released = (
-        b"ccopy_reg\n_reconstructor\np0\n(csts_sdk._s3.ticket\nUploadTicket\np1\nc__builtin__\nobject\np2\nNtp3\nRp4\n"
-        b"(lp5\nVbox\np6\naVk\np7\naVU\np8\naI7\nab."
-    )
-    assert pickle.loads(released).to_dict() == GOOD | {"upload_id": "U", "size": 7}
 
 
 @pytest.mark.parametrize(

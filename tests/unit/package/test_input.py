@@ -236,7 +236,10 @@ def test_no_repr_shows_a_secret():
     assert "hush" not in repr([credentials, identity, client, client.bucket("box")])
 
 
-@pytest.mark.parametrize("name", sts_sdk.errors.__all__)
+@pytest.mark.parametrize(
+    "name",
+    [name for name, kind in vars(sts_sdk.errors).items() if isinstance(kind, type) and issubclass(kind, Exception)],
+)
 def test_errors_can_be_pickled(name):
     kind = getattr(sts_sdk, name)
     has_status = issubclass(kind, sts_sdk.ServiceError | sts_sdk.ExchangeError)

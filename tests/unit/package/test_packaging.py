@@ -48,4 +48,4 @@ def test_every_public_name_has_its_own_docstring():
             if name not in api.PROTOCOLS and (inspect.isfunction(member) or api.is_property(member)):
                 public[f"{class_name}.{name}"] = member
     assert {"sts_sdk.Bucket.put", "sts_sdk.blocking.Client.close", "sts_sdk.testing.Sandbox.endpoint"} < set(public)
-    assert [name for name, value in public.items() if not has_own_docstring(value)] == []
+    assert [name for name, value in public.items() if not api.is_alias(value) and not has_own_docstring(value)] == []

@@ -8,6 +8,7 @@ import pytest
 
 import sts_sdk
 from sts_sdk import Client, InvalidArgument, ServiceError, WebIdentity, blocking, testing
+from tests.support import api
 from tests.support.scripted import Answer, stored
 
 SOURCE = Path(sts_sdk.__file__).parent
@@ -61,7 +62,8 @@ def test_only_stores_names_a_vendor_in_its_code():
 
 @pytest.mark.parametrize("module", [sts_sdk, blocking, testing], ids=lambda module: module.__name__)
 def test_exports_name_a_public_module(module):
-    assert {getattr(module, name).__module__ for name in module.__all__} == {module.__name__}
+    exports = [getattr(module, name) for name in module.__all__]
+    assert {one.__module__ for one in exports if not api.is_alias(one)} == {module.__name__}
 
 
 async def test_s3_has_the_last_word_on_the_dialect(server):
