@@ -206,10 +206,10 @@ class ClientGrants(_TokenIdentity):
     """A service's OAuth access token (a JWT), exchanged with MinIO's `AssumeRoleWithClientGrants`.
 
     Args:
-        token: As in `WebIdentity`.
-        role_arn: As in `WebIdentity`.
-        duration: As in `WebIdentity`.
-        policy: As in `WebIdentity`.
+        token: The JWT, or what gives one at every exchange: a `Path`, a plain or async callable, or a `TokenSource`.
+        role_arn: The role to assume. Leave it out for MinIO's claim mode.
+        duration: How long the credentials should last, from 900 seconds to a year. By default the store decides.
+        policy: A session policy, which narrows the role: a `Policy`, a dict or JSON text.
     """
 
     __slots__ = ()
@@ -233,9 +233,9 @@ class CustomToken(_TokenIdentity):
     """A token for MinIO's identity plugin. MinIO takes it only in the URL.
 
     Args:
-        token: As in `WebIdentity`, but it need not be a JWT.
+        token: Any text, or what gives it at every exchange: a `Path`, a plain or async callable, or a `TokenSource`.
         role_arn: The plugin's role.
-        duration: As in `WebIdentity`, but from 1 second.
+        duration: How long the credentials should last, from 1 second to a year. By default the store decides.
         policy: Must be `None`, because MinIO would ignore it.
     """
 
@@ -257,9 +257,9 @@ class AssumeRole(Identity):
     Args:
         source: Who signs the exchange: static keys or, on AWS, another identity.
         role_arn: The role to assume. MinIO needs none.
-        duration: As in `WebIdentity`.
-        policy: As in `WebIdentity`, without `{sub}`.
-        session_name: As in `WebIdentity`.
+        duration: How long the credentials should last, from 900 seconds to a year. By default the store decides.
+        policy: A session policy, which narrows the rights: a `Policy`, a dict or JSON text, without `{sub}`.
+        session_name: A name for the store's logs: 2 to 64 ASCII letters, digits and `_+=,.@-`. By default `sts-sdk`.
         external_id: The value that the role's trust policy asks for, if any.
     """
 
@@ -306,8 +306,8 @@ class LdapIdentity(Identity):
     Args:
         username: The user's login name.
         password: Their password. A trailing line break is dropped.
-        duration: As in `WebIdentity`.
-        policy: As in `WebIdentity`, without `{sub}`.
+        duration: How long the credentials should last, from 900 seconds to a year. By default the store decides.
+        policy: A session policy, which narrows the rights: a `Policy`, a dict or JSON text, without `{sub}`.
     """
 
     __slots__ = ("_password", "_username")
@@ -342,7 +342,7 @@ class CertificateIdentity(Identity):
     Its common name is the name of a policy.
 
     Args:
-        duration: As in `WebIdentity`.
+        duration: How long the credentials should last, from 900 seconds to a year. By default the store decides.
         policy: Must be `None`, because MinIO would ignore it.
     """
 

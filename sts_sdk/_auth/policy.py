@@ -34,6 +34,7 @@ _SPELLED_OUT = {
 _ANY_STORE = PolicyStyle()
 
 Access = Literal["read", "write", "read-write"]
+"""What a `Policy` allows. Writing includes deleting."""
 Statement = dict[str, Any]
 
 
@@ -78,7 +79,7 @@ class Policy:
         Args:
             bucket: The bucket's name.
             key: The object's key, such as `users/{sub}/avatar.jpg`.
-            access: As in `for_prefix`.
+            access: `"read"`, `"write"`, which includes deleting, or `"read-write"`.
 
         Raises:
             InvalidArgument: If the key ends in `/`, or has a wildcard, or an empty or dot segment.
@@ -115,7 +116,7 @@ class Policy:
 
         Args:
             bucket: The bucket's name.
-            access: As in `for_prefix`.
+            access: `"read"` includes listing, and `"write"` includes deleting. Both cover old versions too.
         """
         return cls._allowing(bucket, "*", access)
 
@@ -143,6 +144,7 @@ class Policy:
 
 
 PolicyLike = Policy | Mapping[str, Any] | str
+"""A `Policy`, or a policy document as a dict or JSON text."""
 
 
 def session_policy(policy: PolicyLike | None) -> str | None:

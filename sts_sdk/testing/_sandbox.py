@@ -11,13 +11,13 @@ from contextlib import ExitStack, suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from sts_sdk import blocking
 from sts_sdk._auth.identities import WebIdentity
 from sts_sdk._auth.policy import PolicyLike
 from sts_sdk._http.network import without_proxy
-from sts_sdk.client import Client
+from sts_sdk.client import Client, ClientArguments
 from sts_sdk.errors import Error, InvalidArgument
 from sts_sdk.models import Credentials
 
@@ -391,13 +391,15 @@ class Sandbox(Servers):
     def _token_source(self, subject: str, claims: Mapping[str, Any] | None) -> Callable[[], str]:
         return partial(self.token, subject, claims=checked_claims(claims))
 
-    def client(self, subject: str = "tester", *, claims: Mapping[str, Any] | None = None, **options: Any) -> Client:
+    def client(
+        self, subject: str = "tester", *, claims: Mapping[str, Any] | None = None, **options: Unpack[ClientArguments]
+    ) -> Client:
         """A new async client signed in as `subject`, with a new token for each exchange.
 
         Args:
             subject: The user, as the token's `sub`.
             claims: More claims. They override the defaults, and `None` leaves one out.
-            **options: Arguments of `Client`. They win over the sandbox's.
+            **options: `ClientArguments`: any of `Client`'s arguments, by name. They win over the sandbox's.
 
         Returns:
             The `Client`. Close it when you are done.
@@ -405,24 +407,25 @@ class Sandbox(Servers):
         Raises:
             InvalidArgument: `claims` or an option is invalid.
         """
-        defaults = {
+        defaults: ClientArguments = {
+            "endpoint": self.endpoints,
             "identity": WebIdentity(self._token_source(subject, claims), role_arn=self.role_arn),
             "sts_endpoint": self.sts_endpoint,
             "region": self._settings.region,
             "ssl_context": self.ssl_context(),
             "trust_env": False,
         }
-        return Client(**{"endpoint": self.endpoints, **defaults, **options})
+        return Client(**defaults | options)
 
     def blocking_client(
-        self, subject: str = "tester", *, claims: Mapping[str, Any] | None = None, **options: Any
+        self, subject: str = "tester", *, claims: Mapping[str, Any] | None = None, **options: Unpack[ClientArguments]
     ) -> blocking.Client:
-        """Like `client`, for code that is not async.
+        """A new blocking client signed in as `subject`, with a new token for each exchange.
 
         Args:
             subject: The user, as the token's `sub`.
             claims: More claims. They override the defaults, and `None` leaves one out.
-            **options: Arguments of `Client`. They win over the sandbox's.
+            **options: `ClientArguments`: any of `Client`'s arguments, by name. They win over the sandbox's.
 
         Returns:
             The `blocking.Client`. Close it when you are done.

@@ -28,6 +28,7 @@ from .private_key import Pem, PrivateKeyJwt, base64url
 from .provider import Call, Form, OAuthClient, number, text
 
 Use = Literal["id_token", "access_token"]
+"""Which token of a provider's reply is exchanged."""
 
 _DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
 _LONGEST_SIGN_IN = 1800
