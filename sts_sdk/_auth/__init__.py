@@ -1,1 +1,1 @@
-"""Identities, the STS token exchange, and the credential cache."""
+"""From a caller's token to credentials: identities, policies, the exchange at STS, and the cache."""

@@ -32,10 +32,7 @@ class ContainerCredentials(Identity):
             raise InvalidArgument(f"{_VARIABLE} is used only if it is http:// on loopback: set another identity")
         self._authorization = authorization and tokens.clean(authorization, "AWS_CONTAINER_AUTHORIZATION_TOKEN")
         super().__init__((self._origin,), None, None, None, None)
-
-    @property
-    def _is_shareable(self) -> bool:
-        return False
+        self._is_shareable = False
 
     def _with_policy(self, policy: PolicyLike) -> NoReturn:
         raise InvalidArgument(f"credentials from {_VARIABLE} cannot be narrowed: give `exec` a --policy-file")

@@ -36,6 +36,7 @@ class Identity:
         "_cloud_policy",
         "_duration",
         "_is_fixed",
+        "_is_shareable",
         "_key",
         "_policy",
         "_role_arn",
@@ -71,6 +72,7 @@ class Identity:
         self._role_arn, self._session_name, self._policy = role_arn, session_name, session_policy(policy)
         self._cloud_policy = cloud_policy(policy, role_arn)
         self._signed_by: Credentials | Identity | None = None  # who signs the exchange, if anyone
+        self._is_shareable = True  # its exchange's form and signer hold all of its proof, the same in every worker
         # A file or callable may give another user's token next time, so it gets a cache key of its own.
         self._is_fixed = _FIXED_TYPES.issuperset(map(type, proof))
         parts = (self._action, role_arn, self._duration, self._policy, self._cloud_policy, session_name, *proof)
@@ -95,11 +97,6 @@ class Identity:
     def _summary_of(self, token: str) -> tokens.Summary:
         """The expiry and issuer of a token that this identity gave."""
         return tokens.Summary()
-
-    @property
-    def _is_shareable(self) -> bool:
-        """Whether an exchange's form and signer hold all of its proof, and are the same in every worker."""
-        return True
 
     def _check_takes_policy(self) -> None:
         if self._in_query:
@@ -287,14 +284,11 @@ class AssumeRole(Identity):
         super().__init__((external_id, *proof), role_arn, duration, policy, session_name or "sts-sdk")
         self._signed_by = source
         self._is_fixed = isinstance(source, Credentials) or source._is_fixed
+        self._is_shareable = isinstance(source, Credentials) or (source._is_fixed and source._is_shareable)
         self._refuse_subject_placeholder()
 
     async def _resolve(self, context: Context) -> Parameters:
         return {"ExternalId": self._external_id}
-
-    @property
-    def _is_shareable(self) -> bool:
-        return not isinstance(self._signed_by, Identity) or (self._is_fixed and self._signed_by._is_shareable)
 
     def _proves_until(self) -> float:
         return self._signed_by._proves_until() if isinstance(self._signed_by, Identity) else math.inf
@@ -353,10 +347,7 @@ class CertificateIdentity(Identity):
 
     def __init__(self, *, duration: Duration | None = None, policy: None = None):
         super().__init__((), None, duration, policy, None)
-
-    @property
-    def _is_shareable(self) -> bool:
-        return False
+        self._is_shareable = False
 
     async def _resolve(self, context: Context) -> Parameters:
         if not context.has_own_tls:

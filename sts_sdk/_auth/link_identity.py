@@ -35,7 +35,7 @@ class LinkIdentity(Identity):
         self._policy, self._cloud_policy = _link_policy(base._policy), None
         self._action, self._role_arn = base._action, base._role_arn  # type: ignore[misc]
         self._duration, self._session_name = base._duration, base._session_name
-        self._is_fixed, self._signed_by = base._is_fixed, None
+        self._is_fixed, self._is_shareable, self._signed_by = base._is_fixed, base._is_shareable, None
 
     async def _resolve(self, context: Context) -> Parameters:
         return await self._base._resolve(context)
@@ -67,6 +67,6 @@ def _for_links(statement: dict[str, Any]) -> dict[str, Any] | None:
         return statement
     # Patterns stay as they are, since a store may refuse a condition that does not suit a named action.
     actions = [one for one in statement["Action"] if any(fnmatchcase(name, str(one)) for name in _LINK_ACTIONS)]
-    return (
-        {name: value for name, value in statement.items() if name != "Sid"} | {"Action": actions} if actions else None
-    )
+    if not actions:
+        return None
+    return {name: value for name, value in statement.items() if name != "Sid"} | {"Action": actions}

@@ -32,11 +32,11 @@ _WRAPPINGS = {
 
 
 class TokenSource(ABC):
-    """Fetches tokens over the client's own connections."""
+    """The base of `ClientCredentials`, `RefreshToken` and `DeviceCode`, for use in annotations."""
 
     @abstractmethod
     async def _fetch(self, context: Context) -> str:
-        """A token that is valid now."""
+        """A token that is valid now, fetched over the client's own connections."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_shared"}
@@ -71,6 +71,7 @@ class _RecentToken(TokenSource):
 
 
 Token = str | os.PathLike[str] | Callable[[], str | Awaitable[str]] | TokenSource
+"""A token as text, or what gives one at every exchange: a `Path`, a plain or async callable, or a `TokenSource`."""
 
 
 def accept(token: Token, name: str) -> Token:
@@ -104,8 +105,8 @@ def require_bare(jwt: str, source: Token) -> None:
     """Name the usual mistakes in saving a JWT. Other kinds of token may have any form, so `clean` allows them."""
     for pattern, mistake in _WRAPPINGS.items():
         if pattern.match(jwt):
-            place = f" in the file {_shown(source)}" if isinstance(source, os.PathLike) else ""
-            raise UnusableToken(f"the token{place} {mistake}")
+            where = f" in the file {_shown(source)}" if isinstance(source, os.PathLike) else ""
+            raise UnusableToken(f"the token{where} {mistake}")
 
 
 def cache_spelling(token: Token) -> Token:
@@ -115,11 +116,9 @@ def cache_spelling(token: Token) -> Token:
     token = token.rstrip("=")
     spare_bits = 6 * (len(token) - token.rindex(".") - 1) % 8
     digit = _BASE64URL.find(token[-1])
-    return (
-        token
-        if digit < 0 or not digit % (1 << spare_bits)
-        else token[:-1] + _BASE64URL[digit >> spare_bits << spare_bits]
-    )
+    if digit < 0 or not digit % (1 << spare_bits):
+        return token
+    return token[:-1] + _BASE64URL[digit >> spare_bits << spare_bits]
 
 
 async def resolve(token: Token, name: str, context: Context) -> str:

@@ -37,9 +37,9 @@ class Budget:
             _advise(buffer, "MADV_HUGEPAGE")
         return buffer
 
-    def free(self, buffer: mmap.mmap, charge: int, user: User) -> None:
-        """Return a buffer to the budget."""
-        if len(buffer) >= _HUGE_PAGE:
+    def free(self, buffer: mmap.mmap | None, charge: int, user: User) -> None:
+        """Return a reservation to the budget, with its buffer if it has one."""
+        if buffer is not None and len(buffer) >= _HUGE_PAGE:
             self._spares.append(buffer)
         self.semaphore.give(charge, user)
         if self.semaphore.free == self.semaphore.capacity:
@@ -60,8 +60,7 @@ class Buffers:
 
     def __init__(self, budget: Budget, user: User):
         self._budget, self._user = budget, user
-        self._held: dict[int, tuple[mmap.mmap, int]] = {}  # with what each was charged
-        self._reserved: dict[int, int] = {}
+        self._held: dict[int, tuple[mmap.mmap | None, int]] = {}  # by id: the buffer, if any, and its charge
         self._lent = 0
 
     def __enter__(self) -> Self:
@@ -71,8 +70,6 @@ class Buffers:
         self.filled()
         while self._held:
             self._budget.free(*self._held.popitem()[1], self._user)
-        while self._reserved:
-            self._budget.semaphore.give(self._reserved.popitem()[1], self._user)
 
     async def take(self, size: int) -> memoryview:
         """A buffer that we will fill without waiting on the caller."""
@@ -80,7 +77,7 @@ class Buffers:
 
     async def reserve(self, body: FileRange) -> None:
         """Count the memory that hashing and sending a range of a file takes, which is the same whatever its size."""
-        self._reserved[id(body)] = await self._wait(_FILE_RANGE_MEMORY)
+        self._held[id(body)] = (None, await self._wait(_FILE_RANGE_MEMORY))
 
     async def _wait(self, size: int) -> int:
         semaphore, charge = self._budget.semaphore, self._budget.charge(size)
@@ -89,10 +86,10 @@ class Buffers:
 
         async def wait() -> None:
             await semaphore.wait(charge, user=self._user)
-            self._reserved[id(wait)] = charge  # so that it is returned if the wait for a slot is cancelled
+            self._held[id(wait)] = (None, charge)  # so that it is returned if the wait for a slot is cancelled
 
         await without_slot(wait())
-        return self._reserved.pop(id(wait))
+        return self._held.pop(id(wait))[1]
 
     def take_for_stream(self, size: int) -> memoryview | None:
         """A buffer for a caller's stream to fill, if one is free. Such buffers get at most half of the budget."""
@@ -113,9 +110,7 @@ class Buffers:
 
     def give(self, body: Body) -> None:
         """Return what `body` holds of the budget, if anything."""
-        if isinstance(body, FileRange):
-            self._budget.semaphore.give(self._reserved.pop(id(body)), self._user)
-        elif isinstance(body, memoryview) and (held := self._held.pop(id(body.obj), None)) is not None:
+        if held := self._held.pop(id(body.obj if isinstance(body, memoryview) else body), None):
             self._budget.free(*held, self._user)
 
     def _hold(self, size: int, charge: int) -> memoryview:

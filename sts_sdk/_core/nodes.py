@@ -2,23 +2,22 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from .._base.arguments import Origin
 
 _MAX_ASIDE_SECONDS = 16
 
 
+@dataclass(slots=True, eq=False)
 class Node:
     """One endpoint and its health."""
 
-    __slots__ = ("aside_until", "busy", "failures", "last_turn", "origin")
-
-    def __init__(self, origin: Origin):
-        self.origin = origin
-        self.busy = 0
-        self.failures = 0
-        self.aside_until = 0.0
-        self.last_turn = 0.0
+    origin: Origin
+    busy: int = 0
+    failures: int = 0
+    aside_until: float = 0
+    last_turn: float = 0
 
     def set_aside(self) -> bool:
         """Mark the node as down, for longer each time. False if it is down already, so one outage counts once."""

@@ -1,20 +1,15 @@
-"""Signs requests, links and forms with one set of credentials."""
+"""One set of credentials with its signing key, and the `Login` that gives requests one."""
 
 import json
 import math
 from base64 import b64encode
-from collections.abc import Mapping
 from datetime import datetime
 from typing import Protocol
 
 from .._base.sigv4 import (
     ALGORITHM,
-    NONE_ABSENT,
-    UNSIGNED,
-    AbsentHeaders,
     SigningKey,
     sign_headers,
-    sign_query,
     timestamp,
 )
 from ..models import Credentials
@@ -40,29 +35,13 @@ class Signer:
     ) -> None:
         """Sign all of `headers`, which include `host` and `x-amz-content-sha256`, and add the signature to them."""
         stamp = timestamp(int(now))
-        key = self._signing_key(stamp, region, service)
+        key = self.key_for(stamp, region, service)
         sign_headers(key, stamp, method, path, query, headers, headers["x-amz-content-sha256"])
-
-    def sign_query(
-        self,
-        now: int,
-        region: str,
-        method: str,
-        path: str,
-        query: str,
-        headers: Mapping[str, str],
-        lifetime: int,
-        absent: AbsentHeaders = NONE_ABSENT,
-    ) -> str:
-        """The query of a presigned link that works only with `headers`, and without `absent`."""
-        stamp = timestamp(now)
-        key = self._signing_key(stamp, region, "s3")
-        return sign_query(key, stamp, method, path, query, headers, UNSIGNED, lifetime, absent)
 
     def sign_form(self, now: int, region: str, conditions: list[object], expires_at: datetime) -> dict[str, str]:
         """The fields that authorise a POST form under `conditions`."""
         stamp = timestamp(now)
-        key = self._signing_key(stamp, region, "s3")
+        key = self.key_for(stamp, region, "s3")
         fields = {"x-amz-algorithm": ALGORITHM, "x-amz-credential": key.credential, "x-amz-date": stamp}
         if key.token:
             fields["x-amz-security-token"] = key.token
@@ -71,7 +50,7 @@ class Signer:
         encoded = b64encode(json.dumps(policy).encode()).decode()
         return fields | {"policy": encoded, "x-amz-signature": key.sign(encoded)}
 
-    def _signing_key(self, stamp: str, region: str, service: str) -> SigningKey:
+    def key_for(self, stamp: str, region: str, service: str) -> SigningKey:
         """The SigV4 signing key, cached until the day, region or service changes."""
         key = self._key
         if key is None or key.day != stamp[:8] or key.region != region or key.service != service:

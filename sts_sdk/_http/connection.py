@@ -17,6 +17,11 @@ from .lane import Lane
 from .reply import SMALL_READ, Body, Reply
 from .sendfile import HAS_SENDFILE, FileSender, bytes_acked
 
+MAX_HEAD = 64 << 10
+_ONE_WRITE = 64 << 10  # a body up to this size is sent in one write with the headers
+_TLS_READ_AHEAD = 128 << 10  # reading goes on at a quarter of this, which must hold a whole record
+_SLICE = 512 << 10  # the transport copies what the socket does not take, so write in small slices
+
 
 class Outbox:
     """Runs writes back to back: each goes through the kernel's network stack, which evicts the CPU's caches."""
@@ -35,12 +40,6 @@ class Outbox:
         writes, self._writes = self._writes, []
         for write in writes:
             write()
-
-
-MAX_HEAD = 64 << 10
-_ONE_WRITE = 64 << 10  # a body up to this size is sent in one write with the headers
-_TLS_READ_AHEAD = 128 << 10  # reading goes on at a quarter of this, which must hold a whole record
-_SLICE = 512 << 10  # the transport copies what the socket does not take, so write in small slices
 
 
 class Connection(asyncio.BufferedProtocol):

@@ -1,9 +1,9 @@
-"""An HTTP response that is being received, from either transport."""
+"""An HTTP response that is being received, from either transport, and the slot and lease that it holds."""
 
 import asyncio
 from collections.abc import Awaitable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from .._base.arguments import Origin
 from .._base.semaphore import FairSemaphore, User
@@ -12,10 +12,14 @@ from ..errors import Error, ProtocolError, TransportError
 from .failures import too_slow
 from .file_range import FileRange
 
-if TYPE_CHECKING:
-    pass
-
 T = TypeVar("T")
+Body = bytes | memoryview | FileRange
+
+_WINDOW = 1 << 20
+SMALL_READ = 32 << 10  # all that a reply with no window reads at a time
+_NO_WINDOW = 1
+_SLOWEST_DOCUMENT = 4 << 10  # bytes a second
+_NO_SINK = memoryview(b"")
 
 
 class Slot(Protocol):
@@ -45,15 +49,6 @@ def held_slot() -> Slot | None:
 def without_slot(waiting: Awaitable[T]) -> Awaitable[T]:
     """Wait for anything but the store (memory, a back-off, the caller's code) without holding up other transfers."""
     return waiting if (slot := held_slot()) is None else slot.outside(waiting)
-
-
-Body = bytes | memoryview | FileRange
-
-_WINDOW = 1 << 20
-SMALL_READ = 32 << 10  # all that a reply with no window reads at a time
-_NO_WINDOW = 1
-_SLOWEST_DOCUMENT = 4 << 10  # bytes a second
-_NO_SINK = memoryview(b"")
 
 
 class Lease(Protocol):

@@ -1,9 +1,7 @@
 """Chooses the credentials for a link or form, which shows their access key and session token to all who see it."""
 
 import secrets
-from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any
 from urllib.parse import unquote
 
 from .._core.reply_parsing import is_transient
@@ -41,7 +39,7 @@ async def signer_for(target: Target, path: str, lifetime: int, *, is_form: bool 
 
 async def _learn_store(target: Target) -> None:
     """Ask S3 first: to sign in for this would take a second token from a pipe or a prompt."""
-    await _ask_once(target, "", target.ask_store)
+    await target.loop_state().fetches.start("dialect", target.ask_store).result()
     if not target.has_dialect:
         await target.sign_in()  # STS or the shared cache may know
     if not target.has_dialect:
@@ -54,7 +52,8 @@ async def _learn_store(target: Target) -> None:
 async def _require_checked_signatures(target: Target, signer: Signer, path: str, payload: str) -> None:
     facts = target.link_facts
     if facts.checks_signatures is None:
-        await _ask_once(target, signer.credentials.access_key, partial(_probe_signature, target, signer, path, payload))
+        probe = partial(_probe_signature, target, signer, path, payload)
+        await target.loop_state().fetches.start(("signatures", signer.credentials.access_key), probe).result()
     if not facts.checks_signatures:
         raise _unsafe("does not check", payload)
 
@@ -110,8 +109,3 @@ async def _fits_in_link(target: Target, size: int) -> bool:
             return True
     facts.longest_token = size
     return True
-
-
-async def _ask_once(target: Target, name: str, ask: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    """Links that are signed at the same time share one request, and its failure."""
-    await target.loop_state().fetches.start(("link probe", name), ask).result()

@@ -55,13 +55,9 @@ def listen(
     reconnect_for: Duration | None = None,
 ) -> "Notifications":
     """MinIO only: stream object events from now on."""
-    patience = (
-        math.inf
-        if reconnect_for == math.inf
-        else 0
-        if reconnect_for is None
-        else seconds(reconnect_for, "reconnect_for")
-    )
+    patience = 0.0
+    if reconnect_for is not None:
+        patience = math.inf if reconnect_for == math.inf else seconds(reconnect_for, "reconnect_for")
     utf8(suffix, "suffix")
     if not (names := [events] if isinstance(events, str) else list(events)):
         raise InvalidArgument("events is empty: name at least one, such as 's3:ObjectCreated:*'")

@@ -70,9 +70,8 @@ async def presign_get(
     if download_name is not None or response_headers or version_id is not None:
         query = checked_query(_overrides(download_name, response_headers or {}) | {"versionId": version_id})
     path, lifetime = target.path(key), link_lifetime(expires)
-    if stable_for is None:
-        return link(target, await signer_for(target, path, lifetime), "GET", path, query, {}, lifetime)
-    if (period := math.ceil(seconds(stable_for, "stable_for"))) + lifetime > MAX_EXPIRES:
+    period = 0 if stable_for is None else math.ceil(seconds(stable_for, "stable_for"))
+    if lifetime + period > MAX_EXPIRES:
         raise InvalidArgument(f"expires and stable_for may together be at most 7 days ({MAX_EXPIRES:,} seconds)")
     signer = await signer_for(target, path, lifetime)
     url, expires_at = target.sign_link(signer, "GET", path, query, {}, lifetime + period, period)

@@ -1,4 +1,4 @@
-"""The identity cache, and the exchanges that fill it."""
+"""This process's cache of identities, and the logins through which requests get its credentials."""
 
 import asyncio
 import contextlib
@@ -16,8 +16,8 @@ from ...errors import ExchangeUnavailable, InvalidArgument, TokenRejected
 from ...models import Credentials
 from ..identities import Identity
 from ..link_identity import LinkIdentity
+from .eviction import Sessions
 from .session import Session
-from .session_store import SessionStore
 from .sign_in import CredentialSource
 
 MAX_PENDING = 20_000
@@ -29,19 +29,19 @@ Runner = Callable[[Coroutine[Any, Any, None]], None]  # runs a coroutine to its 
 class CachedLogin:
     """Credentials from the identity cache. The session is looked up on first use, and then kept."""
 
-    __slots__ = ("_cache", "_for_links", "_identity", "_session")
+    __slots__ = ("_cache", "_for_links", "_session", "identity")
 
     renewable = True
 
     def __init__(self, cache: "IdentityCache", identity: Identity):
-        self._cache, self._identity = cache, identity
+        self._cache, self.identity = cache, identity
         self._session: Session | None = None
         self._for_links: CachedLogin | None = None
 
     @property
     def may_have_session_policy(self) -> bool:
         """Whether the identity has one."""
-        return self._identity._policy is not None
+        return self.identity._policy is not None
 
     def current(self, now: float) -> Signer | None:
         """Valid credentials, if there are any. Starts a background refresh if one is due."""
@@ -59,7 +59,7 @@ class CachedLogin:
         now = runtime.clock.now()
         session = self._session
         if session is None or session.signer is None or now >= session.signer.expires:
-            session = self._cache.find(self._identity, now)
+            session = self._cache.find(self.identity, now)
         signer = session.signer
         if signer is None or now >= signer.expires:
             signer = await self._cache.refresh(session, is_background=False).result()
@@ -86,18 +86,13 @@ class CachedLogin:
 
     def for_links(self) -> "CachedLogin | None":
         """The login that signs this identity's links. It has a session of its own in the cache."""
-        if self._for_links is None and self._identity._guards_links:
-            self._for_links = CachedLogin(self._cache, LinkIdentity(self._identity))
+        if self._for_links is None and self.identity._guards_links:
+            self._for_links = CachedLogin(self._cache, LinkIdentity(self.identity))
         return self._for_links
 
     def discard(self, signer: Signer) -> bool:
         """See `Session.discard`."""
         return self._session is None or self._session.discard(signer, self._cache.runtime.clock.now())
-
-    @property
-    def identity(self) -> Identity:
-        """Who this signs in as."""
-        return self._identity
 
     def forget(self, run_without_loop: Runner) -> None:
         """Drop this identity's credentials and those of its links, here and in the cache."""
@@ -106,28 +101,23 @@ class CachedLogin:
         for login in filter(None, (self, self._for_links)):
             if login._session is not None:
                 login._session.forgotten, login._session.signer = True, None
-            self._cache.forget(login._identity, run_without_loop)
+            self._cache.forget(login.identity, run_without_loop)
 
 
 class StaticLogin:
     """Credentials that the caller supplied. Only the store checks whether they are still valid."""
 
-    __slots__ = ("_signer",)
+    __slots__ = ("_signer", "identity")
 
     renewable = False
 
     def __init__(self, credentials: Credentials):
-        self._signer = Signer(credentials)
-
-    @property
-    def identity(self) -> Credentials:
-        """Who this signs in as."""
-        return self._signer.credentials
+        self.identity, self._signer = credentials, Signer(credentials)
 
     @property
     def may_have_session_policy(self) -> bool:
         """Any temporary credentials may."""
-        return self._signer.credentials.session_token is not None
+        return self.identity.session_token is not None
 
     def current(self, now: float) -> Signer:
         """The credentials."""
@@ -150,7 +140,7 @@ class IdentityCache:
 
     def __init__(self, source: CredentialSource):
         self.source, self.runtime = source, source.sts.runtime
-        self._accepted = SessionStore(self.runtime.config.max_identities)
+        self._accepted = Sessions(self.runtime.config.max_identities)
         self._pending: dict[tuple[bytes, bool], Session] = {}
 
     def __len__(self) -> int:
@@ -177,7 +167,7 @@ class IdentityCache:
                 self.runtime.telemetry.cache_hits += 1
                 return session
             self._accepted.pop(key)
-        session = Session(identity)
+        session = Session(identity, identity._proves_until())
         pending_key = (key, now < session.proves_until)
         if pending_key not in self._pending and len(self._pending) >= MAX_PENDING:
             raise ExchangeUnavailable(
@@ -255,9 +245,9 @@ def _user_of(identity: Identity, credentials: Credentials, signed_by: User) -> U
     """The same for all of one person's tokens, roles and policies. A hash, since a subject can be long."""
     if credentials.subject:
         return hash((str(credentials.claims.get("iss")), credentials.subject))
-    return (
-        identity._signed_by.access_key if isinstance(identity._signed_by, Credentials) else signed_by or identity._key
-    )
+    if isinstance(identity._signed_by, Credentials):
+        return identity._signed_by.access_key
+    return signed_by or identity._key
 
 
 def _size_of(identity: Identity | Credentials | None, credentials: Credentials | None = None) -> int:

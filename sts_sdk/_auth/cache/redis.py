@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import math
 import re
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -41,33 +42,34 @@ class RedisCache:
         self._url, self._secret = nonempty(url, "url"), secret_bytes(secret)
         self._options = _read_url(self._url, redis)
         self._is_cluster = False  # until the server says so
+        # By event loop, and not in a client's `LoopState`: this object also works alone, or for several clients.
         self._clients: dict[tuple[asyncio.AbstractEventLoop, bool], Any] = {}
 
     def __repr__(self) -> str:
         return "RedisCache(...)"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self._url, self._secret)
+        return partial(RedisCache, secret=self._secret), (self._url,)
 
     @property
     def secret(self) -> bytes:
-        """See `SharedCache`."""
+        """What the client derives its keys from. Redis never sees it."""
         return self._secret
 
     async def get(self, key: str) -> bytes | None:
-        """As `SharedCache.get`. A value that is too large or of another type is never read whole."""
+        """Return a value, or `None`. One that is too large or of another type is never read whole."""
         return await self._send("GETRANGE", key, 0, MAX_VALUE) or None
 
     async def set(self, key: str, value: bytes, seconds: float) -> None:
-        """As `SharedCache.set`."""
+        """Store a value, over any other, until `seconds` have passed."""
         await self._send("SET", key, value, "PX", math.ceil(seconds * 1000))
 
     async def add(self, key: str, value: bytes, seconds: float) -> bool:
-        """As `SharedCache.add`."""
+        """Store a value unless the key exists, with `SET NX`. True if it was stored."""
         return bool(await self._send("SET", key, value, "PX", math.ceil(seconds * 1000), "NX"))
 
     async def delete(self, key: str) -> None:
-        """As `SharedCache.delete`."""
+        """Remove an entry, if it exists."""
         await self._send("DEL", key)
 
     async def aclose(self) -> None:
@@ -128,7 +130,3 @@ def _read_url(url: str, redis: Any) -> dict[str, Any]:
     except (redis.RedisError, TypeError, ValueError, AttributeError, OSError) as error:
         raise InvalidArgument(f"redis-py cannot use an option in url, or a file that one names: {error}") from None
     return options
-
-
-def _rebuild(url: str, secret: bytes) -> RedisCache:
-    return RedisCache(url, secret=secret)

@@ -3,6 +3,7 @@
 import math
 import random
 import time
+from dataclasses import dataclass
 from zlib import crc32
 
 from ..._core.signing import Signer
@@ -14,38 +15,24 @@ _DISCARD_PAUSE = 5
 _SHORTEST_PAUSE = 0.25
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Session:
     """One identity's credentials. Times are the store's, except `_discarded_at`."""
 
-    __slots__ = (
-        "_discarded_at",
-        "_failures",
-        "_lifetime",
-        "early_refresh_at",
-        "forgotten",
-        "identity",
-        "issued_at",
-        "proves_until",
-        "refresh_at",
-        "rejected_key",
-        "shared_at",
-        "shared_digest",
-        "signer",
-    )
-
-    def __init__(self, identity: Identity):
-        self.identity = identity
-        self.proves_until = identity._proves_until()
-        self.signer: Signer | None = None
-        self.forgotten = False
-        self.refresh_at = self._lifetime = 0.0
-        self.early_refresh_at = self._discarded_at = -math.inf
-        self._failures = 0
-        # For the shared cache: the access key not to read back, when the last entry seen was made, and its digest.
-        self.rejected_key: str | None = None
-        self.shared_at = -math.inf
-        self.shared_digest: str | None = None
-        self.issued_at: float | None = None  # of the shared credentials that `granted` is about to get
+    identity: Identity
+    proves_until: float
+    signer: Signer | None = None
+    forgotten: bool = False
+    refresh_at: float = 0
+    early_refresh_at: float = -math.inf
+    _lifetime: float = 0
+    _discarded_at: float = -math.inf
+    _failures: int = 0
+    # For the shared cache
+    rejected_key: str | None = None  # the access key not to read back
+    shared_at: float = -math.inf  # when the last entry seen was made
+    shared_digest: str | None = None  # of that entry's exchange
+    issued_at: float | None = None  # of the shared credentials that `granted` is about to get
 
     @property
     def was_accepted(self) -> bool:
@@ -100,11 +87,7 @@ class Session:
 
     def has_older_shared(self, now: float) -> bool:
         """Whether the credentials came from the shared cache, and were issued some time before `now`."""
-        return (
-            self.shared_digest is not None
-            and self.signer is not None
-            and self.signer.expires - self._lifetime < now - 2
-        )
+        return bool(self.shared_digest and self.signer and self.signer.expires - self._lifetime < now - 2)
 
     def may_refresh_early(self, now: float) -> bool:
         """Whether to refresh early for a presigned link, which many calls may ask for."""

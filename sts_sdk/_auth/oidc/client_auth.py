@@ -1,6 +1,5 @@
 """How an OAuth client proves who it is: by its name alone, a secret, or an assertion."""
 
-from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -22,33 +21,24 @@ class AuthFields(NamedTuple):
         return "AuthFields(...)"
 
 
-class ClientAuth(ABC):
-    """A client's credential. Providers want it in different styles, and discovery does not say which."""
+class ClientAuth:
+    """A public client, which only names itself. Subclasses add a credential.
+
+    Providers want that in different styles, and discovery does not say which.
+    """
 
     secret = ""  # to redact: a provider can decode it from the Basic header, and echo it
 
-    @abstractmethod
     def styles(self, metadata: dict[str, Any]) -> list[str]:
         """The styles to try, the most widely accepted first."""
+        return ["none"]
 
     def may_help(self, style: str, refusal: ExchangeError) -> bool:
         """Whether `style` is worth a request after the first one met `refusal`."""
         return True
 
-    @abstractmethod
     async def fields(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> AuthFields:
         """The fields for one request."""
-
-
-class PublicClient(ClientAuth):
-    """A client that has no secret, and only names itself."""
-
-    def styles(self, metadata: dict[str, Any]) -> list[str]:
-        """There is only one."""
-        return ["none"]
-
-    async def fields(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> AuthFields:
-        """The client's id, in the body."""
         return AuthFields({"client_id": client_id})
 
 
@@ -104,4 +94,4 @@ def assertion_fields(assertion: str, client_id: str | None) -> AuthFields:
 
 def secret_or_public(client_secret: str | None) -> ClientAuth:
     """The credential of a client whose secret is optional."""
-    return PublicClient() if client_secret is None else ClientSecret(client_secret)
+    return ClientAuth() if client_secret is None else ClientSecret(client_secret)

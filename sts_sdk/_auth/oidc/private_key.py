@@ -15,6 +15,7 @@ from ..context import Context
 from .client_auth import AuthFields, ClientAuth, assertion_fields
 
 Pem = str | bytes | os.PathLike[str]
+"""A key or certificate in PEM: text, bytes, or a `Path` that is read at each use."""
 
 _MAX_PEM = 1 << 20
 _LIFETIME_SECONDS = 120

@@ -54,23 +54,20 @@ class Call:
     ) -> dict[str, Any]:
         """The JSON object that `url` answers. Each attempt is built anew: a provider refuses a replayed assertion."""
         origin, path, query = _split(url)
-        sent: list[Request] = []
 
         async def attempt() -> Request:
             request = await build()
-            sent[:] = [
-                request._replace(
-                    path=path,
-                    query=query,
-                    # No connection is kept: if an idle one had been closed, a refresh token could not be sent again.
-                    headers={"accept": "application/json", "connection": "close", **request.headers},
-                    label=f"the identity provider {origin} at {path:.200}",
-                    repeatable=self.resend == "always",
-                    decide=self._decide,
-                    renew=attempt,
-                )
-            ]
-            return sent[0]
+            self._request = request._replace(
+                path=path,
+                query=query,
+                # No connection is kept: if an idle one had been closed, a refresh token could not be sent again.
+                headers={"accept": "application/json", "connection": "close", **request.headers},
+                label=f"the identity provider {origin} at {path:.200}",
+                repeatable=self.resend == "always",
+                decide=self._decide,
+                renew=attempt,
+            )
+            return self._request
 
         try:
             return await context.send_to_provider(origin, await attempt(), _json_object)
@@ -78,7 +75,7 @@ class Call:
             raise from_transport(error) from None
         except ServiceError:
             assert self._refusal is not None
-            raise errors.explain(self._refusal, sent[0], grant_type) from None
+            raise errors.explain(self._refusal, self._request, grant_type) from None
 
     def _decide(self, reply: ErrorReply) -> Decision | None:
         self._refusal = reply
@@ -200,10 +197,8 @@ def _combined(refusals: list[ExchangeError]) -> ExchangeError:
 def _is_same_issuer(given: str, stated: str) -> bool:
     """Whether `stated` is `given`, or `given` with a tenant's alias in its path replaced by an id, as Entra does."""
     try:
-        (origin, path, query), (stated_origin, stated_path, stated_query) = (
-            _split(given.lower()),
-            _split(stated.lower()),
-        )
+        origin, path, query = _split(given.lower())
+        stated_origin, stated_path, stated_query = _split(stated.lower())
     except InvalidArgument:
         return False
     ours, theirs = path.rstrip("/").split("/"), stated_path.rstrip("/").split("/")

@@ -23,33 +23,6 @@ from ..identities import Identity
 _MAX_MESSAGE = 1000  # a store's own words come first
 _WORD = re.compile(r"[a-z0-9]+")
 _ESCAPE = re.compile(r"\\(u....|.)")
-
-
-def says_in_own_words(pattern: str, message: str, token: str) -> bool:
-    """Whether `pattern` matches `message` at its start, or in words that are not all found in `token`."""
-    if len(message) > _MAX_MESSAGE:
-        message = message[:_MAX_MESSAGE].rpartition(" ")[0]  # a cut word would not be found in the token
-    message, token_words = message.lower(), None
-    for match in re.finditer(pattern, message, re.IGNORECASE):
-        if match.start() == 0:
-            return True
-        token_words = _words_of(token) if token_words is None else token_words
-        touched = [
-            word for word in _WORD.finditer(message) if word.end() > match.start() and word.start() < match.end()
-        ]
-        if not {word[0] for word in touched} <= token_words:
-            return True
-    return False
-
-
-def _words_of(token: str) -> set[str]:
-    """The words of the token as sent, and of its header and claims, with and without their escapes."""
-    texts = [token, *[tokens.segment_text(token, segment) for segment in (0, 1)]]
-    texts += [json.dumps(tokens.claims(token, segment)) for segment in (0, 1)]
-    text = " ".join(texts).lower()
-    return {*_WORD.findall(text), *_WORD.findall(_ESCAPE.sub(" ", text))}
-
-
 _LONG_TOKEN = 4096
 _EARLY = "not valid yet|not yet valid|before issued|in the future"
 _MAX_EARLY_SECONDS = 10
@@ -96,7 +69,7 @@ def classify(dialect: Dialect, identity: Identity, token: str, reply: ErrorReply
 def _applies(rule: StsRule, identity: Identity, token: str, reply: ErrorReply) -> bool:
     if not (re.fullmatch(rule.code, reply.code) and re.fullmatch(rule.action, identity._action)):
         return False
-    if not says_in_own_words(rule.message, reply.message, token):
+    if not _says_in_own_words(rule.message, reply.message, token):
         return False
     if rule.only_if is None:
         return True
@@ -118,7 +91,7 @@ def seconds_until_valid(token: str, reply: ErrorReply) -> float | None:
     except (ValueError, OverflowError):
         return None
     # Some stores give no reason. `Date` is cut to the second, and stamped a little after the check.
-    is_the_reason = early > 0 if not reply.message else early > -2 and says_in_own_words(_EARLY, reply.message, token)
+    is_the_reason = early > 0 if not reply.message else early > -2 and _says_in_own_words(_EARLY, reply.message, token)
     return max(0, math.ceil(early)) if is_the_reason and early <= _MAX_EARLY_SECONDS else None
 
 
@@ -133,3 +106,28 @@ def explain(dialect: Dialect, kind: type[ExchangeError], error: ServiceError) ->
 def from_transport(error: TransportError) -> ExchangeError:
     """The caller's error when no usable reply came."""
     return (ExchangeMisconfigured if isinstance(error, TlsRefused) else ExchangeUnavailable)(str(error))
+
+
+def _says_in_own_words(pattern: str, message: str, token: str) -> bool:
+    """Whether `pattern` matches `message` at its start, or in words that are not all found in `token`."""
+    if len(message) > _MAX_MESSAGE:
+        message = message[:_MAX_MESSAGE].rpartition(" ")[0]  # a cut word would not be found in the token
+    message, token_words = message.lower(), None
+    for match in re.finditer(pattern, message, re.IGNORECASE):
+        if match.start() == 0:
+            return True
+        token_words = _words_of(token) if token_words is None else token_words
+        touched = [
+            word for word in _WORD.finditer(message) if word.end() > match.start() and word.start() < match.end()
+        ]
+        if not {word[0] for word in touched} <= token_words:
+            return True
+    return False
+
+
+def _words_of(token: str) -> set[str]:
+    """The words of the token as sent, and of its header and claims, with and without their escapes."""
+    texts = [token, *[tokens.segment_text(token, segment) for segment in (0, 1)]]
+    texts += [json.dumps(tokens.claims(token, segment)) for segment in (0, 1)]
+    text = " ".join(texts).lower()
+    return {*_WORD.findall(text), *_WORD.findall(_ESCAPE.sub(" ", text))}

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from ..._base.arguments import Origin
 from ..._base.config import _Config
-from ..._base.sigv4 import NONE_ABSENT, encode_path
+from ..._base.sigv4 import NONE_ABSENT, UNSIGNED, encode_path, sign_query, timestamp
 from ..._base.threads import off_loop
 from ..._core.engine import send
 from ..._core.loop_state import LoopState
@@ -221,10 +221,9 @@ class Target:
 
     async def probe_with_wrong_signature(self, signer: Signer, path: str, query: str, headers: dict[str, str]) -> None:
         """Send an empty PUT with only what a link shows of `signer`. An error reply is not retried."""
-        key, token = signer.credentials.access_key, signer.credentials.session_token
-        query = Signer(Credentials(key, "wrong")).sign_query(
-            int(self.now()), self.region, "PUT", "", query, {"host": ""}, 60
-        )
+        token, stamp = signer.credentials.session_token, timestamp(int(self.now()))
+        key = Signer(Credentials(signer.credentials.access_key, "wrong")).key_for(stamp, self.region, "s3")
+        query = sign_query(key, stamp, "PUT", "", query, {"host": ""}, UNSIGNED, 60)
         headers = headers | ({"x-amz-security-token": token} if token else {})
         request = Request("ProbeSignature", "PUT", self.name, path, query, headers, decide=lambda reply: Decision.FAIL)
         await send(self.service, request._replace(secrets=(token,) if token else ()), None, ignore)
@@ -261,7 +260,8 @@ class Target:
             absent = rules.absent_on_get if method == "GET" else rules.absent_on_put
             if origin.path and rules.path_prefix_header:  # the proxy that cuts this path sets it, over the device's
                 absent = absent.without(rules.path_prefix_header)
-        query = signer.sign_query(now, store.region_of(self.name), method, path, query, headers, lifetime, absent)
+        key = signer.key_for(stamp := timestamp(now), store.region_of(self.name), "s3")
+        query = sign_query(key, stamp, method, path, query, headers, UNSIGNED, lifetime, absent)
         return f"{origin.scheme}://{origin.authority}{path}?{query}", _earlier(now + lifetime, signer.expires)
 
     def sign_form(

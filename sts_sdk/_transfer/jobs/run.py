@@ -15,6 +15,7 @@ from ..._s3.base.target import Target
 from ...errors import InvalidArgument
 from .limiter import JobSlot, Limiter, limiter_of
 
+T = TypeVar("T")
 Progress = Callable[[int], object]
 
 
@@ -42,9 +43,6 @@ def start_report(progress: Progress | None, count: int) -> Awaitable[object] | N
 async def _report_on_thread(calls: CallQueue, callback: Callable[[], object]) -> None:
     if inspect.isawaitable(result := await calls.run(callback)):
         await result
-
-
-T = TypeVar("T")
 
 
 def check_concurrency(concurrency: int | None) -> None:

@@ -10,7 +10,7 @@ import pytest
 from starlette.requests import Request
 
 from sts_sdk import BatchError, Credentials, Policy, ServiceError, WebIdentity
-from sts_sdk._auth.cache import session_store
+from sts_sdk._auth.cache import eviction
 from sts_sdk._base.semaphore import FairSemaphore
 from sts_sdk._core import loop_state, retry
 from sts_sdk._http.reply import SMALL_READ
@@ -190,12 +190,12 @@ async def is_cached(server, user):
 
 
 async def test_a_user_with_many_large_tokens_evicts_only_their_own(server, store, monkeypatch):
-    monkeypatch.setattr(session_store, "MAX_EXTRA_BYTES", MIB)
+    monkeypatch.setattr(eviction, "MAX_EXTRA_BYTES", MIB)
     client = store()
     await view(client, "bob").credentials()
     for number in range(40):
         await view(client, "alice", jti=number, padding="x" * 45_000).credentials()
-    assert client.stats().identities == 1 + MIB // (120_000 - session_store.USUAL_BYTES)
+    assert client.stats().identities == 1 + MIB // (120_000 - eviction.USUAL_BYTES)
     assert await is_cached(server, view(client, "bob"))
     assert await is_cached(server, view(client, "alice", jti=39, padding="x" * 45_000))
 
@@ -208,7 +208,7 @@ async def test_a_user_who_has_filled_the_cache_makes_room_for_newcomers(server, 
 
 
 async def test_the_large_tokens_of_many_users_are_limited_in_bytes(store, monkeypatch):
-    monkeypatch.setattr(session_store, "MAX_BYTES", MIB)
+    monkeypatch.setattr(eviction, "MAX_BYTES", MIB)
     client = store()
     for number in range(20):
         await view(client, f"user{number}", padding="x" * 45_000).credentials()

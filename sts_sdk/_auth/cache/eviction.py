@@ -23,7 +23,7 @@ class _Holding:
         self.sizes: dict[bytes, int] = {}
 
 
-class SessionStore:
+class Sessions:
     """Limited in count and bytes. The user who holds most loses a session, or if none stands out, the longest idle."""
 
     def __init__(self, max_count: int):
