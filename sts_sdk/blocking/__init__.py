@@ -253,7 +253,7 @@ class Bucket:
             NotFound: If there is no object to read. A write's errors come from `write` or `close`.
         """
         return _open_object(
-            self._async._target, key, mode, {"encoding": encoding, "errors": errors, "newline": newline}, options
+            self._async, key, mode, {"encoding": encoding, "errors": errors, "newline": newline}, options
         )
 
     # Each has the arguments and the docstring of the async method that it names.

@@ -21,6 +21,7 @@ from .._s3.base.target import Target
 from .._s3.read.info import ObjectInfo
 from .._transfer.download.read_ahead import ReadAhead
 from .._transfer.upload.put import put
+from ..bucket import Bucket
 from ..errors import IntegrityError, InvalidArgument
 from . import _loop
 
@@ -33,7 +34,7 @@ _READ_BUFFER, _WRITE_BUFFER = 64 << 10, 1 << 20
 
 
 def open_object(
-    target: Target,
+    bucket: Bucket,
     key: str,
     mode: str,
     text_options: dict[str, Any],
@@ -48,10 +49,10 @@ def open_object(
         raise InvalidArgument("encoding, errors and newline are for text: leave the b out of the mode")
     text_options = text_options | {"encoding": text_options.get("encoding") or "utf-8"}
     if "r" in mode:
-        reader = ObjectReader(target, key, options, translate)
+        reader = ObjectReader(bucket, key, options, translate)
         return reader if "b" in mode else io.TextIOWrapper(reader, **text_options)
     options = options | ({"if_absent": True} if "x" in mode else {})
-    writer = ObjectWriter(_RawWriter(target, key, options, translate, compress))
+    writer = ObjectWriter(_RawWriter(bucket._target, key, options, translate, compress))
     return writer if "b" in mode else TextObjectWriter(writer, **text_options)
 
 
@@ -139,11 +140,11 @@ class ObjectReader(io.BufferedReader):
 
     raw: _RawReader
 
-    def __init__(self, target: Target, key: str, options: Any, translate: Translator):
-        super().__init__(raw := _RawReader(target, key, options, translate), _READ_BUFFER)
+    def __init__(self, bucket: Bucket, key: str, options: Any, translate: Translator):
+        super().__init__(raw := _RawReader(bucket._target, key, options, translate), _READ_BUFFER)
         self.info: ObjectInfo = raw.source.info
         self.size: int = raw.source.size
-        self._arguments = target, key, options, translate
+        self._arguments = bucket, key, options, translate
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return ObjectReader, self._arguments, (self.info.etag, 0 if self.closed else self.tell())

@@ -10,6 +10,7 @@ CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19})", re.ASCII)
 PAST_ANY_OBJECT = 1 << 60
 
 ByteRange = tuple[int, int | None] | range | slice | str
+"""Some bytes: `(start, stop)` as in a slice, `(start, None)`, `(-count, None)` for the end, or `"bytes=0-9"`."""
 Bounds = tuple[int, int | None]
 
 

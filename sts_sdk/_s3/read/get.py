@@ -129,7 +129,7 @@ class ObjectStream:
 
         Raises:
             InvalidArgument: Outside `async with`.
-            IntegrityError: As in `Bucket.stream`.
+            IntegrityError: If the object changed before an interrupted read could resume, or `verify` failed.
         """
         wanted = math.inf if size is None or size < 0 else size
         held = sum(map(len, self._chunks))

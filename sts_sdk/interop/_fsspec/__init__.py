@@ -294,7 +294,7 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
         codec = get_compression(self._strip_protocol(path), compression)
         compress = partial(compr[codec], mode="w") if codec else None
         bucket, key = self._object(path)
-        return open_object(bucket._target, key, mode, text, options, partial(_as_os_errors, path), compress)
+        return open_object(bucket, key, mode, text, options, partial(_as_os_errors, path), compress)
 
     def read_block(self, fn: str, offset: int, length: int | None, delimiter: bytes | None = None) -> bytes:
         """fsspec's own asks for a negative length past the end."""

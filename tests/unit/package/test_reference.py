@@ -18,7 +18,7 @@ def gaps(entry):
     summary = entry.source.docstring.value
     if re.search(r"\b(As|as) in `|^As `|\bAs in\b|\bA (transfer|write|read) option", summary):
         return ["points elsewhere for its meaning"]
-    if entry.title == "ClientOptions":  # they are held against `Client`'s docstring
+    if entry.title.startswith(("ClientOptions", "RedisCache.")):  # `Client` and `SharedCache` have their arguments
         return []
 
     def named(kind):
