@@ -30,9 +30,9 @@ def boto3_session(client: blocking.Client) -> "boto3.Session":
         A session whose S3 clients go to the client's first endpoint by default.
     """
     with needs_extra("boto3"):
-        from ._boto3 import Session
+        from ._boto3 import StoreSession
     inner = _inner(client)
-    return Session(inner, partial(_credentials, inner))
+    return StoreSession(inner, partial(_credentials, inner))
 
 
 def minio_provider(client: blocking.Client) -> "minio.credentials.providers.Provider":

@@ -38,7 +38,7 @@ class _LiveCredentials:
         return self
 
 
-class Session(boto3.Session):  # type: ignore[misc]
+class StoreSession(boto3.Session):  # type: ignore[misc]
     """A session whose S3 clients go to our store."""
 
     def __init__(self, client: Client, fetch: Callable[[], Credentials]):

@@ -21,20 +21,34 @@ from sts_sdk.client import Client, ClientArguments
 from sts_sdk.errors import Error, InvalidArgument
 from sts_sdk.models import Credentials
 
-from ._cluster import ceph, minio, seaweedfs
-from ._cluster import reset as _state
+from ._cluster import ceph, minio, reset, seaweedfs
 from ._cluster.nodes import Cluster, PortInUse
 from ._cluster.options import ALLOW_ALL, SandboxOptions, policy_document
-from ._cluster.recipe import Contents, Store
+from ._cluster.recipe import Contents, Recipe
 from ._host.net import HOST
 from ._issuer.jwts import checked_claims
 from ._issuer.server import Issuer
 
-STORES: dict[str, Store] = {"minio": minio, "seaweedfs": seaweedfs, "ceph": ceph}
+STORES: dict[str, Recipe] = {"minio": minio, "seaweedfs": seaweedfs, "ceph": ceph}
 
 
-class Servers:
-    """The base of `Sandbox`, whose docstring gives the arguments."""
+class Sandbox:
+    """A real store and an OIDC issuer that it trusts, on loopback. Use it with `with` or `async with`.
+
+    While it is not running, whatever needs its servers raises `Error`.
+
+    Args:
+        store: "minio", "seaweedfs" or "ceph". Ceph keeps its objects in memory.
+        nodes: 1, or 4 for a MinIO cluster.
+        tls: Serve https, under a throw-away CA. MinIO only.
+        role_policy: What the role allows. By default, all of S3.
+        binary: The server's program; for Ceph, radosgw. See `install` for the default.
+        server_env: More variables for the server's environment.
+
+    Raises:
+        InvalidArgument: An argument is invalid, or the store does not offer it.
+        Error: The system is not POSIX.
+    """
 
     def __init__(
         self,
@@ -64,7 +78,7 @@ class Servers:
         self._stack = ExitStack()
         self._started: Cluster | None = None
         self._last_logs = ""
-        self._first_conditions: _state.Conditions = {}
+        self._first_conditions: reset.Conditions = {}
         self._first_contents: Contents = {}
 
     def __repr__(self) -> str:
@@ -128,7 +142,7 @@ class Servers:
             cluster = Cluster(stack, STORES[self._store], program, self._settings, self._closed)
             try:
                 cluster.start()
-                self._first_conditions = _state.conditions(cluster)
+                self._first_conditions = reset.conditions(cluster)
                 self._first_contents = cluster.contents()
             finally:
                 self._last_logs = cluster.logs()
@@ -154,8 +168,8 @@ class Servers:
         Raises:
             Error: The store refused to remove something. The rest is removed.
         """
-        _state.restore(self._cluster, self._first_conditions)
-        _state.remove_all_but(self._cluster, self._first_contents)
+        reset.restore(self._cluster, self._first_conditions)
+        reset.remove_all_but(self._cluster, self._first_contents)
 
     def logs(self) -> str:
         """The servers' log output. Still available after `close` or a failed start.
@@ -247,46 +261,6 @@ class Servers:
             Error: It did not come back in 90 s.
         """
         self._cluster.restart(index)
-
-    @property
-    def _cluster(self) -> Cluster:
-        if self._started is None:
-            raise Error("The sandbox is not running. Use it inside `with Sandbox() as sandbox:`.")
-        return self._started
-
-    def _require_minio(self, feature: str) -> None:
-        if self._store != "minio":
-            raise InvalidArgument(f"{feature} is not available on {self._store}. Use Sandbox(store='minio').")
-
-
-def _check_options(store: str, nodes: int, tls: bool) -> None:
-    if os.name != "posix":
-        raise Error("The sandbox needs POSIX process groups and signals. On Windows, run it under WSL.")
-    if store not in STORES:
-        raise InvalidArgument(f"store must be 'minio', 'seaweedfs' or 'ceph', not {store!r}.")
-    if type(nodes) is not int or nodes not in (1, 4):
-        raise InvalidArgument(f"nodes must be 1 or 4, not {nodes!r}.")
-    if store != "minio" and (nodes != 1 or tls):
-        raise InvalidArgument(f"{'tls=True' if tls else 'nodes=4'} needs store='minio', not {store!r}.")
-
-
-class Sandbox(Servers):
-    """A real store and an OIDC issuer that it trusts, on loopback. Use it with `with` or `async with`.
-
-    While it is not running, whatever needs its servers raises `Error`.
-
-    Args:
-        store: "minio", "seaweedfs" or "ceph". Ceph keeps its objects in memory.
-        nodes: 1, or 4 for a MinIO cluster.
-        tls: Serve https, under a throw-away CA. MinIO only.
-        role_policy: What the role allows. By default, all of S3.
-        binary: The server's program; for Ceph, radosgw. See `install` for the default.
-        server_env: More variables for the server's environment.
-
-    Raises:
-        InvalidArgument: An argument is invalid, or the store does not offer it.
-        Error: The system is not POSIX.
-    """
 
     @property
     def role_arn(self) -> str:
@@ -498,3 +472,24 @@ class Sandbox(Servers):
         if not isinstance(policy, str):
             raise InvalidArgument("policy must be a policy's name. To name a policy document, call add_policy first.")
         return self._cluster.live_node().client.add_user(name, policy)
+
+    @property
+    def _cluster(self) -> Cluster:
+        if self._started is None:
+            raise Error("The sandbox is not running. Use it inside `with Sandbox() as sandbox:`.")
+        return self._started
+
+    def _require_minio(self, feature: str) -> None:
+        if self._store != "minio":
+            raise InvalidArgument(f"{feature} is not available on {self._store}. Use Sandbox(store='minio').")
+
+
+def _check_options(store: str, nodes: int, tls: bool) -> None:
+    if os.name != "posix":
+        raise Error("The sandbox needs POSIX process groups and signals. On Windows, run it under WSL.")
+    if store not in STORES:
+        raise InvalidArgument(f"store must be 'minio', 'seaweedfs' or 'ceph', not {store!r}.")
+    if type(nodes) is not int or nodes not in (1, 4):
+        raise InvalidArgument(f"nodes must be 1 or 4, not {nodes!r}.")
+    if store != "minio" and (nodes != 1 or tls):
+        raise InvalidArgument(f"{'tls=True' if tls else 'nodes=4'} needs store='minio', not {store!r}.")

@@ -32,6 +32,7 @@ class Readable(Protocol):
 
 
 Data = Bytes | Readable | Iterable[Bytes] | AsyncIterable[Bytes]
+"""What `put` stores: anything bytes-like, a binary file, or a plain or async iterable of bytes."""
 
 
 def part_size_for(size: int, wanted: int) -> int:

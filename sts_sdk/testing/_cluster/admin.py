@@ -1,31 +1,31 @@
-"""Readiness checks and admin calls. They use minio-py, so that they do not depend on the client under test."""
+"""Readiness checks and admin calls for one node."""
 
 import hashlib
-import io
 import json
 import secrets
 import ssl
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlencode, urlsplit
-from xml.etree import ElementTree
+from urllib.parse import quote, urlencode
 
 import urllib3
-from minio import Minio, MinioAdmin
+from minio import MinioAdmin
 from minio.credentials.providers import StaticProvider
-from minio.error import MinioAdminException, MinioException, S3Error
-from minio.signer import sign_v4_s3, sign_v4_sts
+from minio.error import MinioAdminException, MinioException
 
+from sts_sdk._auth.identities import WebIdentity
+from sts_sdk._core.signing import Signer
 from sts_sdk.blocking import Client
-from sts_sdk.errors import Error, InvalidArgument
+from sts_sdk.errors import Error, InvalidArgument, ServiceError
 from sts_sdk.models import Credentials
 
 from .._host.net import HOST
 from .options import ALLOW_ALL, SandboxOptions
 
+_TIMEOUT = 20
 _PROBE = "sandbox-probe"
 
 
@@ -35,57 +35,75 @@ class NodeClient:
     def __init__(self, port: int, settings: SandboxOptions, context: ssl.SSLContext | None) -> None:
         self._address = f"{HOST}:{port}"
         self._settings, self._context = settings, context
-        self._http = urllib3.PoolManager(timeout=20, retries=False, ssl_context=context)
+        self._http = urllib3.PoolManager(timeout=_TIMEOUT, retries=False, ssl_context=context)
         self.url = f"{'https' if settings.tls else 'http'}://{self._address}"
 
     def close(self) -> None:
         """Drop idle connections."""
         self._http.clear()
 
+    def s3(self, identity: WebIdentity | None = None) -> Client:
+        """A new client that tries each request once. By default it is root's."""
+        options: dict[str, Any] = {"ssl_context": self._context, "trust_env": False, "raw_keys": True}
+        identity_or_root, region = identity or self._settings.root, self._settings.region
+        return Client(self.url, identity_or_root, region=region, max_attempts=1, timeout=_TIMEOUT, **options)
+
+    def send(self, method: str, url: str, *, also: Collection[int] = (), **options: Any) -> None:
+        """Send a request that is not S3's, and expect a success or a status in `also`."""
+        with _as_sdk_error(f"{method} {url}"):
+            reply = self._http.request(method, url, **options)
+        if reply.status >= 300 and reply.status not in also:
+            kind = InvalidArgument if b"MalformedPolicyDocument" in reply.data else Error
+            raise kind(f"{method} {url} answered {reply.status}: {reply.data[:300].decode(errors='replace')}")
+
     def check_health(self, path: str) -> None:
-        """Expect 200 at `path`."""
-        with _as_sdk_error(f"GET {path}"):
-            status = self._http.request("GET", self.url + path).status
-        if status != 200:
-            raise Error(f"GET {path} answered {status}")
+        """Expect a success at `path`."""
+        self.send("GET", self.url + path)
 
     def check_exchange(self, role_arn: str, token: str) -> None:
         """Exchange a token, and check that the store accepts the credentials."""
-        form = {
-            "Action": "AssumeRoleWithWebIdentity",
-            "Version": "2011-06-15",
-            "RoleArn": role_arn,
-            "RoleSessionName": _PROBE,
-            "WebIdentityToken": token,
-        }
-        with _as_sdk_error("A token exchange"):
-            reply = self._http.request_encode_body("POST", self.url, fields=form, encode_multipart=False)
-            document = ElementTree.fromstring(reply.data)
-        if reply.status != 200:
-            raise Error(f"A token exchange answered {reply.status}: {document.findtext('.//{*}Message')}")
-        key, secret, session = (
-            document.findtext(f".//{{*}}{name}", "") for name in ("AccessKeyId", "SecretAccessKey", "SessionToken")
-        )
-        with _as_sdk_error("A call with exchanged credentials"):
+        with self.s3(WebIdentity(token, role_arn=role_arn, session_name=_PROBE)) as client:
             try:
-                self._s3(Credentials(key, secret, session)).list_buckets()
-            except S3Error as error:
+                client.list_buckets()
+            except ServiceError as error:
                 # The user's own role policy need not allow this call.
                 if error.code != "AccessDenied" or self._settings.role_policy == ALLOW_ALL:
                     raise
 
     def check_writing(self, drives: Iterable[Path] = ()) -> None:
         """Write an object, check that it reaches `drives`, and delete it. A store answers before it can write."""
-        s3 = self._s3(self._settings.root)
-        with _as_sdk_error("A test write"):
-            if not s3.bucket_exists(bucket_name=_PROBE):
-                s3.make_bucket(bucket_name=_PROBE)
-            s3.put_object(bucket_name=_PROBE, object_name=_PROBE, data=io.BytesIO(b"x"), length=1)
+        with self.s3() as client:
+            (bucket := client.create_bucket(_PROBE, exist_ok=True)).put(_PROBE, b"x")
             missed = [drive.name for drive in drives if not (drive / _PROBE / _PROBE).exists()]
-            s3.remove_object(bucket_name=_PROBE, object_name=_PROBE)
-            s3.remove_bucket(bucket_name=_PROBE)
+            bucket.delete(_PROBE)
+            client.delete_bucket(_PROBE)
         if missed:
             raise Error(f"A test write through {self.url} did not reach {', '.join(missed)}")
+
+    def buckets(self) -> list[str]:
+        """The names of the buckets that root sees."""
+        with self.s3() as client:
+            return [bucket.name for bucket in client.list_buckets()]
+
+    def delete(self, bucket: str, key: str = "", *, also: Collection[int] = (), **options: Any) -> int:
+        """Send a bare DELETE as root, and expect a success or a status in `also`. Returns the status."""
+        with self.s3() as client:
+            try:
+                return client.bucket(bucket).request("DELETE", key, **options).status
+            except ServiceError as error:
+                if error.status not in also:
+                    raise
+                return error.status
+
+    def call_iam(self, action: str, fields: dict[str, str]) -> None:
+        """Send an action of the IAM API as root. It is no error if what it creates exists already."""
+        body = urlencode({"Action": action, "Version": "2010-05-08", **fields}, quote_via=quote).encode()
+        headers = {"host": self._address, "content-type": "application/x-www-form-urlencoded"}
+        headers["x-amz-content-sha256"] = hashlib.sha256(body).hexdigest()
+        Signer(self._settings.root).sign_headers(time.time(), self._settings.region, "sts", "POST", "/", "", headers)
+        self.send("POST", f"{self.url}/", also=(409,), body=body, headers=headers)
+
+    # MinIO's admin API
 
     def add_policy(self, name: str, document: dict[str, Any]) -> None:
         """Create or replace a named policy."""
@@ -101,16 +119,6 @@ class NodeClient:
             admin.user_add(name, user.secret_key)
             admin.policy_set(policy, user=name)
         return user
-
-    def make_bucket(self, name: str) -> None:
-        """Create a bucket as root."""
-        with _as_sdk_error(f"Creating the bucket {name}"):
-            self._s3(self._settings.root).make_bucket(bucket_name=name)
-
-    def buckets(self) -> list[str]:
-        """The names of the buckets that root sees."""
-        with _as_sdk_error("Listing the buckets"):
-            return [bucket.name for bucket in self._s3(self._settings.root).list_buckets()]
 
     def users(self) -> list[str]:
         """The names of the users that have long-term keys."""
@@ -132,70 +140,16 @@ class NodeClient:
         with _as_sdk_error(f"Removing the policy {name!r}"):
             self._admin().policy_remove(name)
 
-    def empty_bucket(self, name: str) -> None:
-        """Delete a bucket's versions and open uploads, as far as locks allow. This alone uses the SDK's client."""
-        root, region = self._settings.root, self._settings.region
-        options: dict[str, Any] = {"ssl_context": self._context, "trust_env": False, "raw_keys": True}
-        with Client(self.url, root, region=region, max_attempts=1, **options) as client, suppress(Error):
-            client.bucket(name).delete_folder("", versions=True)
-
-    def send(
-        self,
-        method: str,
-        target: str,
-        headers: Mapping[str, str] | None = None,
-        *,
-        also: Collection[int] = (),
-        port: int | None = None,
-    ) -> urllib3.BaseHTTPResponse:
-        """Send a request with no body as root, and expect a success or a status in `also`. With `port`, unsigned."""
-        url = f"http://{HOST}:{port}{target}" if port else self.url + target
-        more = {"x-amz-content-sha256": hashlib.sha256().hexdigest(), **(headers or {})}
-        with _as_sdk_error(f"{method} {target}"):
-            reply = self._http.request(method, url, headers={} if port else self._sign(sign_v4_s3, method, url, more))
-        if reply.status >= 300 and reply.status not in also:
-            raise Error(f"{method} {target} answered {reply.status}: {reply.data[:300].decode(errors='replace')}")
-        return reply
-
-    def _sign(
-        self, signer: Callable[..., Any], method: str, url: str, headers: dict[str, str], body: bytes = b""
-    ) -> Any:
-        now, root = datetime.now(UTC), self._settings.root
-        return signer(
-            method=method,
-            url=urlsplit(url),
-            region=self._settings.region,
-            headers={"Host": self._address, "X-Amz-Date": f"{now:%Y%m%dT%H%M%SZ}", **headers},
-            credentials=StaticProvider(root.access_key, root.secret_key).retrieve(),
-            content_sha256=hashlib.sha256(body).hexdigest(),
-            date=now,
-        )
-
-    def call_iam(self, action: str, fields: dict[str, str]) -> None:
-        """Send an action of the IAM API as root. It is no error if what it creates exists already."""
-        body = urlencode({"Action": action, "Version": "2010-05-08", **fields}, quote_via=quote).encode()
-        form = {"Content-Type": "application/x-www-form-urlencoded"}
-        headers = self._sign(sign_v4_sts, "POST", f"{self.url}/", form, body)
-        with _as_sdk_error(action):
-            reply = self._http.request("POST", f"{self.url}/", body=body, headers=headers)
-        if reply.status not in (200, 409):
-            kind = InvalidArgument if b"MalformedPolicyDocument" in reply.data else Error
-            raise kind(f"{action} answered {reply.status}: {reply.data[:300].decode(errors='replace')}")
-
-    def _s3(self, credentials: Credentials) -> Minio:
-        return Minio(**self._options(credentials))
-
     def _admin(self) -> MinioAdmin:
-        return MinioAdmin(**self._options(self._settings.root))
-
-    def _options(self, credentials: Credentials) -> dict[str, Any]:
-        return {
-            "endpoint": self._address,
-            "credentials": StaticProvider(credentials.access_key, credentials.secret_key, credentials.session_token),
-            "region": self._settings.region,
-            "secure": self._settings.tls,
-            "http_client": self._http,
-        }
+        root, settings = self._settings.root, self._settings
+        keys = StaticProvider(root.access_key, root.secret_key)
+        return MinioAdmin(
+            endpoint=self._address,
+            credentials=keys,
+            region=settings.region,
+            secure=settings.tls,
+            http_client=self._http,
+        )
 
 
 @contextmanager
@@ -205,5 +159,5 @@ def _as_sdk_error(action: str) -> Iterator[None]:
     except MinioAdminException as error:
         refused = any(f"Status: {status}" in str(error) for status in (400, 404))
         raise (InvalidArgument if refused else Error)(f"{action} failed: {error}") from None
-    except (MinioException, urllib3.exceptions.HTTPError, ElementTree.ParseError) as error:
+    except (MinioException, urllib3.exceptions.HTTPError) as error:
         raise Error(f"{action} failed: {error}") from None

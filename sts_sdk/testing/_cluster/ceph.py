@@ -6,11 +6,10 @@ import secrets
 import shutil
 import uuid
 from pathlib import Path
-from urllib.parse import quote
 
 from sts_sdk.errors import Error
 
-from .._faults.rules import ErrorReply
+from .._faults.rules import InjectedError
 from .._host import debian
 from .._host.install import cache_folder, find_program
 from .._host.net import HOST
@@ -22,7 +21,7 @@ from .recipe import ROLE, Contents, Launch, Step
 
 PORTS_PER_NODE = 2
 LIVE_PATH = HEALTH_PATH = "/swift/healthcheck"
-EXPIRED = ErrorReply(403, "AccessDenied", "")
+EXPIRED = InjectedError(403, "AccessDenied", "")
 HEADERS = {"x-amz-request-id": "tx000000000000000000000-0000000000-0-default"}
 _PACKAGES = ("ceph-mon", "ceph-osd", "radosgw")
 _COMPANIONS = ("ceph-mon", "ceph-osd", "radosgw-admin")
@@ -34,16 +33,12 @@ _INSTALL = (
 
 def program(binary: str | None) -> Path:
     """Find or unpack `radosgw`. The other programs are beside it, or on PATH."""
-    if binary:
-        gateway = find_program("radosgw", binary=binary)
-    elif all(map(shutil.which, ("radosgw", *_COMPANIONS))):
-        gateway = find_program("radosgw")
-    else:
-        try:
-            gateway = debian.unpack(*_PACKAGES) / "usr/bin/radosgw"
-        except Error as error:
-            raise Error(f"Ceph is not on PATH, and its packages could not be unpacked: {error}\n{_INSTALL}") from None
-    return gateway
+    if binary or all(map(shutil.which, ("radosgw", *_COMPANIONS))):
+        return find_program("radosgw", binary=binary)
+    try:
+        return debian.unpack(*_PACKAGES) / "usr/bin/radosgw"
+    except Error as error:
+        raise Error(f"Ceph is not on PATH, and its packages could not be unpacked: {error}\n{_INSTALL}") from None
 
 
 def role_arn(settings: SandboxOptions) -> str:
@@ -53,8 +48,8 @@ def role_arn(settings: SandboxOptions) -> str:
 
 def provision(client: NodeClient, settings: SandboxOptions, issuer: Issuer) -> None:
     """Register the issuer, and a role that trusts it."""
-    provider = {"Url": issuer.url, "ClientIDList.member.1": CLIENT_ID, "ThumbprintList.member.1": issuer._thumbprint}
-    client.call_iam("CreateOpenIDConnectProvider", provider)
+    provider = {"Url": issuer.url, "ClientIDList.member.1": CLIENT_ID}
+    client.call_iam("CreateOpenIDConnectProvider", provider | {"ThumbprintList.member.1": issuer._signer.thumbprint})
     trust = {
         "Effect": "Allow",
         "Action": ["sts:AssumeRoleWithWebIdentity"],
@@ -150,9 +145,10 @@ def _gateway_options(port: int) -> dict[str, object]:
 
 def contents(client: NodeClient, launches: list[Launch]) -> Contents:
     """Every user's buckets."""
-    return {("bucket", name): None for name in client.send("GET", "/admin/bucket").json()}
+    with client.s3() as root:
+        return {("bucket", name): None for name in json.loads(root.bucket("admin").request("GET", "bucket").body)}
 
 
 def remove_bucket(client: NodeClient, launches: list[Launch], name: str) -> None:
     """Purge it through the admin API, which ignores locks."""
-    client.send("DELETE", f"/admin/bucket?bucket={quote(name, safe='')}&purge-objects=true", also=(404,))
+    client.delete("admin", "bucket", also=(404,), query={"bucket": name, "purge-objects": "true"})

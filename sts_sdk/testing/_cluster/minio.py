@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sts_sdk._stores.profiles import minio_role
 
-from .._faults.rules import ErrorReply
+from .._faults.rules import InjectedError
 from .._host.install import find_program
 from .._host.net import HOST
 from .._issuer.jwts import CLAIM_CLIENT_ID, CLIENT_ID
@@ -19,7 +19,7 @@ from .recipe import ROLE, Contents, Launch
 PORTS_PER_NODE = 1
 LIVE_PATH = "/minio/health/live"
 HEALTH_PATH = "/minio/health/cluster"
-EXPIRED = ErrorReply(
+EXPIRED = InjectedError(
     403,
     "InvalidAccessKeyId",
     "The Access Key Id you provided does not exist in our records.",
@@ -106,9 +106,9 @@ def contents(client: NodeClient, launches: list[Launch]) -> Contents:
 
 def remove_bucket(client: NodeClient, launches: list[Launch], name: str) -> None:
     """Delete a bucket by force."""
-    if client.send("DELETE", f"/{name}", {"x-minio-force-delete": "true"}, also=(400, 404, 405)).status in (400, 405):
+    if client.delete(name, also=(400, 404, 405), headers={"x-minio-force-delete": "true"}) in (400, 405):
         # No request deletes an object that is locked in compliance mode.
         for drive in filter(None, (launch.drive for launch in launches)):
             for entry in (drive / name).glob("*"):
                 shutil.rmtree(entry, ignore_errors=True)
-        client.send("DELETE", f"/{name}")
+        client.delete(name)

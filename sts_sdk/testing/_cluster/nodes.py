@@ -11,20 +11,17 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sts_sdk.errors import Error, InvalidArgument
 
+from .._faults.proxy import FaultProxy
 from .._host.net import HOST, Listener, Port, relay
 from .._host.tls import Authority
 from .._host.workspace import Workspace, kill
 from .._issuer.server import Issuer
 from .admin import NodeClient
 from .options import SandboxOptions
-from .recipe import Contents, Launch, Step, Store
-
-if TYPE_CHECKING:
-    from .._faults.proxy import FaultProxy
+from .recipe import Contents, Launch, Recipe, Step
 
 _START_TIMEOUT = 90
 _STOP_TIMEOUT = 10
@@ -35,7 +32,7 @@ class PortInUse(Error):
 
 
 @dataclass
-class Node:
+class NodeProcess:
     """One server. `process` is None until it starts and once it is killed. `front` is its fault proxy's port."""
 
     launch: Launch
@@ -57,7 +54,7 @@ class Cluster:
     """The nodes, issuer and STS proxy of a running sandbox. Closing `stack` releases them all."""
 
     def __init__(
-        self, stack: ExitStack, store: Store, program: Path, settings: SandboxOptions, closed: threading.Event
+        self, stack: ExitStack, store: Recipe, program: Path, settings: SandboxOptions, closed: threading.Event
     ) -> None:
         self._store, self._program, self._settings, self._closed = store, program, settings, closed
         self._fronts = ExitStack()
@@ -71,14 +68,14 @@ class Cluster:
 
         count = settings.nodes * store.PORTS_PER_NODE
         ports = [stack.enter_context(closing(Port())).number for _ in range(count)]
-        self.nodes: list[Node] = []
+        self.nodes: list[NodeProcess] = []
         self._companions: list[tuple[Path, subprocess.Popen[bytes]]] = []
         for index, launch in enumerate(store.prepare(settings, program, self.folder, ports, issuer.url)):
             client = NodeClient(launch.port, settings, self.authority.client_context() if self.authority else None)
             stack.callback(client.close)
             for path in launch.outside_files:
                 self._workspace.remove_on_close(path)
-            self.nodes.append(Node(launch, client, self.folder / f"node{index}.log"))
+            self.nodes.append(NodeProcess(launch, client, self.folder / f"node{index}.log"))
         self.sts = Listener(self._serve_sts)
         stack.callback(self.sts.close)
         stack.callback(self._fronts.close)
@@ -86,11 +83,9 @@ class Cluster:
     def _serve_sts(self, connection: socket.socket) -> None:
         (self.proxy.serve if self.proxy else relay)(connection, self.live_node().launch.port)
 
-    def intercept(self) -> "FaultProxy":
+    def intercept(self) -> FaultProxy:
         """From now on, give out addresses that lead through the fault proxy."""
         if self.proxy is None:
-            from .._faults.proxy import FaultProxy
-
             self.proxy = FaultProxy(self._store.EXPIRED, self._store.HEADERS, self.authority)
             for node in self.nodes:
                 front = Listener(partial(self.proxy.serve, port=node.launch.port))
@@ -127,7 +122,7 @@ class Cluster:
         self._wait(self.nodes, self._check_start)
         self.sts.start()
 
-    def live_node(self) -> Node:
+    def live_node(self) -> NodeProcess:
         """A ready, running node. If there is none, the first node, so that calls fail with its connection error."""
         return next((node for node in self.nodes if node.ready and node.live), self.nodes[0])
 
@@ -173,18 +168,18 @@ class Cluster:
             parts += [f"--- node {index} ---", *(lines[-last:] if last else lines)]
         return "\n".join(parts)
 
-    def _node(self, index: int) -> Node:
+    def _node(self, index: int) -> NodeProcess:
         if not isinstance(index, int) or not 0 <= index < len(self.nodes):
             raise InvalidArgument(f"There is no node {index!r}: they count from 0 to {len(self.nodes) - 1}.")
         return self.nodes[index]
 
-    def _spawn(self, node: Node) -> None:
+    def _spawn(self, node: NodeProcess) -> None:
         node.process = self._run(node, [self._program, *node.launch.arguments])
 
-    def _run(self, node: Node, command: Sequence[str | Path]) -> subprocess.Popen[bytes]:
+    def _run(self, node: NodeProcess, command: Sequence[str | Path]) -> subprocess.Popen[bytes]:
         return self._workspace.spawn(command, {**node.launch.env, **self._settings.server_env}, node.log)
 
-    def _run_step(self, node: Node, step: Step) -> None:
+    def _run_step(self, node: NodeProcess, step: Step) -> None:
         process = self._run(node, [step.program, *step.arguments])
         if step.ready_line:
             self._companions.append((step.program, process))
@@ -203,14 +198,14 @@ class Cluster:
         self._store.provision(self.nodes[0].client, self._settings, self.issuer)
         self._check_exchange_and_write(self.nodes)
 
-    def _check_restart(self, node: Node) -> None:
+    def _check_restart(self, node: NodeProcess) -> None:
         if not self.can_answer:
             node.client.check_health(self._store.LIVE_PATH)
         else:
             node.client.check_health(self._store.HEALTH_PATH)
             self._check_exchange_and_write([node])
 
-    def _check_exchange_and_write(self, new_nodes: list[Node]) -> None:
+    def _check_exchange_and_write(self, new_nodes: list[NodeProcess]) -> None:
         # The health check passes before OpenID is set up, so try a token exchange.
         if self.issuer.running:
             for node in new_nodes:
@@ -222,7 +217,7 @@ class Cluster:
             for node in live:
                 node.client.check_writing(each.launch.drive for each in live if each.launch.drive)
 
-    def _wait(self, nodes: list[Node], check: Callable[[], None]) -> None:
+    def _wait(self, nodes: list[NodeProcess], check: Callable[[], None]) -> None:
         began, name = time.monotonic(), self._program.name
         # Ever more rarely, because the checks take CPU from the servers that they wait for.
         while not self._closed.wait(min(0.01 + (time.monotonic() - began) / 20, 0.5)):

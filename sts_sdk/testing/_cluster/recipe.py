@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from .._faults.rules import ErrorReply
+from .._faults.rules import InjectedError
 from .._issuer.server import Issuer
 from .admin import NodeClient
 from .options import SandboxOptions
@@ -43,13 +43,13 @@ class Launch:
     filer_port: int | None = None
 
 
-class Store(Protocol):
+class Recipe(Protocol):
     """The `minio`, `seaweedfs` and `ceph` modules."""
 
     PORTS_PER_NODE: int
     LIVE_PATH: str
     HEALTH_PATH: str
-    EXPIRED: ErrorReply
+    EXPIRED: InjectedError
     """Its answer to expired credentials."""
     HEADERS: dict[str, str]
     """The headers by which a client recognises its replies."""

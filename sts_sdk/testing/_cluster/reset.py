@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from sts_sdk.errors import Error
 
-from .nodes import Cluster, Node
+from .nodes import Cluster, NodeProcess
 from .recipe import Contents
 
 Conditions = dict[str, Any]
@@ -26,7 +27,7 @@ def conditions(cluster: Cluster) -> Conditions:
     }
 
 
-def _node_state(node: Node) -> str:
+def _node_state(node: NodeProcess) -> str:
     if node.process is None or node.process.poll() is not None:
         return "killed"
     return "paused" if node.paused else "up" if node.saw_issuer else "up without the issuer"
@@ -70,7 +71,8 @@ def remove_all_but(cluster: Cluster, kept: Contents) -> Contents:
     client, found, failures = cluster.live_node().client, cluster.contents(), []
 
     def remove_bucket(name: str) -> None:
-        client.empty_bucket(name)
+        with client.s3() as root, suppress(Error):
+            root.bucket(name).delete_folder("", versions=True)
         cluster.remove_bucket(name)  # by force, if locked versions are left
 
     remove = {"bucket": remove_bucket, "user": client.remove_user, "policy": client.remove_policy}

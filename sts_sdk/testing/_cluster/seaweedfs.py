@@ -6,7 +6,7 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from .._faults.rules import ErrorReply
+from .._faults.rules import InjectedError
 from .._host.install import find_program
 from .._host.net import HOST
 from .._issuer.jwts import CLIENT_ID
@@ -17,7 +17,7 @@ from .recipe import ROLE, Contents, Launch
 
 PORTS_PER_NODE = 8
 LIVE_PATH = HEALTH_PATH = "/healthz"
-EXPIRED = ErrorReply(403, "InvalidAccessKeyId", "The access key ID you provided does not exist in our records.")
+EXPIRED = InjectedError(403, "InvalidAccessKeyId", "The access key ID you provided does not exist in our records.")
 HEADERS = {"Server": "SeaweedFS"}
 _PROVIDER = "sandbox"
 
@@ -108,5 +108,5 @@ def contents(client: NodeClient, launches: list[Launch]) -> Contents:
 
 def remove_bucket(client: NodeClient, launches: list[Launch], name: str) -> None:
     """SeaweedFS deletes a bucket that is not empty, unless it holds locked objects. Its filer ignores locks."""
-    if client.send("DELETE", f"/{name}", also=(403, 404, 409)).status in (403, 409):
-        client.send("DELETE", f"/buckets/{name}?recursive=true", port=launches[0].filer_port)
+    if client.delete(name, also=(403, 404, 409)) in (403, 409):
+        client.send("DELETE", f"http://{HOST}:{launches[0].filer_port}/buckets/{name}?recursive=true")

@@ -6,7 +6,7 @@ from html import escape
 from urllib.parse import parse_qsl, unquote
 
 from .operations import STS, UNKNOWN, s3_operation, usual_code
-from .rules import ErrorReply, LoggedRequest
+from .rules import InjectedError, LoggedRequest
 
 _FORM_FIELD = re.compile(r'; name="?([\w-]+)"?\r\n(?:[^\r\n]+\r\n)*\r\n(.*?)\r\n--', re.DOTALL)
 
@@ -51,7 +51,7 @@ def issued_key(body: bytes) -> str | None:
     return found[1].decode(errors="replace") if found else None
 
 
-def error_message(reply: ErrorReply, request: LoggedRequest, method: str) -> tuple[dict[str, str], bytes]:
+def error_message(reply: InjectedError, request: LoggedRequest, method: str) -> tuple[dict[str, str], bytes]:
     """The headers and body of an error, in the form that S3 or STS gives it."""
     code = reply.code or usual_code(reply.status, request.operation, request.key is not None)
     text = f"<Error><Code>{escape(code)}</Code><Message>{escape(reply.message)}</Message></Error>"

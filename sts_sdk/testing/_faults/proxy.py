@@ -17,7 +17,7 @@ from .._host.net import HOST, reset_on_close
 from .._host.tls import Authority
 from .messages import describe, error_message, has_form, issued_key
 from .operations import STS
-from .rules import Cut, ErrorReply, Faults, LoggedRequest
+from .rules import Cut, Faults, InjectedError, LoggedRequest
 
 _CHUNK = 1 << 18
 _MAX_FORM = 1 << 16
@@ -31,7 +31,7 @@ _Body = Iterator[h11.Data | h11.EndOfMessage]
 class FaultProxy:
     """`expired` is the store's answer to expired credentials, and `headers` are those by which clients know it."""
 
-    def __init__(self, expired: ErrorReply, headers: Mapping[str, str], authority: Authority | None = None) -> None:
+    def __init__(self, expired: InjectedError, headers: Mapping[str, str], authority: Authority | None = None) -> None:
         self.faults: Faults | None = None
         self.expired, self.headers = expired, headers
         self._server_context = authority.server_context(asks_for_certificate=True) if authority else None
@@ -45,8 +45,12 @@ class FaultProxy:
             # TLS ends here, so the store gets a new certificate in the client's name.
             certificate: Any = connection.getpeercert() or {}
             context = self._client_context(dict(part[0] for part in certificate.get("subject", ())).get("commonName"))
-        with connection, closing(_Session(self, connection, port, context)) as session, suppress(h11.ProtocolError):
-            session.run()
+        with (
+            connection,
+            closing(_Relay(self, connection, port, context)) as relay,
+            suppress(h11.ProtocolError),
+        ):
+            relay.run()
 
 
 class _Peer:
@@ -93,7 +97,7 @@ class _Peer:
             pass
 
 
-class _Session:
+class _Relay:
     """One client's connection, and the connection to the store that serves it. An `OSError` ends both."""
 
     def __init__(self, proxy: FaultProxy, connection: socket.socket, port: int, context: ssl.SSLContext | None) -> None:
@@ -129,7 +133,7 @@ class _Session:
         if access_key and faults._has_expired(access_key):
             request.fault = "expire_credentials"
             self._refuse(self._proxy.expired, request, method, body)
-        elif isinstance(error := faults._take("fail", request), ErrorReply):
+        elif isinstance(error := faults._take("fail", request), InjectedError):
             self._refuse(error, request, method, body)
         else:
             store = self._connect()
@@ -150,7 +154,7 @@ class _Session:
                 break
         return itertools.chain(events, body), start[:_MAX_FORM]
 
-    def _refuse(self, error: ErrorReply, request: LoggedRequest, method: str, body: _Body) -> None:
+    def _refuse(self, error: InjectedError, request: LoggedRequest, method: str, body: _Body) -> None:
         self._ask_for_body()
         for _ in body:
             pass

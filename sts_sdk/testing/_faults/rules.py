@@ -1,4 +1,4 @@
-"""`Faults`: what a test wants to go wrong, and the log of requests. `_proxy` carries it out."""
+"""`Faults`: what a test wants to go wrong, and the log of requests. `proxy` carries it out."""
 
 import math
 import re
@@ -32,7 +32,7 @@ class LoggedRequest:
 
 
 @dataclass(frozen=True)
-class ErrorReply:
+class InjectedError:
     """An error reply that the proxy sends in the store's place."""
 
     status: int
@@ -57,7 +57,7 @@ class _Rule:
     bucket: str | None
     key: str | None
     times: int | None
-    effect: ErrorReply | Cut | float
+    effect: InjectedError | Cut | float
 
     def fits(self, request: LoggedRequest) -> bool:
         return (
@@ -129,7 +129,7 @@ class Faults:
         lines = {name: str(value).strip() for name, value in (headers or {}).items()}
         if not all(re.fullmatch(r"[\w-]+\n[ -~]*", f"{name}\n{value}", re.ASCII) for name, value in lines.items()):
             raise InvalidArgument("headers must have plain names, and values of one line of ASCII.")
-        self._add("fail", operation, bucket, key, times, ErrorReply(int(status), code, message, lines))
+        self._add("fail", operation, bucket, key, times, InjectedError(int(status), code, message, lines))
 
     def delay(
         self,
@@ -247,7 +247,7 @@ class Faults:
         bucket: str | None,
         key: str | None,
         times: int | None,
-        effect: ErrorReply | Cut | float,
+        effect: InjectedError | Cut | float,
     ) -> None:
         self._require_running()
         check_operation(operation)
@@ -261,7 +261,7 @@ class Faults:
         with self._lock:
             self._rules.append(_Rule(stage, operation, bucket, key, times, effect))
 
-    def _take(self, stage: str, request: LoggedRequest, length: float = math.inf) -> ErrorReply | Cut | float | None:
+    def _take(self, stage: str, request: LoggedRequest, length: float = math.inf) -> InjectedError | Cut | float | None:
         """Use up the first fault that fits this stage of a request, whose body has `length` bytes."""
         with self._lock:
             for rule in self._rules:

@@ -12,7 +12,7 @@ from urllib.parse import unquote_plus
 
 from sts_sdk.errors import InvalidArgument
 
-from .jwts import CLIENT_ID, Signer
+from .jwts import CLIENT_ID, TokenSigner
 
 DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
 _DEVICE_LIFETIME = 600
@@ -40,7 +40,7 @@ class _Device:
 class Grants:
     """Remembers the newest 10,000 each of refresh tokens, device codes and custom tokens."""
 
-    def __init__(self, signer: Signer) -> None:
+    def __init__(self, signer: TokenSigner) -> None:
         self.client_secret = secrets.token_urlsafe(24)
         self._signer = signer
         self._lock = threading.RLock()

@@ -6,15 +6,16 @@ import secrets
 import threading
 import time
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import jwt
+import trustme
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import rsa
-from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 from jwt.algorithms import RSAAlgorithm
 
 from sts_sdk.errors import InvalidArgument
@@ -30,7 +31,7 @@ class _Key(NamedTuple):
     certificate: x509.Certificate  # Ceph reads a key only from its certificate.
 
 
-class Signer:
+class TokenSigner:
     """Signs with the newest key, and publishes that one and the one before."""
 
     def __init__(self, issuer_url: str) -> None:
@@ -42,7 +43,7 @@ class Signer:
     def keys(self) -> list[_Key]:
         """The published keys, newest first. The first is made on first use."""
         with self._lock:
-            self._keys = self._keys or [_published_key()]
+            self._keys = self._keys or [new_key()]
             return self._keys
 
     @keys.setter
@@ -51,7 +52,7 @@ class Signer:
 
     def rotate(self) -> None:
         """Sign with a new key from now on."""
-        self.keys = [_published_key(), self.keys[0]]
+        self.keys = [new_key(), self.keys[0]]
 
     @property
     def thumbprint(self) -> str:
@@ -97,7 +98,7 @@ class Signer:
 
     @cached_property
     def _unpublished_key(self) -> rsa.RSAPrivateKey:
-        return _new_key()
+        return new_key().private
 
 
 def checked_claims(claims: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -107,24 +108,10 @@ def checked_claims(claims: Mapping[str, Any] | None) -> dict[str, Any]:
     return dict(claims or {})
 
 
-def _published_key() -> _Key:
-    key = _new_key()
-    return _Key(secrets.token_hex(8), key, _self_signed(key))
-
-
-def _self_signed(key: rsa.RSAPrivateKey) -> x509.Certificate:
-    name, now = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "sts_sdk sandbox issuer")]), datetime.now(UTC)
-    return (
-        x509.CertificateBuilder()
-        .subject_name(name)
-        .issuer_name(name)
-        .public_key(key.public_key())
-        .serial_number(x509.random_serial_number())
-        .not_valid_before(now - timedelta(days=1))
-        .not_valid_after(now + timedelta(days=90))
-        .sign(key, hashes.SHA256())
-    )
-
-
-def _new_key() -> rsa.RSAPrivateKey:
-    return rsa.generate_private_key(public_exponent=65537, key_size=2048)
+def new_key() -> _Key:
+    """An RSA key with a self-signed certificate, which is what a new authority has."""
+    made = trustme.CA(organization_name="sts_sdk sandbox issuer", key_type=trustme.KeyType.RSA)
+    # Validation takes as long as making the key did.
+    key = load_pem_private_key(made.private_key_pem.bytes(), None, unsafe_skip_rsa_key_validation=True)
+    assert isinstance(key, rsa.RSAPrivateKey)
+    return _Key(secrets.token_hex(8), key, x509.load_pem_x509_certificate(made.cert_pem.bytes()))

@@ -14,7 +14,7 @@ from sts_sdk.errors import Error
 
 from .._host.net import HOST, Listener
 from .grants import DEVICE_GRANT, Grants, Reply, User
-from .jwts import CLIENT_ID, Signer, checked_claims
+from .jwts import CLIENT_ID, TokenSigner, checked_claims
 
 _TIMEOUT = 30
 _MAX_BODY = 1 << 20
@@ -44,7 +44,7 @@ class Issuer:
         self._closed = False
         self._listener = Listener(self._serve)
         self.url = f"{'https' if ssl_context else 'http'}://{HOST}:{self._listener.port}"
-        self._signer = Signer(self.url)
+        self._signer = TokenSigner(self.url)
         self._grants = Grants(self._signer)
         self.client_id = CLIENT_ID
         self.client_secret = self._grants.client_secret
@@ -91,7 +91,20 @@ class Issuer:
     def token(
         self, subject: str, ttl: float | timedelta = 3600, *, claims: Mapping[str, Any] | None = None, **more: Any
     ) -> str:
-        """As `Sandbox.token`."""
+        """A signed JWT, such as a user gets by signing in.
+
+        Args:
+            subject: The user, as the token's `sub`.
+            ttl: How long the token lasts, in seconds or as a `timedelta`. If negative, it has expired.
+            claims: More claims. They override the defaults, and `None` leaves one out.
+            **more: Claims as keywords. They win over `claims`.
+
+        Returns:
+            The token.
+
+        Raises:
+            InvalidArgument: `ttl` is not a length of time, or `claims` is not a dict.
+        """
         return self._signer.sign(subject, ttl, checked_claims(claims) | more)
 
     def forged_token(self, subject: str, *, claims: Mapping[str, Any] | None = None) -> str:
@@ -167,16 +180,12 @@ class Issuer:
         """
         self._grants.decide_device(user_code, None)
 
-    @property
-    def _thumbprint(self) -> str:
-        return self._signer.thumbprint
-
     def _serve(self, connection: socket.socket) -> None:
         connection.settimeout(_TIMEOUT)
         if self._ssl_context:
             connection = self._ssl_context.wrap_socket(connection, server_side=True)
         with connection:
-            _Handler(connection, self._answer)
+            _IssuerHandler(connection, self._answer)
 
     def _answer(self, method: str, target: str, form: dict[str, str], authorization: str) -> Reply:
         path, _, query = target.partition("?")
@@ -208,7 +217,7 @@ class Issuer:
         }
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _IssuerHandler(BaseHTTPRequestHandler):
     def __init__(self, connection: socket.socket, answer: Callable[[str, str, dict[str, str], str], Reply]) -> None:
         self._answer = answer
         super().__init__(connection, (HOST, 0), None)  # type: ignore[arg-type]  # It never uses its server.

@@ -5,16 +5,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
-if TYPE_CHECKING:
-    from .._sandbox import Sandbox
+from .._sandbox import Sandbox
 
 
 @contextmanager
-def pointed_at(sandbox: "Sandbox", patch: pytest.MonkeyPatch, ttl: float) -> Iterator[dict[str, str]]:
+def pointed_at(sandbox: Sandbox, patch: pytest.MonkeyPatch, ttl: float) -> Iterator[dict[str, str]]:
     """Replace all AWS settings until `patch` is undone, and keep cached credentials from crossing either way."""
     variables = sandbox.environ("tester", ttl=ttl)
     # boto3 would presign with SigV2 in us-east-1, which MinIO refuses for temporary credentials.

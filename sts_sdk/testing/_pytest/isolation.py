@@ -2,13 +2,12 @@
 
 import gc
 import inspect
-import os
+import re
 import sys
 import warnings
 from collections.abc import Generator
 from contextlib import suppress
-from types import CoroutineType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
@@ -16,11 +15,9 @@ from sts_sdk.errors import Error
 
 from .._cluster import reset
 from .._cluster.recipe import Contents
+from .._sandbox import Sandbox
 
-if TYPE_CHECKING:
-    from .._sandbox import Sandbox
-
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_NEVER_AWAITED = r"coroutine '(?:Bucket|Client)\.([a-z]\w*)' was never awaited"  # Python's own warning
 _ASYNC_FIXTURES = {"sts_bucket", "sts_client", "sts_user"}
 _ADVICE = (
     "sts_bucket, sts_client and sts_user are async. In a plain test, use sts_blocking_bucket, sts_blocking_client "
@@ -31,7 +28,7 @@ _ADVICE = (
 class Isolation:
     """What a fixture of a wider scope sets up becomes the state that each test's end returns to."""
 
-    def __init__(self, sandbox: "Sandbox", resets: bool) -> None:
+    def __init__(self, sandbox: Sandbox, resets: bool) -> None:
         self._sandbox, self._cluster, self._resets = sandbox, sandbox._cluster, resets
         self._wanted = reset.conditions(self._cluster)
         self._kept = self._contents()  # None: unknown, so whatever is next found stays.
@@ -80,17 +77,18 @@ class Isolation:
             vars(sys).pop(name, None)
         gc.collect()
         dropped: list[str] = []
-        warn = getattr(warnings, "_warn_unawaited_coroutine", lambda coroutine: None)
+        show = warnings.showwarning
 
-        # CPython's own hook. Catching its warning instead would disturb the test's filters and `recwarn`.
-        def note(coroutine: "CoroutineType[Any, Any, Any]") -> None:
-            if coroutine.cr_code.co_filename.startswith(_PACKAGE) and not coroutine.__name__.startswith("_"):
-                dropped.append(coroutine.__name__)
+        # Recording all warnings instead would hide the others from pytest's summary and from `recwarn`.
+        def note(message: Warning | str, *details: Any, **more: Any) -> None:
+            if found := re.match(_NEVER_AWAITED, str(message)):
+                dropped.append(found[1])
             else:
-                warn(coroutine)
+                show(message, *details, **more)
 
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(warnings, "_warn_unawaited_coroutine", note, raising=False)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("always", _NEVER_AWAITED, RuntimeWarning)
+            warnings.showwarning = note
             try:
                 yield
             except (Exception, pytest.fail.Exception) as error:

@@ -159,7 +159,8 @@ def _sts_bucket_name(sts_sandbox: "Sandbox") -> Iterator[str]:
     from ...errors import Error
 
     cluster, name = sts_sandbox._cluster, f"test-{os.urandom(8).hex()}"
-    cluster.live_node().client.make_bucket(name)
+    with cluster.live_node().client.s3() as root:
+        root.create_bucket(name)
     yield name
     if cluster.can_answer:
         with contextlib.suppress(Error):  # What is left goes with the sandbox.

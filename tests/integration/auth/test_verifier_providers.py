@@ -15,15 +15,15 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from sts_sdk import Client, ExchangeUnavailable, InvalidArgument, OidcVerifier, TokenRejected
 from sts_sdk._auth import tokens
 from sts_sdk._auth.oidc import verifier
-from sts_sdk.testing._issuer.jwts import _new_key, _self_signed
+from sts_sdk.testing._issuer.jwts import new_key
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 
 ISSUER, DISCOVERY = "https://id.example/realms/app", "/.well-known/openid-configuration"
-KEY, OTHER = _new_key(), _new_key()
+(_, KEY, SELF_SIGNED), OTHER = new_key(), new_key().private
 CURVE, EDWARDS = ec.generate_private_key(ec.SECP384R1()), ed448.Ed448PrivateKey.generate()
 ALGORITHMS = {KEY: "RS256", OTHER: "RS256", CURVE: "ES384", EDWARDS: "EdDSA"}
-CERTIFICATE = base64.b64encode(_self_signed(KEY).public_bytes(Encoding.DER)).decode()
+CERTIFICATE = base64.b64encode(SELF_SIGNED.public_bytes(Encoding.DER)).decode()
 
 
 def jwk(key, **fields):
