@@ -21,6 +21,7 @@ _BATCH = 1000
 _MOST_PASSES = 50
 
 Deletable = str | ListedObject | ObjectVersion
+"""What `delete_many` deletes: a key, or an entry of `list` or `list_versions`."""
 _Version = tuple[str, str | None]  # a key, and a version id if any
 
 

@@ -17,6 +17,7 @@ from .limiter import JobSlot, Limiter, limiter_of
 
 T = TypeVar("T")
 Progress = Callable[[int], object]
+"""A plain or async callable that gets the size in bytes of each finished piece. It must not block."""
 
 
 def check_progress(progress: Progress | None) -> None:

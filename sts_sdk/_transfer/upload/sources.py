@@ -28,7 +28,7 @@ class Readable(Protocol):
     """A binary file, blocking or async."""
 
     def read(self, size: int, /) -> Any:
-        """Up to `size` bytes."""
+        """Return up to `size` bytes, or an awaitable of them. Empty bytes mark the end."""
 
 
 Data = Bytes | Readable | Iterable[Bytes] | AsyncIterable[Bytes]

@@ -59,10 +59,10 @@ class SignedIn(HTTPBearer):
 
     Args:
         client: The backend's one client.
-        role_arn: As in `WebIdentity`.
-        policy: As in `WebIdentity`. `{sub}` in it stands for each user's subject.
-        duration: As in `WebIdentity`.
-        session_name: As in `WebIdentity`.
+        role_arn: The role to assume. Leave it out for MinIO's claim mode.
+        policy: A session policy, which narrows the role. `{sub}` in it stands for each user's subject.
+        duration: How long the credentials should last, from 900 seconds to a year. By default the store decides.
+        session_name: A name for the store's logs: 2 to 64 ASCII letters, digits and `_+=,.@-`.
     """
 
     def __init__(
