@@ -62,7 +62,8 @@ def is_needless_repeat(item):
         return False
     if setup == "minio+httpx":
         return not (item.get_closest_marker("proxied") or item.get_closest_marker("over_httpx"))
-    is_slow_in_itself = any(mark.name == "slow" for mark in getattr(item.function, "pytestmark", []))
+    marks = [*getattr(item.function, "pytestmark", []), *item.callspec.marks]
+    is_slow_in_itself = any(mark.name == "slow" for mark in marks)
     return is_slow_in_itself or not item.get_closest_marker("proxied")
 
 
@@ -79,8 +80,15 @@ def pytest_collection_modifyitems(config, items):
         items.sort(key=rough_seconds, reverse=True)
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Otherwise every full collection walks all the modules and tests again.
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Spare the garbage collector from walking all the modules and tests, again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_runtest_setup(item):

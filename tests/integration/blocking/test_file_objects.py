@@ -19,7 +19,6 @@ from sts_sdk._s3.read.version_reader import Reader
 MIB = 1 << 20
 DATA = random.Random(0).randbytes(10 * MIB)
 on_minio = pytest.mark.parametrize("setup", ["minio"], indirect=True)
-pytestmark = pytest.mark.proxied
 
 
 @pytest.fixture
@@ -42,6 +41,7 @@ def eventually(condition):
         time.sleep(0.02)
 
 
+@pytest.mark.proxied
 def test_seeks_and_reads_match_a_local_file(box, witness):
     dice = random.Random(1)
     for data in (b"", b"short", DATA[: 3 * MIB]):
@@ -56,6 +56,7 @@ def test_seeks_and_reads_match_a_local_file(box, witness):
                 assert (file.read(size) == local.read(size), file.tell()) == (True, local.tell())
 
 
+@pytest.mark.proxied
 def test_a_changed_object_raises_and_never_mixes(box, witness):
     witness.write("k", DATA[:MIB])
     with box.open("k") as file:

@@ -6,8 +6,6 @@ import sys
 
 import pytest
 
-from tests.support.witness import Witness, boto3_client
-
 pytestmark = pytest.mark.slow
 
 PATCH = "from gevent import monkey; monkey.patch_all()\n"
@@ -15,7 +13,11 @@ IMPORT = "from sts_sdk import WebIdentity, blocking\n"
 CALL = "with blocking.Client.from_env() as early: early.list_buckets()\n"
 ORDERS = {"patch first": PATCH + IMPORT, "import first": IMPORT + PATCH, "call first": IMPORT + CALL + PATCH}
 SETUP = """
-import os, pathlib, sys, django, gevent, gevent.event
+import os, pathlib, sys, gevent, gevent.event
+bucket = blocking.Client.from_env().bucket(sys.argv[1])
+"""
+DJANGO = """
+import django
 from django.conf import settings
 settings.configure(DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}})
 django.setup()
@@ -24,22 +26,13 @@ from django.db import connection
 def query():
     with connection.cursor() as cursor:
         return cursor.execute("select 42").fetchone()[0]
-
-bucket = blocking.Client.from_env().bucket(sys.argv[1])
 """
-
-
-@pytest.fixture
-def box(minio, name):
-    witness = Witness(boto3_client(minio), name)
-    witness.create_bucket()
-    return witness
 
 
 @pytest.fixture(params=ORDERS)
 def run(request, minio, name, box, tmp_path):
-    def run(text):
-        program = ORDERS[request.param] + SETUP + inspect.cleandoc(text)
+    def run(text, beside=""):
+        program = ORDERS[request.param] + SETUP + beside + inspect.cleandoc(text)
         # gevent warns of any program that imported ssl before the patch.
         command = [sys.executable, "-W", "ignore:Monkey-patching ssl", "-c", program, name, tmp_path]
         done = subprocess.run(command, env=minio.environ("a"), capture_output=True, text=True, timeout=30)
@@ -50,8 +43,9 @@ def run(request, minio, name, box, tmp_path):
 
 
 def test_transfers_and_django_queries_mix(run, box):
-    said = run("""
-        data, folder, counts = os.urandom(20 << 20), pathlib.Path(sys.argv[2]), []
+    said = run(
+        """
+        data, folder, counts = os.urandom(11 << 20), pathlib.Path(sys.argv[2]), []
         (folder / "sent").write_bytes(data)
         bucket.upload_file("file", folder / "sent", progress=lambda count: counts.append((count, query())))
         bucket.download_file("file", folder / "received")
@@ -65,12 +59,16 @@ def test_transfers_and_django_queries_mix(run, box):
             return bucket.get("rows").data
 
         print({job.get() for job in [gevent.spawn(request, number) for number in range(50)]}, query())
-    """)
-    assert (said, box.keys()) == ("{b'4242'} 42", ["file", "rows", "same"])
+    """,
+        DJANGO,
+    )
+    assert said == "{b'4242'} 42"
+    assert box.keys() == ["file", "rows", "same"]
 
 
 def test_a_token_callable_is_a_greenlet_of_the_callers_hub(run):
-    said = run("""
+    said = run(
+        """
         hub, asked, answer = gevent.get_hub(), gevent.event.Event(), gevent.event.AsyncResult()
 
         def token():
@@ -81,7 +79,9 @@ def test_a_token_callable_is_a_greenlet_of_the_callers_hub(run):
         gevent.spawn(lambda: asked.wait() and answer.set(open(os.environ["AWS_WEB_IDENTITY_TOKEN_FILE"]).read()))
         with blocking.Client.from_env(identity=WebIdentity(token, role_arn=os.environ["AWS_ROLE_ARN"])) as client:
             print(client.credentials().subject is not None)
-    """)
+    """,
+        DJANGO,
+    )
     assert said == "42 True\nTrue"
 
 
@@ -112,7 +112,9 @@ def test_a_timeout_from_another_greenlet_aborts_an_upload(run, box):
         with bucket.listen() as events, gevent.Timeout(0.1, False):
             next(events)
     """)
-    assert (said, box.uploads(), box.keys()) == ("True []", [], [])
+    assert said == "True []"
+    assert box.uploads() == []
+    assert box.keys() == []
 
 
 def test_exit_aborts_a_greenlets_upload_and_a_forked_child_does_not_wait_for_it(run, box):
@@ -131,4 +133,6 @@ def test_exit_aborts_a_greenlets_upload_and_a_forked_child_does_not_wait_for_it(
             os._exit(0)
         os.waitpid(child, 0)
     """)
-    assert ("fork" in said, box.uploads(), box.keys()) == (True, [], ["child"])
+    assert "fork" in said
+    assert box.uploads() == []
+    assert box.keys() == ["child"]

@@ -20,8 +20,6 @@ from sts_sdk.testing import Sandbox
 from tests.support.cli import COMMAND
 from tests.support.scripted import error
 
-pytestmark = pytest.mark.slow
-
 DATA = os.urandom(9 << 20)
 
 
@@ -51,11 +49,13 @@ def says(sts_sdk, minio, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_demo(sts):
     said = sts("demo").stdout.decode()
     assert re.search(r"(?s)subject alice.*newt\.txt.*b'a cat'.*TokenRejected.*AccessDenied", said)
 
 
+@pytest.mark.slow
 def test_sandbox_prints_what_to_export_and_leaves_nothing():
     with subprocess.Popen([COMMAND, "sandbox"], stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -67,21 +67,29 @@ def test_sandbox_prints_what_to_export_and_leaves_nothing():
             bucket, token_file = subprocess.check_output(["sh", "-c", script], text=True).split()
         finally:
             process.send_signal(signal.SIGINT)
-    assert (process.returncode, bucket, os.path.exists(token_file)) == (0, "s3://made/", False)
+    assert process.returncode == 0
+    assert bucket == "s3://made/"
+    assert not os.path.exists(token_file)
 
 
-def test_install_only_prints_the_server_and_downloads_can_be_forbidden(monkeypatch, tmp_path):
-    program = subprocess.check_output([COMMAND, "sandbox", "--install-only"], text=True).strip()
+@pytest.mark.slow
+def test_install_only_prints_the_server_even_where_downloads_are_forbidden(says):
+    program = says("sandbox", "--install-only").strip()
     assert "minio version" in subprocess.check_output([program, "--version"], text=True)
-    monkeypatch.setenv("STS_SDK_NO_DOWNLOAD", "1")
-    assert subprocess.check_output([COMMAND, "sandbox", "--install-only"], text=True).strip() == program
-    bare = {"STS_SDK_NO_DOWNLOAD": "1", "XDG_CACHE_HOME": str(tmp_path / "empty"), "PATH": ""}
-    for store in ("minio", "seaweedfs", "ceph"):
-        refused = subprocess.run([COMMAND, "sandbox", "--store", store], env=bare, capture_output=True, text=True)
-        assert (refused.returncode, "STS_SDK_NO_DOWNLOAD forbids" in refused.stderr) == (1, True)
+    assert says("sandbox", "--install-only", STS_SDK_NO_DOWNLOAD="1").strip() == program
+
+
+@pytest.mark.parametrize("store", ["minio", "seaweedfs", "ceph"])
+def test_downloads_can_be_forbidden(sts_sdk, monkeypatch, tmp_path, store):
+    for name, value in {"STS_SDK_NO_DOWNLOAD": "1", "XDG_CACHE_HOME": str(tmp_path / "empty"), "PATH": ""}.items():
+        monkeypatch.setenv(name, value)
+    for name in ("STS_SDK_MINIO", "STS_SDK_WEED"):
+        monkeypatch.delenv(name, raising=False)
+    assert "STS_SDK_NO_DOWNLOAD forbids" in sts_sdk("sandbox", "--store", store, code=1).err
     assert not (tmp_path / "empty").exists()
 
 
+@pytest.mark.slow
 def test_credentials_serve_a_real_boto3_profile(minio, box, tmp_path):
     (token := tmp_path / "my token").write_text(minio.token("a") + "\r\n")
     process = [
@@ -104,19 +112,20 @@ def test_credentials_serve_a_real_boto3_profile(minio, box, tmp_path):
     assert box.keys() == ["k"]
 
 
-def test_shell_exports_and_a_policy_file(sts, box, tmp_path):
+def test_shell_exports_and_a_policy_file(says, box, tmp_path):
     statement = {"Effect": "Allow", "Action": "s3:PutObject", "Resource": f"arn:aws:s3:::{box.bucket}/{{sub}}/*"}
     (tmp_path / "policy").write_text(
         json.dumps({"Statement": [statement]}, indent=2), encoding="utf-8-sig", newline="\r\n"
     )
-    exports = sts("credentials", "--format", "shell", "--policy-file", "policy", "--duration", 900).stdout.decode()
+    exports = says("credentials", "--format", "shell", "--policy-file", "policy", "--duration", 900)
     keys = dict(word.split("=", 1) for word in shlex.split(exports) if word != "export")
-    sts("cp", "-", f"s3://{box.bucket}/tester/k", stdin=b"x", **keys)
-    sts("cp", "-", f"s3://{box.bucket}/other/k", stdin=b"x", code=1, **keys)
+    says("cp", "policy", f"s3://{box.bucket}/tester/k", **keys)
+    says("cp", "policy", f"s3://{box.bucket}/other/k", code=1, **keys)
     assert box.keys() == ["tester/k"]
-    assert json.loads(sts("credentials", **keys).stdout)["AccessKeyId"] != keys["AWS_ACCESS_KEY_ID"]
+    assert json.loads(says("credentials", **keys))["AccessKeyId"] != keys["AWS_ACCESS_KEY_ID"]
 
 
+@pytest.mark.slow
 def test_exec(sts, box):
     program = f"import boto3; boto3.client('s3').put_object(Bucket='{box.bucket}', Key='k'); raise SystemExit(7)"
     sts("exec", "--", sys.executable, "-c", program, code=7)
@@ -124,12 +133,13 @@ def test_exec(sts, box):
     assert b"AWS_WEB_IDENTITY_TOKEN_FILE" not in sts("exec", "env", "-0").stdout
 
 
-def test_files_and_pipes(sts, box, tmp_path):
+@pytest.mark.slow
+def test_files_and_pipes(sts, says, box, tmp_path):
     url = f"s3://{box.bucket}"
     (tmp_path / "a b.txt").write_bytes(b"file")
-    sts("cp", "a b.txt", f"{url}/in/")
+    says("cp", "a b.txt", f"{url}/in/")
     sts("cp", "-", f"{url}/piped", stdin=DATA)
-    sts("cp", f"{url}/in/a b.txt", f"{url}/copied/")
+    says("cp", f"{url}/in/a b.txt", f"{url}/copied/")
     assert {key: box.read(key) for key in box.keys()} == {
         "in/a b.txt": b"file",
         "copied/a b.txt": b"file",
@@ -137,13 +147,13 @@ def test_files_and_pipes(sts, box, tmp_path):
     }
     assert sts("cp", f"{url}/piped", "-").stdout == DATA
     assert sts("cp", f"{url}/in/a b.txt", "/dev/stdout").stdout == b"file"
-    sts("cp", f"{url}/piped", "down/")
+    says("cp", f"{url}/piped", "down/")
     assert (tmp_path / "down/piped").read_bytes() == DATA
-    lines = [line.split() for line in sts("ls", url).stdout.decode().splitlines()]
+    lines = [line.split() for line in says("ls", url).splitlines()]
     assert (lines[0], lines[1], lines[2][2:]) == (["copied/"], ["in/"], [str(len(DATA)), "piped"])
-    assert httpx.get(sts("presign", f"{url}/in/a b.txt").stdout.decode().strip(), verify=False).content == b"file"
-    httpx.put(json.loads(sts("presign", "--put", "--json", f"{url}/new").stdout)["url"], content=b"x", verify=False)
-    sts("rm", f"{url}/piped")
+    assert httpx.get(says("presign", f"{url}/in/a b.txt").strip(), verify=False).content == b"file"
+    httpx.put(json.loads(says("presign", "--put", "--json", f"{url}/new"))["url"], content=b"x", verify=False)
+    says("rm", f"{url}/piped")
     assert box.keys() == ["copied/a b.txt", "in/a b.txt", "new"]
 
 
@@ -165,6 +175,7 @@ def test_folders(says, box, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.slow
 def test_a_signal_aborts_an_upload(minio, box, number):
     command = [COMMAND, "cp", "-", f"s3://{box.bucket}/k"]
     with subprocess.Popen(command, env=os.environ | minio.environ("a"), stdin=subprocess.PIPE) as process:
@@ -173,7 +184,8 @@ def test_a_signal_aborts_an_upload(minio, box, number):
         assert box.uploads() == ["k"]
         process.send_signal(number)
         assert process.wait(30) == 130
-    assert (box.uploads(), box.keys()) == ([], [])
+    assert box.uploads() == []
+    assert box.keys() == []
 
 
 def read_to_the_end(screen):
@@ -184,6 +196,7 @@ def read_to_the_end(screen):
     return shown
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(minio, box, tmp_path):
     (tmp_path / "k").write_bytes(DATA)
     screen, terminal = pty.openpty()
@@ -214,10 +227,21 @@ def test_a_terminal_gets_a_progress_bar(minio, box, tmp_path):
     ],
     ids=str,
 )
-def test_errors_are_one_line(sts, arguments, code, cause):
-    done = sts(*arguments, code=code)
-    [line] = done.stderr.decode().splitlines()
-    assert (line.startswith("sts-sdk: "), cause in line, "hush" in line, done.stdout) == (True, True, False, b"")
+@pytest.mark.usefixtures("signed_in")
+def test_errors_are_one_line(sts_sdk, arguments, code, cause):
+    printed = sts_sdk(*arguments, code=code)
+    [line] = printed.err.splitlines()
+    assert line.startswith("sts-sdk: ")
+    assert cause in line
+    assert "hush" not in line
+    assert printed.out == ""
+
+
+@pytest.mark.slow
+def test_the_program_adds_nothing_to_an_error(sts):
+    done = sts("ls", "s3://no-such-bucket", code=1)
+    assert re.fullmatch(b"sts-sdk: .*NoSuchBucket.*\n", done.stderr)
+    assert done.stdout == b""
 
 
 DIAGNOSES = {
@@ -246,6 +270,7 @@ def test_doctor_names_the_role_where_the_store_gives_no_reason(says, ceph):
     assert re.search("FAIL +exchange .*a wrong role_arn", said), said
 
 
+@pytest.mark.slow
 def test_doctor_tells_a_missing_policy_from_a_narrow_one(says):
     statement = {"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": ["arn:aws:s3:::photos/home/*"]}
     narrow = {"Version": "2012-10-17", "Statement": [statement]}
@@ -256,6 +281,7 @@ def test_doctor_tells_a_missing_policy_from_a_narrow_one(says):
         assert re.search(r"ok +policy +.*does not allow listing", says("doctor", **store.environ("a")))
 
 
+@pytest.mark.slow
 def test_doctor_diagnoses_connection_problems(says, minio_tls):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -265,12 +291,14 @@ def test_doctor_diagnoses_connection_problems(says, minio_tls):
     assert re.search(r"ok +TLS", says("doctor", **minio_tls.environ("a")))
 
 
+@pytest.mark.slow
 async def test_doctor_diagnoses_clock_skew(sts, server):
     server.skew, server.on_s3 = 600, error(403, "AccessDenied")
     said = (await asyncio.to_thread(sts, "doctor", "--endpoint", server.url)).stdout
     assert re.search(rb"warn +clock +this machine's is (599|600|601) s behind", said)
 
 
+@pytest.mark.slow
 def test_signing_in_with_a_browser(minio):
     flags = ["--issuer", minio.issuer.url, "--client-id", minio.issuer.client_id, "--role-arn", minio.role_arn]
     command = [COMMAND, "credentials", "--endpoint", minio.endpoint, *flags]

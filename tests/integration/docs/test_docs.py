@@ -23,6 +23,7 @@ def blocks(page, language):
 
 
 SNIPPETS = {f"{page.stem}-{number}": code for page in PAGES for number, code in enumerate(blocks(page, "python"), 1)}
+TEST_MODULES = {title: code for title, code in SNIPPETS.items() if "def test_" in code}
 
 
 @pytest.fixture
@@ -44,16 +45,15 @@ def new_issuer():
     [
         pytest.param(title, marks=[pytest.mark.xdist_group("ceph")] if "ceph_endpoint" in code else [])
         for title, code in SNIPPETS.items()
+        if title not in TEST_MODULES
     ],
 )
 @pytest.mark.slow
 async def test_python_snippets(request, minio, name, snippet):
     code = SNIPPETS[snippet]
-    if re.search(r"def test_|asyncio.run\(|__main__", code):  # whole programs
-        Path("test_snippet.py").write_text(code)
-        subprocess.run(
-            [sys.executable, *(["-m", "pytest"] if "def test_" in code else []), "test_snippet.py"], check=True
-        )
+    if re.search(r"asyncio.run\(|__main__", code):  # whole programs
+        Path("snippet.py").write_text(code)
+        subprocess.run([sys.executable, "snippet.py"], check=True)
         return
     redis_url = request.getfixturevalue("valkey").url if "redis_url" in code else None
     async with minio.client() as client:
@@ -76,6 +76,14 @@ async def test_python_snippets(request, minio, name, snippet):
             given |= {"issuer": issuer.url, "id_token": issuer.token("alice")}
         if inspect.isawaitable(result := eval(compile(code, snippet, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), given)):
             await result
+
+
+@pytest.mark.usefixtures("scratch")
+@pytest.mark.slow
+def test_the_snippets_that_are_tests():
+    for title, code in TEST_MODULES.items():
+        Path(f"test_{title}.py").write_text(code)
+    subprocess.run([sys.executable, "-m", "pytest", "-p", "no:hypothesispytest"], check=True)
 
 
 @pytest.mark.usefixtures("scratch")

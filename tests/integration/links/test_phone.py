@@ -23,8 +23,6 @@ from sts_sdk import (
 )
 from tests.support.expiry import limit, seconds_left
 
-pytestmark = pytest.mark.proxied
-
 PART = 5 << 20
 VIDEO = random.Random(1).randbytes(2 * PART + 999)
 
@@ -51,6 +49,7 @@ async def send_part(phone, link, data=VIDEO):
     (await phone.request(link["method"], link["url"], headers=link["headers"], content=body)).raise_for_status()
 
 
+@pytest.mark.proxied
 async def test_a_download_link(sandbox, client, bucket, witness, phone):
     witness.write(key := "users/al/a b+ü?.txt", b"hello")
     mine = as_user(sandbox, client, bucket.name)
@@ -84,6 +83,7 @@ async def test_a_links_expires_at_is_capped_by_its_credentials(sandbox, client, 
 
 
 @pytest.mark.parametrize("skew", [1200, -1200])
+@pytest.mark.proxied
 async def test_links_are_signed_by_the_stores_clock(sandbox, bucket, witness, phone, travel, skew):
     witness.write("k")
     identity = WebIdentity(sandbox.token("a"), role_arn=sandbox.role_arn)
@@ -103,6 +103,7 @@ async def test_links_name_the_public_endpoint(sandbox, bucket, witness, phone):
     assert (await phone.get(inside)).status_code == 403
 
 
+@pytest.mark.proxied
 async def test_an_upload_link_binds_size_and_type(sandbox, client, bucket, witness, phone):
     mine = as_user(sandbox, client, bucket.name)
     link = over_the_wire(await mine.presign_put("users/al/k", size=5, content_type="image/png", if_absent=True))
@@ -119,6 +120,7 @@ async def test_an_upload_link_binds_size_and_type(sandbox, client, bucket, witne
 
 @pytest.mark.differs("seaweedfs", "`presign_post` works only with static keys", raises=AssertionError)
 @pytest.mark.differs("ceph", "No `presign_post` under a session policy", raises=InvalidArgument)
+@pytest.mark.proxied
 async def test_a_form(sandbox, client, bucket, witness, phone):
     async def post(form, data=b"12345", **fields):
         return (await phone.post(form.url, data=form.fields | fields, files={"file": ("cat.png", data)})).status_code
@@ -137,6 +139,7 @@ async def test_a_form(sandbox, client, bucket, witness, phone):
 @pytest.mark.differs(
     "minio", "A session token over 4 KiB does not fit in a link (32 KiB from February 2025)", raises=InvalidArgument
 )
+@pytest.mark.proxied
 async def test_a_long_session_token_fits_in_a_link(sandbox, client, bucket, witness, phone):
     witness.write("users/al/k")
     link = await as_user(sandbox, client, bucket.name, groups="g" * 2500).presign_get("users/al/k")
@@ -154,6 +157,7 @@ async def test_a_link_that_would_not_work_is_refused(sandbox, client, bucket):
     assert client.stats().requests == before + 2, "one exchange, and one probe"
 
 
+@pytest.mark.proxied
 async def test_a_phone_dies_halfway_and_resumes(sandbox, client, bucket, witness, phone):
     mine = as_user(sandbox, client, bucket.name)
     ticket = (await mine.begin_upload("users/al/video", len(VIDEO), content_type="video/mp4")).to_json()
@@ -182,6 +186,7 @@ async def test_a_phone_dies_halfway_and_resumes(sandbox, client, bucket, witness
 
 
 @pytest.mark.parametrize("size", [0, 7])
+@pytest.mark.proxied
 async def test_a_tiny_resumable_upload_and_abort(sandbox, bucket, witness, phone, size):
     witness.write("k", b"old")
     ticket = await bucket.begin_upload("k", size)

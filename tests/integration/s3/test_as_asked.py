@@ -199,7 +199,7 @@ async def test_uploads_with_no_start_time_become_stale(bucket, witness, monkeypa
     witness.create_multipart_upload(Key="no part")
     witness.upload_part(Key="k", UploadId=witness.create_multipart_upload(Key="k")["UploadId"], PartNumber=1, Body=b"x")
     assert await bucket.abort_stale_uploads(3600) == 0
-    monkeypatch.setattr(type(bucket), "_now", lambda self: time.time() + 60)
+    monkeypatch.setattr(type(bucket._target), "now", lambda self: time.time() + 60)
     assert await bucket.abort_stale_uploads(30) == 2
 
 

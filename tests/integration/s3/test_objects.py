@@ -15,8 +15,6 @@ from sts_sdk import (
     ServiceError,
 )
 
-pytestmark = pytest.mark.proxied
-
 ODD_KEYS = ["a:b(1)", "~x", "a+b", "a b", "a%20b", "#1", "50%2F50", "ü/猫.jpg", "q?x=1&y", "<&>'\"", "end ", ".dot/..x"]
 ODD_KEYS += ["cr\rlf", "bell\x01"]
 
@@ -51,6 +49,7 @@ async def test_a_bucket_with_objects_is_never_deleted(client, bucket, witness):
 
 
 @pytest.mark.parametrize("size", [0, 1, 65_537, 3 << 20])
+@pytest.mark.proxied
 async def test_round_trip(bucket, witness, size):
     data = os.urandom(size)
     result = await bucket.put("ours", data)
@@ -63,6 +62,7 @@ async def test_round_trip(bucket, witness, size):
         assert b"".join([chunk async for chunk in body]) == data
 
 
+@pytest.mark.proxied
 async def test_content_headers(bucket, witness):
     packed = gzip.compress(b"text" * 100)
     headers = {
@@ -82,6 +82,7 @@ async def test_content_headers(bucket, witness):
     assert (await bucket.get("k")).data == packed
 
 
+@pytest.mark.proxied
 async def test_metadata_comes_back_as_given(bucket):
     metadata = {"a": "Grüße 猫 🐈", "b": " padded ", "c": "two  spaces", "d": "=?UTF-8?B?eA==?=", "e-f": "50%"}
     await bucket.put("k", b"", metadata=metadata)
@@ -89,11 +90,13 @@ async def test_metadata_comes_back_as_given(bucket):
 
 
 @pytest.mark.differs("ceph", "A `_` in a metadata name is refused", raises=InvalidArgument)
+@pytest.mark.proxied
 async def test_an_underscore_in_a_metadata_name(bucket):
     await bucket.put("k", b"", metadata={"a_b": "1"})
     assert (await bucket.stat("k")).metadata == {"a_b": "1"}
 
 
+@pytest.mark.proxied
 async def test_odd_keys_keep_their_names(bucket, witness):
     for key in ODD_KEYS:
         await bucket.put(key, key.encode())
@@ -105,6 +108,7 @@ async def test_odd_keys_keep_their_names(bucket, witness):
 
 
 @pytest.mark.differs("seaweedfs", "A key with a line feed matches no policy", raises=AccessDenied)
+@pytest.mark.proxied
 async def test_a_line_feed_in_a_key(bucket, witness):
     await bucket.put("line\nbreak", b"")
     assert await keys_of(bucket.list()) == witness.keys() == ["line\nbreak"]
@@ -112,6 +116,7 @@ async def test_a_line_feed_in_a_key(bucket, witness):
     assert witness.keys() == []
 
 
+@pytest.mark.parametrize("setup", ["minio"])
 async def test_dot_segments_never_touch_another_key(bucket, witness):
     witness.write("c", b"mine")
     with pytest.raises(InvalidArgument):
@@ -119,9 +124,10 @@ async def test_dot_segments_never_touch_another_key(bucket, witness):
     assert witness.read("c") == b"mine"
 
 
-@pytest.mark.parametrize(
-    ("wanted", "expected"),
-    [
+@pytest.mark.proxied
+async def test_ranges(bucket, witness):
+    witness.write("k", b"0123456789")
+    for wanted, expected in [
         ((2, 5), b"234"),
         (range(2, 5), b"234"),
         (slice(None, 2), b"01"),
@@ -131,14 +137,13 @@ async def test_dot_segments_never_touch_another_key(bucket, witness):
         ("bytes=-2", b"89"),
         ((8, 99), b"89"),
         ((-99, None), b"0123456789"),
-    ],
-)
-async def test_ranges(bucket, witness, wanted, expected):
-    witness.write("k", b"0123456789")
-    got = await bucket.get("k", range=wanted)
-    assert (got.data, got.info.size) == (expected, 10)
+    ]:
+        got = await bucket.get("k", range=wanted)
+        assert got.data == expected, wanted
+        assert got.info.size == 10, wanted
 
 
+@pytest.mark.proxied
 async def test_a_range_past_the_end(bucket, witness):
     witness.write("k", b"abc")
     with pytest.raises(ServiceError) as caught:
@@ -146,6 +151,7 @@ async def test_a_range_past_the_end(bucket, witness):
     assert caught.value.status == 416
 
 
+@pytest.mark.proxied
 async def test_conditional_reads(bucket):
     etag = (await bucket.put("k", b"x")).etag
     hour = timedelta(hours=1)
@@ -159,6 +165,7 @@ async def test_conditional_reads(bucket):
             await bucket.get("k", **changed)
 
 
+@pytest.mark.proxied
 async def test_conditional_writes(bucket, witness):
     first = await bucket.put("k", b"1", if_absent=True, metadata={"a": "b"})
     assert (await bucket.stat("k")).metadata == {"a": "b"}
@@ -179,6 +186,7 @@ async def test_if_match_on_an_upload_by_hand_needs_an_object(bucket):
     assert not await bucket.exists("k")
 
 
+@pytest.mark.proxied
 async def test_if_match_needs_an_object(bucket):
     with pytest.raises(PreconditionFailed):
         await bucket.put("k", b"x", if_match="0" * 32)
@@ -186,9 +194,9 @@ async def test_if_match_needs_an_object(bucket):
     with pytest.raises(PreconditionFailed):
         await bucket.copy("source", "k", if_match="0" * 32)
     assert not await bucket.exists("k")
-    assert not await bucket.exists("k")
 
 
+@pytest.mark.proxied
 async def test_a_conditional_write_leaves_all_the_room_for_metadata(bucket):
     await bucket.put("k", b"", metadata=(metadata := {"a": "x" * 2020}), if_absent=True)
     assert (await bucket.stat("k")).metadata == metadata
@@ -200,6 +208,7 @@ async def test_the_end_of_an_empty_object(bucket):
     assert (await bucket.get("k", range=(-5, None))).data == b""
 
 
+@pytest.mark.proxied
 async def test_missing_things(client, bucket, witness):
     with pytest.raises(NotFound) as caught:
         await bucket.get("k")
@@ -221,6 +230,7 @@ async def test_writing_to_a_missing_bucket(client, name):
         await client.bucket(name).put("k", b"")
 
 
+@pytest.mark.proxied
 async def test_listing(client, bucket, witness):
     for key in ["a", "b/1", "b/2", "b/c/3", "c", "d e/4"]:
         witness.write(key, b"123")
@@ -249,12 +259,14 @@ async def test_listings_are_in_byte_order(bucket, witness):
 
 
 @pytest.mark.differs("seaweedfs", "A backslash in a key is refused", raises=InvalidArgument)
+@pytest.mark.proxied
 async def test_backslashes_are_kept(bucket, witness):
     await bucket.put("a\\b", b"")
     assert witness.keys() == ["a\\b"]
 
 
 @pytest.mark.differs("seaweedfs", "A key that ends in `/` cannot hold a body", raises=InvalidArgument)
+@pytest.mark.proxied
 async def test_a_key_with_a_final_slash_keeps_its_body(bucket, witness):
     await bucket.put("dir/", b"body")
     assert witness.read("dir/") == b"body"
@@ -268,16 +280,18 @@ async def test_a_key_that_is_also_a_folder(bucket):
     assert await keys_of(bucket.list()) == ["x", "x/y"]
 
 
+@pytest.mark.slow
 async def test_delete_many_takes_any_number_and_any_iterable(bucket, witness):
-    keys = [f"k/{number}" for number in range(2500)]
+    keys = [f"k/{number}" for number in range(1100)]
     present = random.Random(3).sample(keys, 30)
     await asyncio.gather(*[bucket.put(key, b"") for key in [*present, "l/1", "l/2", "stays"]])
-    assert await bucket.delete_many(key for key in keys) == 2500
+    assert await bucket.delete_many(key for key in keys) == 1100
     assert await bucket.delete_many(bucket.list("l/")) == 2
     assert await bucket.delete_many([]) == 0
     assert witness.keys() == ["stays"]
 
 
+@pytest.mark.proxied
 async def test_copy(client, bucket, witness):
     source = "a b+ü?.txt"
     await bucket.put(source, b"data", content_type="text/x-one", cache_control="no-store", metadata={"n": "1"})
@@ -306,6 +320,7 @@ async def test_a_copy_with_new_metadata_keeps_the_rest(bucket):
     assert (info.content_type, info.metadata) == ("text/x-one", {"m": "2"})
 
 
+@pytest.mark.proxied
 async def test_a_conditional_copy(bucket, witness):
     await bucket.put("source", b"new", content_type="a/b", metadata={"n": "1"})
     witness.write("taken", b"old")
@@ -317,6 +332,7 @@ async def test_a_conditional_copy(bucket, witness):
     assert (info.content_type, info.metadata) == ("a/b", {"n": "1"})
 
 
+@pytest.mark.proxied
 async def test_leaving_a_stream_early_keeps_the_client_usable(client, bucket, witness):
     witness.write("large", bytes(8 << 20))
     witness.write("small", b"small")
@@ -325,6 +341,7 @@ async def test_leaving_a_stream_early_keeps_the_client_usable(client, bucket, wi
     assert (await bucket.get("small")).data == b"small"
 
 
+@pytest.mark.proxied
 async def test_no_identity_means_anonymous(sandbox, bucket):
     async with sandbox.client(identity=None) as nobody:
         with pytest.raises(AccessDenied, match="not signed"):

@@ -6,6 +6,96 @@ from sts_sdk.testing._cluster import minio
 
 pytestmark = pytest.mark.slow
 
+NO_LEAKS = ["-W", "error::ResourceWarning", "-W", "error::pytest.PytestUnraisableExceptionWarning"]
+
+# Each run starts pytest and a store, so modules that need the same settings share one.
+STARTS_AFRESH = """
+import pytest
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("turn", range(4))
+async def test_each_test_starts_afresh(sts_sandbox, sts_client, sts_bucket, sts_user, turn):
+    assert [bucket.name for bucket in await sts_client.list_buckets()] == [sts_bucket.name]
+    assert [item async for item in sts_bucket.list()] == []
+    await sts_bucket.put("k", b"x")
+    assert (await sts_user("bob").credentials()).subject == "bob"
+    sts_sandbox.stop_issuer()
+    sts_sandbox.stop_sts()
+"""
+
+SIGNS_AS_ITS_OWN_USER = """
+import boto3, jwt, pytest
+
+def signer():
+    token = boto3.client("s3")._request_signer._credentials.token
+    return jwt.decode(token, options={"verify_signature": False})
+
+def test_the_developers_own_keys():
+    boto3.setup_default_session(aws_access_key_id="mine", aws_secret_access_key="mine")
+
+def test_as_another_user(sts_environ, sts_sandbox, monkeypatch):
+    for name, value in sts_sandbox.environ("bob", claims={"team": "red"}).items():
+        monkeypatch.setenv(name, value)
+    assert (signer()["sub"], signer()["team"]) == ("bob", "red")
+
+@pytest.mark.parametrize("damage", ["pause_node", "kill_node", "issuer", "nothing"])
+def test_next(sts_environ, sts_sandbox, sts_blocking_bucket, damage):
+    assert signer()["sub"] == "tester"
+    assert sts_sandbox.issuer.token_ttl > 60
+    sts_blocking_bucket.put("k", b"x")
+    if damage == "issuer":
+        sts_sandbox.issuer.token_ttl = -5
+        sts_sandbox.stop_issuer()
+        sts_sandbox.restart_node(0)
+    elif damage != "nothing":
+        getattr(sts_sandbox, damage)(0)
+
+def test_the_developers_session_is_back():
+    assert boto3.DEFAULT_SESSION.get_credentials().access_key == "mine"
+"""
+
+FINDS_LEFTOVERS = """
+import pytest
+from sts_sdk import AccessDenied
+
+@pytest.fixture(scope="module")
+def shared(sts_sandbox):
+    with sts_sandbox.blocking_client() as client:
+        client.create_bucket("shared").put("k", b"x")
+    return sts_sandbox.add_user("shared", "readwrite")
+
+users = []
+
+def test_makes(request, sts_sandbox, sts_blocking_client):
+    sts_blocking_client.create_bucket("own").put("k", b"x")
+    users.append(sts_sandbox.add_user("own", "readwrite"))
+    users.append(request.getfixturevalue("shared"))
+
+def test_finds(sts_blocking_client):
+    own, shared = map(sts_blocking_client.with_identity, users)
+    assert shared.bucket("shared").get("k").data == b"x"
+    if {resets}:
+        assert [bucket.name for bucket in shared.list_buckets()] == ["shared"]
+        with pytest.raises(AccessDenied):
+            own.list_buckets()
+    else:
+        assert [bucket.name for bucket in own.list_buckets()] == ["own", "shared"]
+"""
+
+HAS_A_WIDER_FIXTURE = """
+import pytest
+
+@pytest.fixture(scope="module", params=range(2))
+def reports(sts_sandbox):
+    with sts_sandbox.blocking_client() as client:
+        yield client.create_bucket("reports")
+
+@pytest.mark.parametrize("turn", range(2))
+def test_it(reports, turn):
+    assert len(list(reports.list())) == turn
+    reports.put("k", b"x")
+"""
+
 
 @pytest.fixture(autouse=True)
 def server_binary(monkeypatch):
@@ -13,24 +103,20 @@ def server_binary(monkeypatch):
     monkeypatch.setenv("STS_SDK_MINIO", str(minio.program(None)))
 
 
-@pytest.mark.parametrize("arguments", [[], ["-n", "2"]], ids=["plain", "xdist"])
-def test_the_fixtures_with_pytest_asyncios_defaults(pytester, arguments):
-    pytester.makepyfile("""
-        import pytest
+@pytest.fixture
+def pytester(pytester, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:hypothesispytest")  # which would double the time to start
+    return pytester
 
-        @pytest.mark.asyncio
-        @pytest.mark.parametrize("turn", range(4))
-        async def test_each_test_starts_afresh(sts_sandbox, sts_client, sts_bucket, sts_user, turn):
-            assert [bucket.name for bucket in await sts_client.list_buckets()] == [sts_bucket.name]
-            assert [item async for item in sts_bucket.list()] == []
-            await sts_bucket.put("k", b"x")
-            assert (await sts_user("bob").credentials()).subject == "bob"
-            sts_sandbox.stop_issuer()
-            sts_sandbox.stop_sts()
-    """)
-    pytester.runpytest_subprocess(
-        "-W", "error::ResourceWarning", "-W", "error::pytest.PytestUnraisableExceptionWarning", *arguments
-    ).assert_outcomes(passed=4)
+
+def test_with_default_settings(pytester):
+    pytester.makepyfile(test_1=STARTS_AFRESH, test_2=SIGNS_AS_ITS_OWN_USER, test_3=FINDS_LEFTOVERS.format(resets=False))
+    pytester.runpytest_subprocess(*NO_LEAKS).assert_outcomes(passed=4 + 7 + 2)
+
+
+def test_under_xdist(pytester):
+    pytester.makepyfile(STARTS_AFRESH)
+    pytester.runpytest_subprocess(*NO_LEAKS, "-n", "2").assert_outcomes(passed=4)
 
 
 def test_the_projects_own_role_policy(pytester):
@@ -101,37 +187,29 @@ def test_faults_end_with_the_test_and_reach_clients_of_any_scope(pytester):
     pytester.runpytest_subprocess().assert_outcomes(passed=4)
 
 
-def test_an_app_that_is_imported_at_the_top_of_a_test_module(pytester, monkeypatch):
+def test_an_app_that_is_imported_at_the_top_of_a_module_gets_faults_and_resets(pytester, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
-    pytester.makeini("[pytest]\nsts_environ_on_import = true")
+    pytester.makeini("[pytest]\nsts_environ_on_import = true\nsts_reset = true")
     pytester.makepyfile(
         app="import boto3; s3 = boto3.client('s3')",
         test_app="""
+        import pytest
         from app import s3
 
-        def test_it(sts_blocking_bucket, sts_faults):
+        s3.create_bucket(Bucket="imported")
+
+        @pytest.mark.parametrize("turn", range(2))
+        def test_a_reset_needs_no_fixture(turn):
+            s3.create_bucket(Bucket="own")
+            assert [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]] == ["imported", "own"]
+
+        def test_the_fixtures_see_the_same_store(sts_blocking_bucket, sts_faults):
             s3.put_object(Bucket=sts_blocking_bucket.name, Key="k", Body=b"x")
             assert sts_faults.requests[-1].operation == "PutObject"
             assert sts_blocking_bucket.get("k").data == b"x"
         """,
     )
-    pytester.runpytest_subprocess().assert_outcomes(passed=1)
-
-
-def test_a_reset_needs_no_fixture_where_the_environment_is_set_on_import(pytester):
-    pytester.makeini("[pytest]\nsts_environ_on_import = true\nsts_reset = true")
-    pytester.makepyfile("""
-        import boto3, pytest
-
-        s3 = boto3.client("s3")
-        s3.create_bucket(Bucket="imported")
-
-        @pytest.mark.parametrize("turn", range(2))
-        def test_it(turn):
-            s3.create_bucket(Bucket="own")
-            assert [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]] == ["imported", "own"]
-    """)
-    pytester.runpytest_subprocess().assert_outcomes(passed=2)
+    pytester.runpytest_subprocess().assert_outcomes(passed=3)
 
 
 def test_a_server_that_may_not_be_downloaded_on_import_is_a_usage_error(pytester, monkeypatch):
@@ -139,92 +217,14 @@ def test_a_server_that_may_not_be_downloaded_on_import_is_a_usage_error(pytester
         monkeypatch.setenv(name, value)
     monkeypatch.delenv("STS_SDK_MINIO")
     result = pytester.runpytest_subprocess("-o", "sts_environ_on_import=true")
-    assert (result.ret, "STS_SDK_NO_DOWNLOAD forbids" in result.stderr.str()) == (pytest.ExitCode.USAGE_ERROR, True)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "STS_SDK_NO_DOWNLOAD forbids" in result.stderr.str()
 
 
-def test_a_reset_removes_what_a_wider_fixture_made_when_it_ends(pytester):
-    module = """
-        import pytest
-
-        @pytest.fixture(scope="module", params=range(2))
-        def reports(sts_sandbox):
-            with sts_sandbox.blocking_client() as client:
-                yield client.create_bucket("reports")
-
-        @pytest.mark.parametrize("turn", range(2))
-        def test_it(reports, turn):
-            assert len(list(reports.list())) == turn
-            reports.put("k", b"x")
-    """
-    pytester.makepyfile(test_one=module, test_two=module)
-    pytester.runpytest_subprocess("-o", "sts_reset=true").assert_outcomes(passed=8)
-
-
-@pytest.mark.parametrize("resets", [True, False])
-def test_a_reset_removes_what_a_test_made_and_spares_wider_fixtures(pytester, resets):
-    pytester.makeini(f"[pytest]\n{'sts_reset = true' if resets else ''}")
-    pytester.makepyfile(f"""
-        import pytest
-        from sts_sdk import AccessDenied
-
-        @pytest.fixture(scope="module")
-        def shared(sts_sandbox):
-            with sts_sandbox.blocking_client() as client:
-                client.create_bucket("shared").put("k", b"x")
-            return sts_sandbox.add_user("shared", "readwrite")
-
-        users = []
-
-        def test_makes(request, sts_sandbox, sts_blocking_client):
-            sts_blocking_client.create_bucket("own").put("k", b"x")
-            users.append(sts_sandbox.add_user("own", "readwrite"))
-            users.append(request.getfixturevalue("shared"))
-
-        def test_finds(sts_blocking_client):
-            own, shared = map(sts_blocking_client.with_identity, users)
-            assert shared.bucket("shared").get("k").data == b"x"
-            if {resets}:
-                assert [bucket.name for bucket in shared.list_buckets()] == ["shared"]
-                with pytest.raises(AccessDenied):
-                    own.list_buckets()
-            else:
-                assert [bucket.name for bucket in own.list_buckets()] == ["own", "shared"]
-    """)
-    pytester.runpytest_subprocess().assert_outcomes(passed=2)
-
-
-def test_each_test_signs_as_its_own_user_on_a_healthy_sandbox(pytester):
-    pytester.makepyfile("""
-        import boto3, jwt, pytest
-
-        def signer():
-            token = boto3.client("s3")._request_signer._credentials.token
-            return jwt.decode(token, options={"verify_signature": False})
-
-        def test_the_developers_own_keys():
-            boto3.setup_default_session(aws_access_key_id="mine", aws_secret_access_key="mine")
-
-        def test_as_another_user(sts_environ, sts_sandbox, monkeypatch):
-            for name, value in sts_sandbox.environ("bob", claims={"team": "red"}).items():
-                monkeypatch.setenv(name, value)
-            assert (signer()["sub"], signer()["team"]) == ("bob", "red")
-
-        @pytest.mark.parametrize("damage", ["pause_node", "kill_node", "issuer", "nothing"])
-        def test_next(sts_environ, sts_sandbox, sts_blocking_bucket, damage):
-            assert signer()["sub"] == "tester"
-            assert sts_sandbox.issuer.token_ttl > 60
-            sts_blocking_bucket.put("k", b"x")
-            if damage == "issuer":
-                sts_sandbox.issuer.token_ttl = -5
-                sts_sandbox.stop_issuer()
-                sts_sandbox.restart_node(0)
-            elif damage != "nothing":
-                getattr(sts_sandbox, damage)(0)
-
-        def test_the_developers_session_is_back():
-            assert boto3.DEFAULT_SESSION.get_credentials().access_key == "mine"
-    """)
-    pytester.runpytest_subprocess().assert_outcomes(passed=7)
+def test_a_reset_removes_what_a_test_made_and_what_a_wider_fixture_made_once_it_ends(pytester):
+    pytester.makepyfile(test_1=HAS_A_WIDER_FIXTURE, test_2=HAS_A_WIDER_FIXTURE)
+    pytester.makepyfile(test_3=FINDS_LEFTOVERS.format(resets=True))
+    pytester.runpytest_subprocess("-o", "sts_reset=true").assert_outcomes(passed=4 + 4 + 2)
 
 
 def test_a_plain_test_that_forgets_to_await_fails_with_advice(pytester):

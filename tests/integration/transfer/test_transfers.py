@@ -25,7 +25,7 @@ from sts_sdk import (
 from sts_sdk._s3.base import target as target_module
 from sts_sdk._transfer import copy
 
-pytestmark = pytest.mark.proxied
+on_minio = pytest.mark.parametrize("setup", ["minio"])
 
 MIB = 1 << 20
 PART = 5 * MIB
@@ -109,8 +109,9 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize("setup", ["minio"])
+@on_minio
 @pytest.mark.parametrize("kind", SOURCES)
+@pytest.mark.slow
 async def test_every_kind_of_source(client, bucket, witness, tmp_path, kind):
     for size in (0, 10, PART, len(DATA)):
         source, counts = SOURCES[kind](DATA[:size], tmp_path), []
@@ -124,6 +125,7 @@ async def test_every_kind_of_source(client, bucket, witness, tmp_path, kind):
     assert client._s3.runtime.loop_state().memory.semaphore.free == 64 * MIB
 
 
+@pytest.mark.parametrize("setup", ["minio", "minio+httpx"])
 async def test_a_stream_can_feed_an_upload(bucket, witness):
     witness.write("source", DATA)
     async with bucket.stream("source") as body:
@@ -131,6 +133,7 @@ async def test_a_stream_can_feed_an_upload(bucket, witness):
     assert witness.read("k") == DATA
 
 
+@pytest.mark.proxied
 async def test_options_hold_for_multipart(bucket, witness):
     options = {"content_type": "a/b", "metadata": {"n": "1"}, "tags": {"t": "1"}, "part_size": PART}
     result = await bucket.put("k", DATA, if_absent=True, **options)
@@ -148,6 +151,7 @@ async def test_options_hold_for_multipart(bucket, witness):
 
 
 @pytest.mark.parametrize("size", [0, 1, MIB, 3 * MIB + 1])
+@pytest.mark.proxied
 async def test_files_both_ways(bucket, witness, tmp_path, size):
     (source := tmp_path / "Report.JSON").write_bytes(DATA[:size])
     await bucket.upload_file("k", source)
@@ -158,7 +162,7 @@ async def test_files_both_ways(bucket, witness, tmp_path, size):
     assert os.listdir(target.parent) == ["copy"]
 
 
-@pytest.mark.parametrize("setup", ["minio"])
+@on_minio
 async def test_guessed_types(bucket, tmp_path):
     for name, kind in {"a.tar.gz": "application/gzip", "a": "application/octet-stream", "a#b.png": "image/png"}.items():
         (tmp_path / name).write_bytes(b"x")
@@ -167,7 +171,8 @@ async def test_guessed_types(bucket, tmp_path):
 
 
 @pytest.mark.parametrize("checksum", ["sha256", "md5", "crc32", "none"])
-@pytest.mark.parametrize("size", [100, pytest.param(len(DATA), marks=unverifiable)])
+@pytest.mark.parametrize("size", [100, pytest.param(PART + 100, marks=[*unverifiable, pytest.mark.slow])])
+@pytest.mark.proxied
 async def test_checksums(sandbox, bucket, witness, tmp_path, checksum, size):
     (tmp_path / "source").write_bytes(DATA[:size])
     await bucket.upload_file("k", tmp_path / "source", checksum=checksum, part_size=PART)
@@ -179,6 +184,7 @@ async def test_checksums(sandbox, bucket, witness, tmp_path, checksum, size):
         assert ("ChecksumCRC32" in witness.head_object(Key="k", ChecksumMode="ENABLED")) == (checksum == "crc32")
 
 
+@pytest.mark.proxied
 async def test_the_store_refuses_a_body_corrupted_in_transit(client, bucket, monkeypatch):
     send = target_module.send
 
@@ -193,6 +199,7 @@ async def test_the_store_refuses_a_body_corrupted_in_transit(client, bucket, mon
             await bucket.put("k", b"AAAA", checksum=checksum)
 
 
+@pytest.mark.over_httpx
 async def test_a_failing_source_aborts_the_upload(bucket, witness):
     def source():
         yield DATA
@@ -205,6 +212,7 @@ async def test_a_failing_source_aborts_the_upload(bucket, witness):
 
 
 @pytest.mark.parametrize("ending", ["cancel", "close"])
+@pytest.mark.over_httpx
 async def test_an_interrupted_upload_is_aborted(client, bucket, witness, ending):
     first_part, go = asyncio.Event(), asyncio.Event()
 
@@ -233,7 +241,8 @@ async def test_an_interrupted_upload_is_aborted(client, bucket, witness, ending)
         await upload
 
 
-@pytest.mark.parametrize("setup", ["minio"])
+@on_minio
+@pytest.mark.slow
 async def test_cancelling_at_any_moment_leaves_nothing(client, bucket, witness, tmp_path):
     (source := tmp_path / "source").write_bytes(DATA)
     witness.write("stored", DATA)
@@ -260,6 +269,7 @@ def overwrite(path):
 @pytest.mark.parametrize(
     "change", [partial(os.truncate, length=PART + 1), partial(os.truncate, length=4 * PART), overwrite]
 )
+@pytest.mark.parametrize("setup", ["minio", "minio+httpx"])
 async def test_a_file_that_changes(bucket, witness, tmp_path, change):
     (source := tmp_path / "source").write_bytes(DATA)
     with pytest.raises(IntegrityError, match="changed during the upload"):
@@ -267,6 +277,7 @@ async def test_a_file_that_changes(bucket, witness, tmp_path, change):
     assert (witness.keys(), witness.uploads()) == ([], [])
 
 
+@pytest.mark.over_httpx
 async def test_a_file_that_changes_once_it_is_hashed_is_never_stored(client, bucket, witness, tmp_path, monkeypatch):
     def change_and_send(service, request, *rest):
         if request.operation == "UploadPart":
@@ -299,7 +310,7 @@ async def test_a_failed_download_keeps_the_existing_file(bucket, witness, tmp_pa
     assert (target.read_bytes() == DATA[::-1], target.stat().st_mode & 0o777) == (True, 0o640)
 
 
-@pytest.mark.parametrize("setup", ["minio"])
+@on_minio
 @pytest.mark.slow
 async def test_many_transfers_share_one_budget(sandbox, bucket, witness, tmp_path):
     (source := tmp_path / "source").write_bytes(DATA)
@@ -317,6 +328,7 @@ async def test_many_transfers_share_one_budget(sandbox, bucket, witness, tmp_pat
 
 
 @pytest.mark.differs("ceph", "Temporary credentials cannot copy an object of over 5 GB", raises=AccessDenied)
+@pytest.mark.proxied
 async def test_copy_by_parts(bucket, witness, monkeypatch):
     monkeypatch.setattr(copy, "MAX_SINGLE_COPY", PART)
     monkeypatch.setattr(copy, "COPY_PART", PART)
@@ -345,6 +357,7 @@ async def test_folders_both_ways(bucket, witness, tmp_path):
         await bucket.upload_folder("backup", tmp_path / "missing")
 
 
+@on_minio
 async def test_a_symlink_in_the_target_folder_is_not_followed(bucket, witness, tmp_path):
     (tmp_path / "outside").mkdir()
     (tmp_path / "down").mkdir()
@@ -357,6 +370,7 @@ async def test_a_symlink_in_the_target_folder_is_not_followed(bucket, witness, t
     assert (tmp_path / "down" / "fine").exists()
 
 
+@pytest.mark.proxied
 async def test_the_multipart_steps(bucket, witness):
     upload_id = await bucket.create_multipart_upload("a b/k", content_type="a/b")
     parts = [await bucket.upload_part("a b/k", upload_id, number, data) for number, data in ((2, b"end"), (1, DATA))]
