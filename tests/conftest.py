@@ -69,9 +69,10 @@ def is_needless_repeat(item):
 
 def rough_seconds(item):
     """How long a worker is kept by this test, or by the group that comes with it."""
+    waits = sum(mark.args[0] for mark in item.iter_markers("waits"))
     if group := item.get_closest_marker("xdist_group"):
-        return 35 if group.args[0] in OTHER_STORES else 15
-    return sum(mark.args[0] for mark in item.iter_markers("waits"))
+        return 90 if group.args[0] in OTHER_STORES else max(waits, 15)
+    return waits
 
 
 def pytest_collection_modifyitems(config, items):

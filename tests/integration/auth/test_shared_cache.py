@@ -279,8 +279,8 @@ def test_greenlets_that_forget_at_once_remove_every_entry(minio, valkey, stored)
     program = """from gevent import monkey; monkey.patch_all()
 import asyncio, sys, gevent
 from sts_sdk import RedisCache, WebIdentity, blocking
-from sts_sdk._auth import shared
-shared.WAIT_SECONDS = 10
+from sts_sdk._auth.cache import fleet
+fleet.WAIT_SECONDS = 10
 endpoint, role, url, *tokens = sys.argv[1:]
 with blocking.Client(endpoint, shared_cache=RedisCache(url, secret="s" * 32)) as client:
     users = [client.with_identity(WebIdentity(token, role_arn=role)) for token in tokens]

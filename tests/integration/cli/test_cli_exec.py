@@ -33,13 +33,13 @@ sys.exit(7)
 """
 
 
-@pytest.mark.waits(14)
+@pytest.mark.waits(25)
 def test_a_job_outlives_its_credentials_whatever_else_is_configured(minio, box, tmp_path):
     keys = "aws_access_key_id = wrong\naws_secret_access_key = wrong\n"
     (tmp_path / ".aws").mkdir()
     for name, section in {".aws/credentials": "default", ".aws/config": "default", ".boto": "Credentials"}.items():
         (tmp_path / name).write_text(f"[{section}]\n{keys}")
-    variables = minio.environ("a", ttl=14)  # Two Pythons must start within it, on a busy machine too.
+    variables = minio.environ("a", ttl=25)  # Two Pythons must start within it, on a busy machine too.
     token_file = Path(variables["AWS_WEB_IDENTITY_TOKEN_FILE"])
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_FILE")} | variables
     environment |= {"HOME": str(tmp_path), "AWS_PROFILE": "default", "CI_TOKEN": token_file.read_text()}
@@ -48,7 +48,8 @@ def test_a_job_outlives_its_credentials_whatever_else_is_configured(minio, box, 
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as job:
         assert job.stdout.readline().split() == ["False", "False"]
         token_file.write_text(minio.token("a"))
-    assert (job.returncode, box.keys()) == (7, ["after", "before", "ours"])
+    assert job.returncode == 7
+    assert box.keys() == ["after", "before", "ours"]
 
 
 @pytest.mark.slow

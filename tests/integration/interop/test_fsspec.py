@@ -1,11 +1,14 @@
 """`sts://` on MinIO: fsspec's own suite, and pandas, pyarrow and Dask."""
 
+import functools
+import os
 import pickle
 from pathlib import Path
 
 import fsspec
 import pytest
 from fsspec.tests import abstract
+from fsspec.tests.abstract.common import GLOB_EDGE_CASES_TESTS as GLOBS
 
 from sts_sdk import Policy, WebIdentity
 from tests.support.witness import Witness, boto3_client
@@ -37,6 +40,21 @@ class Fixtures(abstract.AbstractFixtures):
     def supports_empty_directories(self):
         return False
 
+    @pytest.fixture(scope="class")
+    def fs_glob_edge_cases_files(self, store):
+        """Made once, since the tests only read them."""
+        fs = fsspec.filesystem("sts", client=store)
+        return self._glob_edge_cases_files(fs, os.path.join, store.create_bucket("fsspec-globs").name)
+
+
+def with_every_third_glob(test):
+    @pytest.mark.parametrize(GLOBS["argnames"], GLOBS["argvalues"][::3])
+    @functools.wraps(test, updated=())
+    def fewer(*arguments, **fixtures):
+        test(*arguments, **fixtures)
+
+    return fewer
+
 
 class TestFsspecsOwnSuite(
     abstract.AbstractCopyTests,
@@ -46,7 +64,9 @@ class TestFsspecsOwnSuite(
     abstract.AbstractOpenTests,
     Fixtures,
 ):
-    pass
+    # `get` runs them all, and the three calls pair sources with targets by one function.
+    test_copy_glob_edge_cases = with_every_third_glob(abstract.AbstractCopyTests.test_copy_glob_edge_cases)
+    test_put_glob_edge_cases = with_every_third_glob(abstract.AbstractPutTests.test_put_glob_edge_cases)
 
 
 def home(store, name, user):
@@ -59,7 +79,8 @@ def test_errors_and_ranges(store, box, name):
     fs.pipe(f"{name}/alice/a", b"0123456789")
     for start, end in [(2, 5), (-3, None), (None, -8), (-4, -1), (5, 5), (20, 30), (8, 30)]:
         assert fs.cat_file(f"sts://{name}/alice/a", start, end) == b"0123456789"[start:end]
-    assert (fs.isdir(f"{name}/alice"), fs.ls(f"{name}/alice/a", detail=False)) == (True, [f"{name}/alice/a"])
+    assert fs.isdir(f"{name}/alice")
+    assert fs.ls(f"{name}/alice/a", detail=False) == [f"{name}/alice/a"]
     for call in (fs.open, fs.info, fs.cat_file, fs.ls, fs.rm):
         with pytest.raises(FileNotFoundError):
             call(f"{name}/alice/missing")

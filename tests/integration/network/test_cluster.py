@@ -10,7 +10,7 @@ from sts_sdk.testing import Sandbox
 from tests.support.scripted import until
 from tests.support.witness import Witness, boto3_client
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.waits(50)
 
 
 class Load:
@@ -47,18 +47,34 @@ class Load:
             await asyncio.sleep(0.2)
 
 
+@pytest.fixture(scope="module")
+def sandbox():
+    """One for the module, since it takes long to start. Each test leaves all four nodes running."""
+    with Sandbox(nodes=4) as sandbox:
+        yield sandbox
+
+
+def test_a_ready_cluster_can_lose_a_node_at_once(sandbox):
+    witness = Witness(boto3_client(sandbox), "rolling")
+    witness.create_bucket()
+    for lost in (1, 2):  # the first follows the start, the second a restart
+        sandbox.kill_node(lost)
+        for index in {0, 1, 2, 3} - {lost}:
+            options = {"endpoint": sandbox.endpoints[index], "identity": sandbox.root_credentials}
+            with sandbox.blocking_client(**options, max_attempts=1) as client:
+                client.bucket("rolling").put(f"{lost}/{index}", b"x")
+        sandbox.restart_node(lost)
+    assert witness.keys() == ["1/0", "1/2", "1/3", "2/0", "2/1", "2/3"]
+
+
 @pytest.mark.timeout(330)  # if the node dies holding a lock, MinIO stalls that one write for two minutes
-@pytest.mark.waits(40)
-async def test_a_node_is_killed_and_comes_back():
+async def test_a_node_is_killed_and_comes_back(sandbox):
     events = []
 
     def used():
         return {event.details["endpoint"] for event in events if event.kind == "request"}
 
-    async with (
-        Sandbox(nodes=4) as sandbox,
-        sandbox.client(sts_endpoint=None, on_event=events.append) as store,
-    ):
+    async with sandbox.client(sts_endpoint=None, on_event=events.append) as store:
         await store.create_bucket("load")
         async with Load(sandbox, store) as load:
             await until(lambda: used() == set(sandbox.endpoints) and len(load.acknowledged) > 40, 60)
@@ -72,18 +88,3 @@ async def test_a_node_is_killed_and_comes_back():
         assert store.stats().exchanges == load.users + 1
         witness = Witness(boto3_client(sandbox), "load")
         assert {key: witness.read(key) for key in witness.keys()} == load.acknowledged
-
-
-@pytest.mark.waits(20)
-def test_a_ready_cluster_can_lose_a_node_at_once():
-    with Sandbox(nodes=4) as sandbox:
-        witness = Witness(boto3_client(sandbox), "rolling")
-        witness.create_bucket()
-        for lost in (1, 2):  # the first follows the start, the second a restart
-            sandbox.kill_node(lost)
-            for index in {0, 1, 2, 3} - {lost}:
-                options = {"endpoint": sandbox.endpoints[index], "identity": sandbox.root_credentials}
-                with sandbox.blocking_client(**options, max_attempts=1) as client:
-                    client.bucket("rolling").put(f"{lost}/{index}", b"x")
-            sandbox.restart_node(lost)
-        assert witness.keys() == ["1/0", "1/2", "1/3", "2/0", "2/1", "2/3"]

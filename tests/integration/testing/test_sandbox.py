@@ -158,12 +158,11 @@ def test_environ_exempts_the_sandbox_from_a_proxy(minio, monkeypatch):
     assert "NO_PROXY" not in minio.environ("a")
 
 
-def test_a_write_that_misses_a_drive_does_not_count_as_ready(tmp_path):
-    with Sandbox() as sandbox:
-        node = sandbox._cluster.nodes[0].client
-        with pytest.raises(Error, match=r"did not reach absent$"):
-            node.check_writing([sandbox._cluster.folder / "drive0", tmp_path / "absent"])
-        assert boto3_client(sandbox).list_buckets()["Buckets"] == []
+def test_a_write_that_misses_a_drive_does_not_count_as_ready(minio, tmp_path):
+    before = boto3_client(minio).list_buckets()["Buckets"]
+    with pytest.raises(Error, match=r"did not reach absent$"):
+        minio._cluster.nodes[0].client.check_writing([minio._cluster.folder / "drive0", tmp_path / "absent"])
+    assert boto3_client(minio).list_buckets()["Buckets"] == before
 
 
 def test_a_single_node_may_keep_its_data_elsewhere(tmp_path):

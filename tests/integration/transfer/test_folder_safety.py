@@ -86,7 +86,7 @@ async def test_an_object_that_another_hides_from_listings(bucket, witness, tmp_p
     assert await bucket.delete_folder("d") == 2
     assert (await bucket.sync_up("s", make(tmp_path / "up", {"z": b""}), delete=True)).deleted == ["x", "x/y"]
     with pytest.raises(BatchError, match="m/x/y"):
-        await move.move(bucket, bucket, [("m/", "n/")])
+        await move.move(bucket._target, bucket._target, [("m/", "n/")])
     assert witness.keys() == ["m/x/y", "n/x", "s/z"]
 
 
@@ -95,7 +95,7 @@ async def test_an_object_that_another_hides_from_listings(bucket, witness, tmp_p
 async def test_one_name_is_never_made_a_file_and_a_folder(bucket, witness, tmp_path, stored, file):
     witness.write(f"d/{stored}")
     make(tmp_path, {file: b""})
-    for send in (bucket.sync_up, bucket.upload_folder, lambda key, path: move.move(None, bucket, [(str(path), key)])):
+    for send in (bucket.sync_up, bucket.upload_folder, lambda key, path: move.move(None, bucket._target, [(str(path), key)])):
         with pytest.raises((InvalidArgument, BatchError), match=f"'d/{file}'.*'d/{stored}'"):
             await send("d", tmp_path)
     assert not await bucket.exists(f"d/{file}")
@@ -190,7 +190,7 @@ async def test_a_move_flushes_a_new_file_before_its_object_goes(bucket, witness,
 
     witness.write("k")
     monkeypatch.setattr(move, "delete", noting_delete)
-    await move.move(bucket, None, [("k", str(tmp_path / "new"))])
+    await move.move(bucket._target, None, [("k", str(tmp_path / "new"))])
     assert list(dict.fromkeys(disk_calls)) == ["flush file", "rename", "flush folder", "delete"]
 
 
@@ -209,7 +209,7 @@ async def test_markers_move_with_their_folder(setup, bucket, witness):
     bodies = {"": b"body" if setup == "ceph" else b"", "empty/": b"", "k": b"x"}
     for name, data in bodies.items():
         witness.write(f"m/{name}", data)
-    await move.move(bucket, bucket, [("m/", "n")])
+    await move.move(bucket._target, bucket._target, [("m/", "n")])
     assert witness.keys() == [f"n/{name}" for name in bodies]
     assert setup != "ceph" or witness.read("n/") == b"body"
 
@@ -220,8 +220,8 @@ async def test_a_move_spares_links_and_partial_downloads(bucket, witness, tmp_pa
     (tmp_path / "link").symlink_to(folder)
     for link in ("link", "link/", "link/."):
         with pytest.raises(InvalidArgument, match="is a link"):
-            await move.move(None, bucket, [(f"{tmp_path}/{link}", "")])
-    await move.move(None, bucket, [(str(folder), "")])
+            await move.move(None, bucket._target, [(f"{tmp_path}/{link}", "")])
+    await move.move(None, bucket._target, [(str(folder), "")])
     assert (witness.keys(), os.listdir(folder)) == (["k"], [".sts-sdk-1.part"])
 
 
