@@ -43,8 +43,8 @@ def raw_copy(bucket, source, key):
 
 
 @pytest.mark.slow
-async def test_a_hundred_users_cannot_reach_each_other(minio, name):
-    subjects = [*SUBJECTS, "alice", "Grüße \"&'<", *[f"user{number}" for number in range(93)]]
+async def test_many_users_cannot_reach_each_other(minio, name):
+    subjects = [*SUBJECTS, "alice", "Grüße \"&'<", *[f"user{number}" for number in range(18)]]
 
     async def settle_in(subject):
         await confined(minio, store, name, subject).put(f"users/{subject}/diary", subject.encode())

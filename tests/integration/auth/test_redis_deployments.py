@@ -23,6 +23,13 @@ def quick_probes(monkeypatch):
     monkeypatch.setattr(shared, "PROBE_SECONDS", 0.02)
 
 
+@pytest.fixture
+def patience(monkeypatch):
+    """A busy machine must not pass for a cache that is down."""
+    monkeypatch.setattr(shared, "WAIT_SECONDS", 20)
+    monkeypatch.setattr(shared, "_LONGEST_QUEUE", 20)
+
+
 class Fleet:
     """Two workers. The events are the first one's."""
 
@@ -65,6 +72,7 @@ async def test_a_server_that_is_slow_to_connect(server, valkey):
         assert fleet.events == ["down", "up"]
 
 
+@pytest.mark.usefixtures("patience")
 async def test_a_failover_that_leaves_the_old_primary_as_a_replica(server, valkey):
     with Valkey() as successor:
         async with Address(valkey) as address, Fleet(server, address.url) as fleet:
@@ -79,6 +87,7 @@ async def test_a_failover_that_leaves_the_old_primary_as_a_replica(server, valke
     ("setting", "bad", "good", "reason"),
     [("maxmemory", 1, 0, "maxmemory"), ("min-replicas-to-write", 1, 0, "replicas")],
 )
+@pytest.mark.usefixtures("patience")
 async def test_a_server_that_only_reads_is_down_until_it_writes(server, valkey, setting, bad, good, reason):
     async with Fleet(server, valkey.url) as fleet:
         command(valkey, "CONFIG", "SET", setting, bad)

@@ -31,7 +31,7 @@ def jwk(key, **fields):
 
 
 def token(key=KEY, claims=None, **header):
-    claims = {"iss": ISSUER, "sub": "alice", "aud": "app", "exp": time.time() + 600} | (claims or {})
+    claims = {"iss": ISSUER, "sub": "alice", "aud": "app", "exp": time.time() + 3600} | (claims or {})
     signed = b".".join(
         jwt.utils.base64url_encode(json.dumps(part).encode()) for part in ({"alg": ALGORITHMS[key]} | header, claims)
     )

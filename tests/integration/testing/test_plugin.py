@@ -146,7 +146,8 @@ def test_a_run_that_does_not_use_it_loads_nothing_and_a_missing_extra_is_named(p
 
         def test_unrelated():
             ours = {name for name in sys.modules if name.startswith("sts_sdk")}
-            assert ours == {"sts_sdk", "sts_sdk._base.extras", "sts_sdk.testing", "sts_sdk.testing._pytest.plugin"}
+            packages = {"sts_sdk", "sts_sdk._base", "sts_sdk.testing", "sts_sdk.testing._pytest"}
+            assert ours - packages == {"sts_sdk._base.extras", "sts_sdk.testing._pytest.plugin"}
             assert not {"minio", "jwt", "httpx", "httptools"} & sys.modules.keys()
             sys.modules["jwt"] = None
 

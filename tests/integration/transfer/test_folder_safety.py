@@ -95,7 +95,11 @@ async def test_an_object_that_another_hides_from_listings(bucket, witness, tmp_p
 async def test_one_name_is_never_made_a_file_and_a_folder(bucket, witness, tmp_path, stored, file):
     witness.write(f"d/{stored}")
     make(tmp_path, {file: b""})
-    for send in (bucket.sync_up, bucket.upload_folder, lambda key, path: move.move(None, bucket._target, [(str(path), key)])):
+    for send in (
+        bucket.sync_up,
+        bucket.upload_folder,
+        lambda key, path: move.move(None, bucket._target, [(str(path), key)]),
+    ):
         with pytest.raises((InvalidArgument, BatchError), match=f"'d/{file}'.*'d/{stored}'"):
             await send("d", tmp_path)
     assert not await bucket.exists(f"d/{file}")
