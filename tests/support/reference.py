@@ -164,7 +164,7 @@ def render():
 def _entry(entry, level):
     yield f"{level} {entry.title}"
     if entry.source.is_attribute:
-        yield _code(textwrap.fill(f"{_name(entry)} = {_definition(entry.source)}", _WIDTH, subsequent_indent="    "))
+        yield _item(f"Stands for `{_definition(entry.source)}`.", bullet="")  # ruff would reformat a code block
     elif entry.source.is_function or entry.parameters:
         overloads = getattr(entry.source, "overloads", None) if entry.source.is_function else None
         yield _code("\n".join(_signature(replace(entry, source=one)) for one in overloads or [entry.source]))
