@@ -33,7 +33,7 @@ _RETRIED_CODES = TRANSIENT_CODES | {"InternalError"}  # which can also come insi
 class Attempts(Demand):
     """The attempts of one call. Each `after_*` returns when another attempt is due, or raises."""
 
-    is_urgent = False  # goes to the front of a queue. Set by the call's owner, and the rest while it runs
+    is_urgent = False  # set by the caller, to go to the front of a queue
     avoids_idle = False  # a connection was dead or silent, so the idle ones may be too
     timeout_factor = 1
     last_error: ErrorReply | None = None

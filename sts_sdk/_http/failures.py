@@ -14,6 +14,10 @@ class TlsRefused(NotConnected):
     """The TLS set-up is wrong, which a retry will not fix."""
 
 
+class Unreachable(NotConnected):
+    """Connecting timed out."""
+
+
 class Stale(TransportError):
     """A connection that had been idle was closed before any reply."""
 
@@ -24,10 +28,6 @@ class Silent(TransportError):
 
 class Reclaimed(TransportError):
     """The pool took the connection of a body that nobody was reading, for a request that was waiting."""
-
-
-class Unreachable(NotConnected):
-    """Connecting timed out."""
 
 
 def connect_failure(origin: Origin, error: BaseException) -> NotConnected:

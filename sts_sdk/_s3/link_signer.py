@@ -14,7 +14,9 @@ _REFUSALS = (400, 401, 403, 405, 501)
 
 async def signer_for(target: Target, path: str, lifetime: int, *, is_form: bool = False) -> Signer:
     """Credentials that are safe to show, and that fit in a link. `path` is a key's that they are to be used for."""
-    login, is_strict = target.signing_login(), target.config.strict_links
+    if (login := target.login) is None:
+        raise InvalidArgument("presigning needs an identity: pass one, or use with_identity()")
+    is_strict = target.config.strict_links
     if is_strict and not target.has_dialect:
         await _learn_store(target)
         target.path(unquote(path[1:]))  # this store may rewrite the key

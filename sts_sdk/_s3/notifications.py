@@ -47,12 +47,7 @@ class Notification:
 
 
 def listen(
-    target: Target,
-    prefix: str = "",
-    *,
-    suffix: str = "",
-    events: Sequence[str] = ("s3:ObjectCreated:*", "s3:ObjectRemoved:*"),
-    reconnect_for: Duration | None = None,
+    target: Target, prefix: str, *, suffix: str, events: Sequence[str], reconnect_for: Duration | None
 ) -> "Notifications":
     """MinIO only: stream object events from now on."""
     patience = 0.0
@@ -72,7 +67,7 @@ def listen(
 class Notifications:
     """Iterate it with `async for`. `async with` waits until the subscription is active, and ends it on exit."""
 
-    def __init__(self, target: Target, request: Request, reconnect_for: float = 0):
+    def __init__(self, target: Target, request: Request, reconnect_for: float):
         self._target, self._request, self._reconnect_for = target, request, reconnect_for
         self._reply: Reply | None = None
         self._is_closed = False

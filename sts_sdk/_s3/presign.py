@@ -59,11 +59,11 @@ async def presign_get(
     target: Target,
     key: str,
     *,
-    expires: Duration = 900,
-    download_name: str | None = None,
-    response_headers: Mapping[str, str] | None = None,
-    version_id: str | None = None,
-    stable_for: Duration | None = None,
+    expires: Duration,
+    download_name: str | None,
+    response_headers: Mapping[str, str] | None,
+    version_id: str | None,
+    stable_for: Duration | None,
 ) -> Presigned:
     """Sign a URL to read an object."""
     query = ""
@@ -82,11 +82,11 @@ async def presign_put(
     target: Target,
     key: str,
     *,
-    expires: Duration = 900,
-    size: int | None = None,
-    content_type: str | None = None,
-    metadata: Mapping[str, str] | None = None,
-    if_absent: bool = False,
+    expires: Duration,
+    size: int | None,
+    content_type: str | None,
+    metadata: Mapping[str, str] | None,
+    if_absent: bool,
 ) -> Presigned:
     """Sign a URL to write an object."""
     write = Write(key, metadata_headers(metadata or {}), write_conditions(if_absent, None), {}, "none")
@@ -105,12 +105,12 @@ async def presign_put(
 
 async def presign_post(
     target: Target,
-    key: str | None = None,
+    key: str | None,
     *,
-    key_prefix: str | None = None,
-    expires: Duration = 900,
-    size_range: tuple[int, int] | None = None,
-    content_type: str | None = None,
+    key_prefix: str | None,
+    expires: Duration,
+    size_range: tuple[int, int] | None,
+    content_type: str | None,
 ) -> Presigned:
     """Sign a form to write an object."""
     fields, conditions = _form_limits(target, key, key_prefix, size_range, content_type)

@@ -235,11 +235,6 @@ class Target:
         if self.login is not None:
             await self.login.obtain()
 
-    def signing_login(self) -> Login:
-        if self.login is None:
-            raise InvalidArgument("presigning needs an identity: pass one, or use with_identity()")
-        return self.login
-
     def sign_link(
         self,
         signer: Signer,
