@@ -93,7 +93,7 @@ async def test_a_server_that_only_reads_is_down_until_it_writes(server, valkey, 
         command(valkey, "CONFIG", "SET", setting, bad)
         for _ in range(10):
             assert not await fleet.shares()
-            await asyncio.sleep(fleet.PROBE_SECONDS)
+            await asyncio.sleep(shared.PROBE_SECONDS)
         assert fleet.events == ["down"]
         assert reason in fleet.reasons[0]
         command(valkey, "CONFIG", "SET", setting, good)
