@@ -4,7 +4,6 @@ import contextlib
 import errno
 import os
 import stat
-from _thread import RLock
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -42,34 +41,6 @@ def flush_folders(files: Iterable[str]) -> None:
         except OSError as error:  # Windows and some file systems have no way to flush a folder
             if error.errno not in (errno.EACCES, errno.EPERM, errno.EINVAL, errno.ENOTSUP, errno.EROFS):
                 raise
-
-
-class SavedFiles:
-    """The files that one call has saved. Two keys lead to one file through a symlink, or where a disk ignores case."""
-
-    def __init__(self) -> None:
-        self._keys: dict[int, str] = {}
-        self._lock = RLock()
-
-    def replace(self, key: str, temporary: str, final: str) -> None:
-        """As `os.replace`, but never over the file of another key."""
-        with self._lock:
-            with contextlib.suppress(FileNotFoundError):
-                if (found := os.stat(final)).st_ino and (other := self._keys.get(file_id(found), key)) != key:
-                    raise same_file(key, other)
-            os.replace(temporary, final)
-            with contextlib.suppress(FileNotFoundError):
-                self._keys[file_id(os.stat(final))] = key
-
-
-def file_id(found: os.stat_result) -> int:
-    """The same number for all names of one file."""
-    return found.st_ino << 64 | found.st_dev
-
-
-def same_file(key: str, other: str) -> InvalidArgument:
-    """The error for a key whose file is taken."""
-    return InvalidArgument(f"{key!r} was not saved: on this disk it is the same file as {other!r}. Rename one of them")
 
 
 class PartialFile:

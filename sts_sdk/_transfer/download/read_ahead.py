@@ -31,7 +31,7 @@ class ReadAhead:
 
     def __init__(self, target: Target, first: Reader):
         self._target, self._first, self.info, self.size = target, first, first.info, first.info.size
-        self._window = min(target.config.transfer_memory // 2, _BLOCKS * _LARGEST_BLOCK)
+        self._most_ahead = min(target.config.transfer_memory // 2, _BLOCKS * _LARGEST_BLOCK)
         self._memory, self._user, self._loan = target.loop_state().read_ahead, user_of(target), 0
         self._blocks: deque[Block] = deque()  # in order, with no gaps
         self._run_start = 0  # where the present run of sequential reads began
@@ -60,8 +60,8 @@ class ReadAhead:
         while blocks and blocks[0].stop <= position:
             blocks.popleft().data.cancel()
         spare = max((self._memory.room(self._user) + self._loan) // 2, 1)
-        ahead = min(max(wanted, _GROWTH * (position - self._run_start)), self._window, spare)
-        length = min(max(ahead // _BLOCKS * 2, _SMALLEST_BLOCK), self._window // _BLOCKS * 2, _LARGEST_BLOCK)
+        ahead = min(max(wanted, _GROWTH * (position - self._run_start)), self._most_ahead, spare)
+        length = min(max(ahead // _BLOCKS * 2, _SMALLEST_BLOCK), self._most_ahead // _BLOCKS * 2, _LARGEST_BLOCK)
         while (start := blocks[-1].stop if blocks else position) < min(position + ahead, self.size):
             stop = min(start + length, self.size)
             fetch = partial(_all_of, self._first.other_range(start, stop))

@@ -122,7 +122,7 @@ class Download:
             start = 0
             while start < size:
                 # Towards the end they shrink again, so that all connections finish together.
-                length = max(smallest, min(self._range_size, (size - start) // self._width()))
+                length = max(smallest, min(self._range_size, (size - start) // self._at_once()))
                 yield start, (start := min(start + length, size))
 
         async def fetch(bounds: tuple[int, int]) -> None:
@@ -148,13 +148,13 @@ class Download:
         else:
             await run_all(self._target, ranges(), fetch, self._concurrency)
 
-    def _width(self) -> int:
+    def _at_once(self) -> int:
         return self._concurrency or limiter_of(self._target).concurrency
 
     def _buffer_size(self) -> int:
-        """As large as the width allows, since each write is a trip to a thread. A power of two, to be reused."""
-        share = 1 << (_ALL_BUFFERS // self._width()).bit_length() - 1
-        return max(min(share, _BUFFER_SIZE), _BUFFER_SIZE // 16)
+        """As large as the concurrency allows, since each write is a trip to a thread. A power of two, to be reused."""
+        size = 1 << (_ALL_BUFFERS // self._at_once()).bit_length() - 1
+        return max(min(size, _BUFFER_SIZE), _BUFFER_SIZE // 16)
 
 
 async def _verifier(target: Target, reader: Reader) -> Verifier:

@@ -30,9 +30,8 @@ async def delete_folder(target: Target, prefix: str, *, versions: bool = False, 
         return await _count(list_objects(target, prefix))
     if versions:
         target.require("ListObjectVersions")
-        await run_all(
-            target, aiter(list_multipart_uploads(target, prefix)), abort
-        )  # first, or one could still complete
+        # First, or an upload could still complete.
+        await run_all(target, aiter(list_multipart_uploads(target, prefix)), abort)
     deleted = await until_none_left(delete_listed, f"{target.name}/{prefix}")
     await remove_empty_folders(target, prefix)
     return aborted + deleted

@@ -16,12 +16,11 @@ from ..._s3.read.listing import list_objects
 from ..._s3.write.put_delete import delete
 from ...errors import BatchError, IntegrityError, InvalidArgument, NotFound
 from ..delete_many import delete_many
-from ..download.partial_file import PartialFile, SavedFiles, flush_folders, is_partial, real_path
-from ..download.to_file import Download
+from ..download.partial_file import flush_folders, is_partial, real_path
 from ..jobs.run import Progress, run_all
 from . import local_tree
 from .stored_tree import FolderCheck, remove_empty_folders
-from .transfer import as_folder, copy_one, for_each, upload_one
+from .transfer import Downloads, Uploads, as_folder, copy_one, for_each
 
 
 class _Version(NamedTuple):
@@ -53,23 +52,6 @@ async def move(
     return await _move_files(target, list(pairs), progress, options)
 
 
-async def _check_keys(target: Target, keys: list[str], sources: Iterable[str] = ()) -> None:
-    """Refuse new keys that would overwrite each other or a source, or that no listing might show."""
-    taken, folders = set(sources), FolderCheck(target, leaving=sources)
-    for key in keys:
-        if key in taken:
-            raise InvalidArgument(f"nothing was moved: {key!r} is the same object as a source or another destination")
-        taken.add(key)
-    await run_all(target, iterate(keys), folders.check)
-
-
-def _raise_if_kept(kept: list[str]) -> None:
-    if kept:
-        cause = IntegrityError("it changed or appeared during the move, so it was not deleted")
-        message = f"{len(kept):,} were not moved, such as {kept[0]!r}: {cause}. Move them again"
-        raise BatchError(message, failures=dict.fromkeys(kept, cause))
-
-
 async def _move_files(
     target: Target, pairs: list[tuple[str, str]], progress: Progress | None, options: WriteOptions
 ) -> int:
@@ -89,9 +71,7 @@ async def _move_files(
     async def upload(key: str) -> None:
         if isinstance(found := scanned[path := paths[key]][1], OSError):
             raise found
-        local_tree.require_utf8(path, key)
-        await folders.check(key)
-        if not await upload_one(target, key, path, "sha256", progress, None, options):
+        if not await uploads.send(key, path, folders):
             del files[path]
 
     def unlink_unchanged() -> list[str]:
@@ -101,6 +81,7 @@ async def _move_files(
         left = scan([pair for pair in pairs if os.path.exists(pair[0])])
         return [path for path, (_, found) in left.items() if not isinstance(found, str)]
 
+    uploads = Uploads(target, "key", "sha256", progress, None, options)
     scanned, folders, paths = await off_loop(scan, pairs), FolderCheck(target), dict[str, str]()
     for path, (key, found) in scanned.items():
         if isinstance(found, str):
@@ -121,10 +102,10 @@ class _ObjectMove:
     """A move within the store, or to the disk if there is no `target`."""
 
     def __init__(self, source: Target, target: Target | None, progress: Progress | None, options: WriteOptions):
-        self._source, self._target, self._progress, self._options = source, target, progress, options
+        self._source, self._target, self._options = source, target, options
         self._versions: dict[str, _Version] = {}
         self._destinations: dict[str, str] = {}  # keys, or for the disk a file's path
-        self._saved = SavedFiles()
+        self._downloads = Downloads(source, False, progress, None, None)
         self._kept: list[str] = []
 
     async def run(self, pairs: list[tuple[str, str]]) -> int:
@@ -172,9 +153,8 @@ class _ObjectMove:
     async def _copy(self, key: str) -> None:
         source, target, to, version = self._source, self._target, self._destinations[key], self._versions[key]
         if target is None:
-            file = PartialFile(lambda: to, None, partial(self._saved.replace, key), must_flush=True)
-            info = await Download(source, key, {}, False, self._progress).save(file)
-            size = file.saved.st_size if file.saved and info.etag == version.etag else None
+            info, saved = await self._downloads.save(key, lambda: to, must_flush=True)
+            size = saved.st_size if saved and info.etag == version.etag else None
         else:
             if (await copy_one(source, key, target, to, self._options)).etag == version.etag or not version.size:
                 return
@@ -198,6 +178,23 @@ class _ObjectMove:
                 await delete(source, name)
             else:
                 self._kept.append(name)
+
+
+async def _check_keys(target: Target, keys: list[str], sources: Iterable[str] = ()) -> None:
+    """Refuse new keys that would overwrite each other or a source, or that no listing might show."""
+    taken, folders = set(sources), FolderCheck(target, leaving=sources)
+    for key in keys:
+        if key in taken:
+            raise InvalidArgument(f"nothing was moved: {key!r} is the same object as a source or another destination")
+        taken.add(key)
+    await run_all(target, iterate(keys), folders.check)
+
+
+def _raise_if_kept(kept: list[str]) -> None:
+    if kept:
+        cause = IntegrityError("it changed or appeared during the move, so it was not deleted")
+        message = f"{len(kept):,} were not moved, such as {kept[0]!r}: {cause}. Move them again"
+        raise BatchError(message, failures=dict.fromkeys(kept, cause))
 
 
 def _is_folder(key: str) -> bool:

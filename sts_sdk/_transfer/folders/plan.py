@@ -24,60 +24,10 @@ from ..upload.sources import part_size_for
 from . import local_tree
 from .local_tree import folders_of
 from .record import SyncRecord
+from .stored_tree import is_marker
 
 _BLOCK = 256 << 10
 _COMPARED_AT_ONCE = 1 << 20
-
-
-def md5_of(path: str, start: int, size: int) -> bytes:
-    """The MD5 of a span of a file. It blocks."""
-    digest = md5(usedforsecurity=False)
-    with open(path, "rb", buffering=0) as file:
-        if start:
-            file.seek(start)
-        while size and (block := file.read(min(size, _BLOCK))):
-            digest.update(block)
-            size -= len(block)
-    return digest.digest()
-
-
-async def fingerprint(path: str, size: int, is_in_parts: bool) -> str:
-    """The ETag that the file gets in one piece, or in parts of the default size, when it is not encrypted."""
-    if not is_in_parts:
-        return (await off_loop(md5_of, path, 0, size)).hex()
-    step = part_size_for(size, PART_SIZE)
-    parts = [await off_loop(md5_of, path, start, step) for start in range(0, size, step)]
-    return f"{md5(b''.join(parts), usedforsecurity=False).hexdigest()}-{len(parts)}"
-
-
-async def is_same(target: Target, key: str, etag: str, path: str, size: int, encryption: Encryption | None) -> bool:
-    """Whether the file is shown to hold the bytes of the object with this ETag. Metadata could outlive the bytes."""
-    if (found := await fingerprint(path, size, "-" in etag)) == etag:
-        return True
-    try:
-        async with get.stream(target, key, encryption=encryption) as body:
-            is_encrypted = any(name.startswith("x-amz-server-side-encryption") for name in body.info.headers)
-            is_cut_alike = "-" in etag and etag.partition("-")[2] == found.partition("-")[2]
-            if (is_cut_alike and not is_encrypted) or body.info.size != size or etag not in ("", body.info.etag):
-                return False
-            start = 0
-            while block := await body.read(_COMPARED_AT_ONCE):
-                if not await off_loop(_holds, path, start, block):
-                    return False
-                start += len(block)
-            return True
-    except ServiceError as error:
-        if error.status not in (400, 403, 404):  # 400 is the answer for an object with another customer key
-            raise
-        return False
-
-
-def _holds(path: str, start: int, block: bytes) -> bool:
-    with open(path, "rb") as file:
-        file.seek(start)
-        return file.read(len(block)) == block
-
-
 _HASHED_AT_ONCE = 64 << 10  # reading such a file costs less than a job of its own
 _MOST_GAPS = 6  # each `**/` doubles the work of matching
 
@@ -88,26 +38,6 @@ class Candidate(NamedTuple):
     state: bytes | None  # the file's, if there is one
     modified_at: float | None = None  # the object's time, for a download
     etag: str | None = None  # if the sizes are equal, so that only the bytes can tell
-
-
-def exclusion(patterns: str | Iterable[str]) -> Callable[[str], object]:
-    """Tests a name against globs. One matches a whole folder too and, if it has no slash, at any depth."""
-    globs = []
-    for given in [patterns] if isinstance(patterns, str) else patterns:
-        pattern = nonempty(given, "a pattern in exclude").rstrip("\r\n").replace(os.sep, "/").rstrip("/")
-        if (pattern := re.sub(r"(?<![^/])(?:\*\*/)+", "**/", pattern)).count("**/") > _MOST_GAPS:
-            raise InvalidArgument(f"{given!r:.200} in exclude has over {_MOST_GAPS} of '**/'. Use '*' for some")
-        starts = ("",) if "/" in pattern else ("", "*/")
-        pattern = pattern.removeprefix("./").removeprefix("/")
-        forms = {glob.escape(pattern), *_with_optional_folders(pattern)}  # `[id].tsx` is also a real name
-        globs += [f"{start}{form}{end}" for form in forms for start in starts for end in ("", "/*")]
-    return re.compile("|".join(map(fnmatch.translate, globs))).match if globs else lambda name: False
-
-
-def _with_optional_folders(pattern: str) -> list[str]:
-    """Each `**/` also stands for no folder at all."""
-    head, *rest = re.split(r"(?<![^/])\*\*/", pattern, maxsplit=1)
-    return [head + gap + tail for tail in _with_optional_folders(*rest) for gap in ("", "*/")] if rest else [head]
 
 
 class Plan:
@@ -158,7 +88,7 @@ class Plan:
         name = item.key[len(self._prefix) :]
         if name in self.files or self._is_excluded(name) or self.passed_over(name):
             return False
-        return not _is_marker(item) or any(folder in self.files for folder in folders_of(name))
+        return not is_marker(item) or any(folder in self.files for folder in folders_of(name))
 
     def _scan(self) -> Iterator[tuple[str, str] | None]:
         """Gives each skipped path with the reason, and `None` for the others, so that it can be cancelled."""
@@ -192,7 +122,7 @@ class Plan:
 
     def _add_unmatched_object(self, name: str, item: ListedObject) -> None:
         if not self._is_upload:
-            if not (_is_marker(item) or self._is_excluded(name) or name in self.files):
+            if not (is_marker(item) or self._is_excluded(name) or name in self.files):
                 self.to_copy[name], self.has_objects = Candidate(None, _time_of(item)), True
         elif self.is_extra_object(item):
             self.extra.append(name)
@@ -218,9 +148,74 @@ class Plan:
         return False
 
 
-def _is_marker(item: ListedObject) -> bool:
-    return not item.size and item.key.endswith("/")
-
-
 def _time_of(item: ListedObject) -> float | None:
     return item.last_modified.timestamp() if item.last_modified else None
+
+
+def exclusion(patterns: str | Iterable[str]) -> Callable[[str], object]:
+    """Tests a name against globs. One matches a whole folder too and, if it has no slash, at any depth."""
+    globs = []
+    for given in [patterns] if isinstance(patterns, str) else patterns:
+        pattern = nonempty(given, "a pattern in exclude").rstrip("\r\n").replace(os.sep, "/").rstrip("/")
+        if (pattern := re.sub(r"(?<![^/])(?:\*\*/)+", "**/", pattern)).count("**/") > _MOST_GAPS:
+            raise InvalidArgument(f"{given!r:.200} in exclude has over {_MOST_GAPS} of '**/'. Use '*' for some")
+        starts = ("",) if "/" in pattern else ("", "*/")
+        pattern = pattern.removeprefix("./").removeprefix("/")
+        forms = {glob.escape(pattern), *_with_optional_folders(pattern)}  # `[id].tsx` is also a real name
+        globs += [f"{start}{form}{end}" for form in forms for start in starts for end in ("", "/*")]
+    return re.compile("|".join(map(fnmatch.translate, globs))).match if globs else lambda name: False
+
+
+def _with_optional_folders(pattern: str) -> list[str]:
+    """Each `**/` also stands for no folder at all."""
+    head, *rest = re.split(r"(?<![^/])\*\*/", pattern, maxsplit=1)
+    return [head + gap + tail for tail in _with_optional_folders(*rest) for gap in ("", "*/")] if rest else [head]
+
+
+async def is_same(target: Target, key: str, etag: str, path: str, size: int, encryption: Encryption | None) -> bool:
+    """Whether the file is shown to hold the bytes of the object with this ETag. Metadata could outlive the bytes."""
+    if (found := await fingerprint(path, size, "-" in etag)) == etag:
+        return True
+    try:
+        async with get.stream(target, key, encryption=encryption) as body:
+            is_encrypted = any(name.startswith("x-amz-server-side-encryption") for name in body.info.headers)
+            is_cut_alike = "-" in etag and etag.partition("-")[2] == found.partition("-")[2]
+            if (is_cut_alike and not is_encrypted) or body.info.size != size or etag not in ("", body.info.etag):
+                return False
+            start = 0
+            while block := await body.read(_COMPARED_AT_ONCE):
+                if not await off_loop(_holds, path, start, block):
+                    return False
+                start += len(block)
+            return True
+    except ServiceError as error:
+        if error.status not in (400, 403, 404):  # 400 is the answer for an object with another customer key
+            raise
+        return False
+
+
+def _holds(path: str, start: int, block: bytes) -> bool:
+    with open(path, "rb") as file:
+        file.seek(start)
+        return file.read(len(block)) == block
+
+
+async def fingerprint(path: str, size: int, is_in_parts: bool) -> str:
+    """The ETag that the file gets in one piece, or in parts of the default size, when it is not encrypted."""
+    if not is_in_parts:
+        return (await off_loop(md5_of, path, 0, size)).hex()
+    step = part_size_for(size, PART_SIZE)
+    parts = [await off_loop(md5_of, path, start, step) for start in range(0, size, step)]
+    return f"{md5(b''.join(parts), usedforsecurity=False).hexdigest()}-{len(parts)}"
+
+
+def md5_of(path: str, start: int, size: int) -> bytes:
+    """The MD5 of a range of a file. It blocks."""
+    digest = md5(usedforsecurity=False)
+    with open(path, "rb", buffering=0) as file:
+        if start:
+            file.seek(start)
+        while size and (block := file.read(min(size, _BLOCK))):
+            digest.update(block)
+            size -= len(block)
+    return digest.digest()

@@ -55,6 +55,11 @@ class FolderCheck:
         return True
 
 
+def is_marker(item: ListedObject) -> bool:
+    """An empty object whose key ends in a slash only marks a folder."""
+    return not item.size and item.key.endswith("/")
+
+
 def file_and_folder(key: str, other: str) -> InvalidArgument:
     """The error for a key that an object stands in the way of."""
     return InvalidArgument(

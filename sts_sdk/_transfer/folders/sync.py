@@ -13,21 +13,18 @@ from typing import Literal, Unpack
 
 from ..._base.config import Checksum
 from ..._base.threads import iterate, off_loop
-from ..._s3.base.options import Encryption, WriteOptions, customer_key_headers, plan_write
+from ..._s3.base.options import Encryption, WriteOptions, customer_key_headers
 from ..._s3.base.target import Target
 from ..._s3.read.key_checks import is_object
 from ..._s3.read.listing import list_objects
 from ...errors import InvalidArgument, NotFound
 from ..delete_many import delete_many, until_none_left
-from ..download.partial_file import PartialFile, SavedFiles, same_file
-from ..download.to_file import Download
-from ..jobs.run import Progress, check_concurrency, check_progress, run_all
+from ..jobs.run import Progress, check_concurrency, run_all
 from . import local_tree
-from . import plan as sync_plan
 from .local_tree import folders_of
-from .plan import Candidate, Plan
+from .plan import Candidate, Plan, is_same
 from .stored_tree import FolderCheck, file_and_folder, remove_empty_folders
-from .transfer import RANGES_PER_FILE, as_folder, for_each, upload_one
+from .transfer import Downloads, Uploads, as_folder, for_each, same_file
 
 _DELETES_AT_ONCE = 1000
 
@@ -62,13 +59,11 @@ async def sync_up(
 ) -> SyncResult:
     """Upload the files below `path` that are missing under `prefix`, or differ."""
     prefix, root = as_folder(target, prefix), await off_loop(os.path.realpath, _named(path))
-    plan_write(target, prefix, options, checksum)
-    check_progress(progress)
+    uploads = Uploads(target, prefix, checksum, progress, concurrency, options)
     run = _SyncUp(target, prefix, root, exclude, options.get("encryption"))
 
     async def copy(name: str, candidate: Candidate) -> bool:
-        file = os.path.join(root, name)
-        if result := await upload_one(target, prefix + name, file, checksum, progress, concurrency, options):
+        if result := await uploads.send(prefix + name, os.path.join(root, name)):
             await run.note_match(name, result.etag, candidate.state)
         return result is not None
 
@@ -89,25 +84,20 @@ async def sync_down(
     encryption: Encryption | None = None,
 ) -> SyncResult:
     """Download the objects under `prefix` that are missing below `path`, or differ."""
-    prefix = as_folder(target, prefix)
-    customer_key_headers(target, encryption)
-    check_progress(progress)
-    root, saved, tick = await off_loop(local_tree.destination, _named(path)), SavedFiles(), 0.0
+    prefix, downloads = as_folder(target, prefix), Downloads(target, verify, progress, concurrency, encryption)
+    root, tick = await off_loop(local_tree.destination, _named(path)), 0.0
     run = _SyncDown(target, prefix, root, exclude, encryption)
 
     async def copy(name: str, candidate: Candidate) -> bool:
         nonlocal tick
-        key, ranges = prefix + name, concurrency and RANGES_PER_FILE
-        file = PartialFile(partial(run.locate, name), candidate.modified_at, partial(saved.replace, key))
-        download = Download(target, key, {"encryption": encryption}, verify, progress, concurrency=ranges)
         try:
-            info = await download.save(file)
+            info, found = await downloads.save(key := prefix + name, partial(run.locate, name), candidate.modified_at)
         except NotFound:
             if (listed := await anext(aiter(list_objects(target, key, page_size=1)), None)) and listed.key == key:
                 raise
             return False  # it was deleted meanwhile
         # While its two times are equal, a write within the same tick would not show.
-        if (found := file.saved) and found.st_mtime_ns != found.st_ctime_ns:
+        if found and found.st_mtime_ns != found.st_ctime_ns:
             run.plan.record.add(name, info.etag, local_tree.state_of(found))
             tick = max(tick, local_tree.tick_of(found))
         return True
@@ -182,10 +172,10 @@ class _Sync(ABC):
             return False
         key, file, size = self._prefix + name, os.path.join(self._root, name), local_tree.size_in(state)
         try:
-            is_same = await sync_plan.is_same(self._target, key, etag, file, size, self._customer_key)
+            is_held = await is_same(self._target, key, etag, file, size, self._customer_key)
         except OSError:  # if that matters, the copy says so
             return False
-        return is_same and await self.note_match(name, etag, state)
+        return is_held and await self.note_match(name, etag, state)
 
     def _in_the_way(self, names: list[str]) -> dict[str, str]:
         """What each stands in the way of, where a file has become a folder or a folder a file."""

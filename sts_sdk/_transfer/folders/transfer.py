@@ -1,8 +1,9 @@
 """Uploading, copying and downloading whole folders, and the steps for one file that sync and move share."""
 
 import os
+from _thread import RLock
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Literal, Unpack
 
@@ -10,21 +11,22 @@ from ..._base.config import Checksum
 from ..._base.threads import iterate, off_loop
 from ..._core.reply_parsing import REJECTED_CREDENTIALS
 from ..._s3.base.batch import Failures
-from ..._s3.base.options import Encryption, WriteOptions, customer_key_headers, plan_write
+from ..._s3.base.options import Encryption, ReadOptions, WriteOptions, customer_key_headers, plan_write
 from ..._s3.base.target import Target
+from ..._s3.read.info import ObjectInfo
 from ..._s3.read.listing import list_objects
 from ...errors import IntegrityError, InvalidArgument, ServiceError
 from ...models import WriteResult
 from ..copy import copy
-from ..download.partial_file import PartialFile, SavedFiles, is_partial
+from ..download.partial_file import PartialFile, is_partial
 from ..download.to_file import Download
 from ..jobs.run import Progress, check_concurrency, check_progress, run_all
 from ..upload.put import put, upload_file
 from . import local_tree
-from .stored_tree import FolderCheck, file_and_folder, remove_empty_folders
+from .stored_tree import FolderCheck, file_and_folder, is_marker, remove_empty_folders
 
 # With an explicit `concurrency`, which counts files.
-_PARTS_PER_FILE, RANGES_PER_FILE = 8, 4
+_PARTS_PER_FILE, _RANGES_PER_FILE = 8, 4
 # Error codes that every other file would get too.
 _FAULTS_OF_ANY_CALL = REJECTED_CREDENTIALS | {"NoSuchBucket", "SignatureDoesNotMatch"}
 # An upload sends the same options with each file. In a download, these codes are about one object.
@@ -49,9 +51,7 @@ async def upload_folder(
 ) -> int:
     """Store every regular file below `path` under `prefix`."""
     prefix = as_folder(target, prefix)
-    plan_write(target, prefix, options, checksum)
-    check_progress(progress)
-
+    uploads = Uploads(target, prefix, checksum, progress, concurrency, options)
     root, folders, unreadable, stored = os.fspath(path), FolderCheck(target), dict[str, OSError](), 0
 
     async def keys() -> AsyncIterator[str]:
@@ -67,42 +67,12 @@ async def upload_folder(
         nonlocal stored
         if key in unreadable:
             raise unreadable.pop(key)
-        local_tree.require_utf8(file := os.path.join(root, key[len(prefix) :]), key)
-        await folders.check(key)
-        if await upload_one(target, key, file, checksum, progress, concurrency, options):
+        if await uploads.send(key, os.path.join(root, key[len(prefix) :]), folders):
             stored += 1
 
     async with aclosing(iterate(local_tree.walk(root), 256)) as entries:
         await for_each(target, keys(), send, concurrency, "uploaded")
     return stored
-
-
-async def upload_one(
-    target: Target,
-    key: str,
-    file: str,
-    checksum: Checksum,
-    progress: Progress | None,
-    concurrency: int | None,
-    options: WriteOptions,
-) -> WriteResult | None:
-    """Store one file of a folder. `None` if it has been deleted since the folder was read."""
-    local_tree.require_utf8(file, key)
-    parts = concurrency and _PARTS_PER_FILE
-    upload = partial(upload_file, target, key, file, checksum=checksum, concurrency=parts, **options)
-    try:
-        return await upload(progress=progress)
-    except ServiceError as error:
-        if error.status != 500 or not target.dialect.has_real_folders:
-            raise
-        if not await remove_empty_folders(target, f"{key}/", version=None):  # with versioning, none is in the way
-            raise file_and_folder(key, f"{key}/") from error
-        return await upload()
-    except FileNotFoundError as error:
-        if error.filename != file:
-            raise
-        target.telemetry.emit("skipped", path=file, reason=local_tree.VANISHED)
-        return None
 
 
 async def copy_folder(source: Target, prefix: str, target: Target, folder: str, **options: Unpack[WriteOptions]) -> int:
@@ -118,13 +88,6 @@ async def copy_folder(source: Target, prefix: str, target: Target, folder: str, 
     return await for_each(target, keys, send, None, "copied")
 
 
-async def copy_one(source: Target, key: str, target: Target, new_key: str, options: WriteOptions) -> WriteResult:
-    """Copy one object of a folder, or its marker."""
-    if key.endswith("/") and target.dialect.has_real_folders:  # a real folder, which has no bytes
-        return await put(target, new_key, b"")
-    return await copy(target, key, new_key, source_bucket=source.name, **options)
-
-
 async def download_folder(
     target: Target,
     prefix: str,
@@ -137,20 +100,106 @@ async def download_folder(
 ) -> int:
     """Save every object under `prefix` below `path`."""
     prefix = as_folder(target, prefix)
-    customer_key_headers(target, encryption)
-    check_progress(progress)
-    root, saved = await off_loop(local_tree.destination, path), SavedFiles()
-    # An empty object whose key ends in a slash only marks a folder.
-    keys = (item.key async for item in list_objects(target, prefix) if item.size or not item.key.endswith("/"))
+    downloads = Downloads(target, verify, progress, concurrency, encryption)
+    root = await off_loop(local_tree.destination, path)
+    keys = (item.key async for item in list_objects(target, prefix) if not is_marker(item))
 
     async def save(key: str) -> None:
-        ranges = concurrency and RANGES_PER_FILE
-        download = Download(target, key, {"encryption": encryption}, verify, progress, concurrency=ranges)
-        await download.save(
-            PartialFile(partial(local_tree.place, root, prefix, key), None, partial(saved.replace, key))
-        )
+        await downloads.save(key, partial(local_tree.place, root, prefix, key))
 
     return await for_each(target, keys, save, concurrency, "downloaded")
+
+
+class Uploads:
+    """The uploads of one call, whose arguments are checked when it is built."""
+
+    def __init__(
+        self,
+        target: Target,
+        prefix: str,
+        checksum: Checksum,
+        progress: Progress | None,
+        concurrency: int | None,
+        options: WriteOptions,
+    ):
+        plan_write(target, prefix, options, checksum)
+        check_progress(progress)
+        self._target, self._progress = target, progress
+        self._upload = partial(upload_file, checksum=checksum, concurrency=concurrency and _PARTS_PER_FILE, **options)
+
+    async def send(self, key: str, file: str, folders: FolderCheck | None = None) -> WriteResult | None:
+        """Store one file, if `folders` allows its key. `None` if it has been deleted since the folder was read."""
+        target = self._target
+        local_tree.require_utf8(file, key)
+        if folders:
+            await folders.check(key)
+        try:
+            return await self._upload(target, key, file, progress=self._progress)
+        except ServiceError as error:
+            if error.status != 500 or not target.dialect.has_real_folders:
+                raise
+            if not await remove_empty_folders(target, f"{key}/", version=None):  # with versioning, none is in the way
+                raise file_and_folder(key, f"{key}/") from error
+            return await self._upload(target, key, file)
+        except FileNotFoundError as error:
+            if error.filename != file:
+                raise
+            target.telemetry.emit("skipped", path=file, reason=local_tree.VANISHED)
+            return None
+
+
+class Downloads:
+    """The downloads of one call. Two keys can lead to one file: through a symlink, or where a disk ignores case."""
+
+    def __init__(
+        self,
+        target: Target,
+        verify: bool,
+        progress: Progress | None,
+        concurrency: int | None,
+        encryption: Encryption | None,
+    ):
+        customer_key_headers(target, encryption)
+        check_progress(progress)
+        self._target, self._verify, self._progress, self._encryption = target, verify, progress, encryption
+        self._ranges = concurrency and _RANGES_PER_FILE
+        self._keys: dict[int, str] = {}  # of the saved files, by `_file_id`
+        self._lock = RLock()
+
+    async def save(
+        self, key: str, locate: Callable[[], str], modified_at: float | None = None, must_flush: bool = False
+    ) -> tuple[ObjectInfo, os.stat_result | None]:
+        """Save one object as a `PartialFile` does. Returns what was read, and that file's `saved`."""
+        file = PartialFile(locate, modified_at, partial(self._replace, key), must_flush)
+        options: ReadOptions = {"encryption": self._encryption}
+        download = Download(self._target, key, options, self._verify, self._progress, concurrency=self._ranges)
+        return await download.save(file), file.saved
+
+    def _replace(self, key: str, temporary: str, final: str) -> None:
+        """As `os.replace`, but never over the file of another key."""
+        with self._lock:
+            with suppress(FileNotFoundError):
+                if (found := os.stat(final)).st_ino and (other := self._keys.get(_file_id(found), key)) != key:
+                    raise same_file(key, other)
+            os.replace(temporary, final)
+            with suppress(FileNotFoundError):
+                self._keys[_file_id(os.stat(final))] = key
+
+
+def _file_id(found: os.stat_result) -> int:
+    return found.st_ino << 64 | found.st_dev
+
+
+def same_file(key: str, other: str) -> InvalidArgument:
+    """The error for a key whose file is taken."""
+    return InvalidArgument(f"{key!r} was not saved: on this disk it is the same file as {other!r}. Rename one of them")
+
+
+async def copy_one(source: Target, key: str, target: Target, new_key: str, options: WriteOptions) -> WriteResult:
+    """Copy one object of a folder, or its marker."""
+    if key.endswith("/") and target.dialect.has_real_folders:  # a real folder, which has no bytes
+        return await put(target, new_key, b"")
+    return await copy(target, key, new_key, source_bucket=source.name, **options)
 
 
 async def for_each(

@@ -43,7 +43,7 @@ def part_size_for(size: int, wanted: int) -> int:
 
 
 class OwnFile(io.FileIO):
-    """A file that the SDK opened. Only these are sent in spans: a caller might close theirs, or hold a lock on it."""
+    """A file that the SDK opened. Only these are sent as ranges: a caller might close theirs, or hold a lock on it."""
 
 
 class Source:
@@ -57,7 +57,7 @@ class Source:
         self._data, self._part_size, self._max_size = data, part_size, max_size
         self._may_grow = may_grow  # whether the parts of a stream of unknown length may get larger
         self._file: FileRange | None = None
-        self._is_in_spans = False
+        self._is_in_ranges = False
         self.is_repeatable = False  # known once there is a first part
         self.size: int | None = None  # likewise, unless the data is a stream
 
@@ -87,7 +87,7 @@ class Source:
 
     async def whole(self, first: Body, rest: Parts, memory: Buffers, files: ExitStack) -> Body:
         """All parts as one body. What cannot be sent from where it is goes through a temporary file in `files`."""
-        if self._file is not None and self._is_in_spans:
+        if self._file is not None and self._is_in_ranges:
             return self._file
         if self.is_repeatable and (view := byte_view(self._data)) is not None:
             return view
@@ -111,20 +111,20 @@ class Source:
 
     async def confirm(self) -> None:
         """Check that the file is unchanged. Call it after the store's reply: until then `sendfile` reads the file."""
-        if self._file is not None and self._is_in_spans:
+        if self._file is not None and self._is_in_ranges:
             await off_loop(self._file.require_unchanged)
 
     async def _file_parts(self, file: io.BufferedReader | io.FileIO, wanted: int, memory: Buffers) -> Parts:
-        self._file = file_span = self._file or await off_loop(_rest_of, file)
-        self.is_repeatable, self.size = file_span is not None, None if file_span is None else file_span.size
-        if file_span is not None and file_span.size > self._max_size:
+        self._file = file_range = self._file or await off_loop(_rest_of, file)
+        self.is_repeatable, self.size = file_range is not None, None if file_range is None else file_range.size
+        if file_range is not None and file_range.size > self._max_size:
             raise too_large(self._max_size)
-        if file_span is None:
+        if file_range is None:
             source = stream_parts(_reads(file), wanted, memory, self._may_grow, self._max_size)
-        elif HAS_FILE_RANGES and type(file) is OwnFile and file_span.size:
-            source, self._is_in_spans = _spans(file_span, wanted, memory), True
+        elif HAS_FILE_RANGES and type(file) is OwnFile and file_range.size:
+            source, self._is_in_ranges = _ranges(file_range, wanted, memory), True
         else:
-            source = _filled_parts(file_span.size, partial(_read_part, file, file_span), wanted, memory)
+            source = _filled_parts(file_range.size, partial(_read_part, file, file_range), wanted, memory)
         async with aclosing(source) as parts:
             async for part in parts:
                 yield part
@@ -161,30 +161,30 @@ def _rest_of(file: io.BufferedReader | io.FileIO) -> FileRange | None:
 
 def read_if_small(file: OwnFile) -> bytes | None:
     """The whole of a regular file that is small enough to hold outside the memory budget."""
-    if (span := _rest_of(file)) is None or span.size > _SMALL_FILE:
+    if (piece := _rest_of(file)) is None or piece.size > _SMALL_FILE:
         return None
-    _read_part(file, span, memoryview(data := bytearray(span.size)), 0)
+    _read_part(file, piece, memoryview(data := bytearray(piece.size)), 0)
     return bytes(data)
 
 
-def _read_part(file: io.BufferedReader | io.FileIO, file_span: FileRange, part: memoryview, offset: int) -> None:
-    file.seek(file_span.start + offset)
+def _read_part(file: io.BufferedReader | io.FileIO, file_range: FileRange, part: memoryview, offset: int) -> None:
+    file.seek(file_range.start + offset)
     while part and (count := file.readinto(part)):
         part = part[count:]
-    file_span.require_unchanged(fell_short=len(part) > 0)
+    file_range.require_unchanged(fell_short=len(part) > 0)
 
 
-async def _spans(file_span: FileRange, wanted: int, memory: Buffers) -> Parts:
-    size = part_size_for(file_span.size, wanted)
-    for offset in range(0, file_span.size, size):
-        span = replace(
-            file_span,
-            start=file_span.start + offset,
-            size=min(size, file_span.size - offset),
-            can_be_aborted=size < file_span.size,
+async def _ranges(file_range: FileRange, wanted: int, memory: Buffers) -> Parts:
+    size = part_size_for(file_range.size, wanted)
+    for offset in range(0, file_range.size, size):
+        piece = replace(
+            file_range,
+            start=file_range.start + offset,
+            size=min(size, file_range.size - offset),
+            can_be_aborted=size < file_range.size,
         )
-        await memory.reserve(span)
-        yield span, offset + size >= file_span.size
+        await memory.reserve(piece)
+        yield piece, offset + size >= file_range.size
 
 
 async def _filled_parts(total: int, fill: Callable[[memoryview, int], None], wanted: int, memory: Buffers) -> Parts:

@@ -5,7 +5,7 @@ import contextlib
 import errno
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator
 from datetime import datetime
 from functools import partial
 from glob import has_magic
@@ -37,6 +37,7 @@ from ...errors import (
     ServiceError,
     TokenRejected,
 )
+from .compression import compressible
 from .options import CLIENT, DEFAULTS, READ, UPLOAD, WRITE, accept, client_for
 from .paths import Info, Pair, as_list, expand, is_folder, os_error, pair
 
@@ -110,6 +111,10 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
     def _options(self, given: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
         return {name: value for name, value in self._defaults.items() if name in known} | accept(given, known)
 
+    async def _for_each(self, paths: list[str], work: Callable[[str], Awaitable[None]]) -> None:
+        if paths:
+            await run_all(self._split(paths[0])[0]._target, iterate(paths), work)
+
     # Looking
 
     async def _info(self, path: str, **given: Any) -> Info:
@@ -152,8 +157,7 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
         for path in paths:
             if "/" in path:
                 siblings[path.rpartition("/")[0]].add(path)
-        if siblings:
-            await run_all(self._split(min(siblings))[0]._target, iterate(list(siblings)), look)
+        await self._for_each(list(siblings), look)
         return found
 
     async def _describe(self, found: dict[str, Info]) -> dict[str, Info]:
@@ -165,8 +169,7 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
         unknown = [path for path, info in found.items() if not info]
         names = {path: self._strip_protocol(path) for path in unknown if not _ends_in_slash(path)}
         listed = await self._listed(names.values()) if len(names) > 1 else {}
-        if unknown:
-            await run_all(self._split(unknown[0])[0]._target, iterate(unknown), look)
+        await self._for_each(unknown, look)
         return found
 
     # fsspec's own take a denial or an outage for "not there".
@@ -291,18 +294,18 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
         options = self._options(given, READ if "r" in mode else WRITE)
         if "x" in mode and self.exists(path):
             raise os_error(errno.EEXIST, path)
-        codec = get_compression(self._strip_protocol(path), compression)
-        compress = partial(compr[codec], mode="w") if codec else None
         bucket, key = self._object(path)
-        return open_object(bucket, key, mode, text, options, partial(_as_os_errors, path), compress)
+        opener = partial(open_object, bucket, key, mode, text, options, partial(_as_os_errors, path))
+        if codec := get_compression(self._strip_protocol(path), compression):
+            return opener(partial(compr[codec], mode="w"))
+        return compressible(opener) if mode in ("wb", "xb") else opener()
 
     def read_block(self, fn: str, offset: int, length: int | None, delimiter: bytes | None = None) -> bytes:
         """fsspec's own asks for a negative length past the end."""
         with self.open(fn) as file:
-            left = file.size - offset
-            return (
-                read_block(file, offset, left if length is None else min(length, left), delimiter) if left > 0 else b""
-            )
+            if (left := file.size - offset) <= 0:
+                return b""
+            return bytes(read_block(file, offset, left if length is None else min(length, left), delimiter))
 
     async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **given: Any) -> bytes:
         (bucket, key), options = self._object(path), self._options(given, READ)
@@ -469,8 +472,7 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
             return
         # An object may have had a folder of the same name behind it.
         folders |= {name for name, info in (await self._listed(files)).items() if is_folder(info)}
-        if outermost := [name for name in folders if folders.isdisjoint(folders_of(name))]:
-            await run_all(self._split(outermost[0])[0]._target, iterate(outermost), empty)
+        await self._for_each([name for name in folders if folders.isdisjoint(folders_of(name))], empty)
 
     async def _mkdir(self, path: str, create_parents: bool = True, **given: Any) -> None:
         accept(given)

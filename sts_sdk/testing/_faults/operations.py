@@ -71,6 +71,29 @@ x-amz-copy-source: PUT=CopyObject
 : Object HEAD=HeadObject
 """
 
+_CODES = {
+    400: "InvalidRequest",
+    401: "AccessDenied",
+    403: "AccessDenied",
+    404: "NoSuchKey",
+    408: "RequestTimeout",
+    409: "OperationAborted",
+    412: "PreconditionFailed",
+    416: "InvalidRange",
+    429: "SlowDown",
+    501: "NotImplemented",
+    502: "BadGateway",
+    503: "SlowDown",
+    504: "GatewayTimeout",
+}
+_STS_CODES = _CODES | {429: "Throttling", 503: "ServiceUnavailable"}
+_STATUSES = {code: status for status, code in (*_STS_CODES.items(), *_CODES.items())} | {
+    **dict.fromkeys(("BadDigest", "EntityTooLarge", "ExpiredToken", "InvalidArgument", "InvalidIdentityToken"), 400),
+    **dict.fromkeys(("InvalidAccessKeyId", "RequestTimeTooSkewed", "SignatureDoesNotMatch"), 403),
+    **dict.fromkeys(("NoSuchBucket", "NoSuchUpload", "NoSuchVersion"), 404),
+    "InternalError": 500,
+}
+
 
 class _Route(NamedTuple):
     method: str
@@ -109,30 +132,6 @@ def check_operation(name: str) -> None:
     close = difflib.get_close_matches(str(name).lower().replace("_", "").rpartition(":")[2], by_spelling, 1)
     advice = f"Did you mean {by_spelling[close[0]]!r}?" if close else "Use a name such as 'PutObject', or '*' for all."
     raise InvalidArgument(f"{name!r} is not an S3 or STS operation that the sandbox knows. {advice}")
-
-
-_CODES = {
-    400: "InvalidRequest",
-    401: "AccessDenied",
-    403: "AccessDenied",
-    404: "NoSuchKey",
-    408: "RequestTimeout",
-    409: "OperationAborted",
-    412: "PreconditionFailed",
-    416: "InvalidRange",
-    429: "SlowDown",
-    501: "NotImplemented",
-    502: "BadGateway",
-    503: "SlowDown",
-    504: "GatewayTimeout",
-}
-_STS_CODES = _CODES | {429: "Throttling", 503: "ServiceUnavailable"}
-_STATUSES = {code: status for status, code in (*_STS_CODES.items(), *_CODES.items())} | {
-    **dict.fromkeys(("BadDigest", "EntityTooLarge", "ExpiredToken", "InvalidArgument", "InvalidIdentityToken"), 400),
-    **dict.fromkeys(("InvalidAccessKeyId", "RequestTimeTooSkewed", "SignatureDoesNotMatch"), 403),
-    **dict.fromkeys(("NoSuchBucket", "NoSuchUpload", "NoSuchVersion"), 404),
-    "InternalError": 500,
-}
 
 
 def usual_code(status: int, operation: str, has_key: bool) -> str:
