@@ -67,7 +67,7 @@ def listen(
 class Notifications:
     """Iterate it with `async for`. `async with` waits until the subscription is active, and ends it on exit."""
 
-    def __init__(self, target: Target, request: Request, reconnect_for: float):
+    def __init__(self, target: Target, request: Request, reconnect_for: float = 0):
         self._target, self._request, self._reconnect_for = target, request, reconnect_for
         self._reply: Reply | None = None
         self._is_closed = False
