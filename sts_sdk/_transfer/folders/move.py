@@ -71,7 +71,7 @@ async def _move_files(
     async def upload(key: str) -> None:
         if isinstance(found := scanned[path := paths[key]][1], OSError):
             raise found
-        if not await uploads.send(key, path, folders):
+        if not await uploads.send(key, path):
             del files[path]
 
     def unlink_unchanged() -> list[str]:
@@ -82,7 +82,7 @@ async def _move_files(
         return [path for path, (_, found) in left.items() if not isinstance(found, str)]
 
     uploads = Uploads(target, "key", "sha256", progress, None, options)
-    scanned, folders, paths = await off_loop(scan, pairs), FolderCheck(target), dict[str, str]()
+    scanned, paths = await off_loop(scan, pairs), dict[str, str]()
     for path, (key, found) in scanned.items():
         if isinstance(found, str):
             target.telemetry.emit("skipped", path=path, reason=found)
@@ -94,6 +94,7 @@ async def _move_files(
         await upload(pairs[0][1])
     else:
         await for_each(target, iterate(list(paths)), upload, None, "uploaded")
+    await uploads.folders.confirm()
     _raise_if_kept(await off_loop(unlink_unchanged))
     return len(files)
 
@@ -106,6 +107,7 @@ class _ObjectMove:
         self._versions: dict[str, _Version] = {}
         self._destinations: dict[str, str] = {}  # keys, or for the disk a file's path
         self._downloads = Downloads(source, False, progress, None, None)
+        self._folders = FolderCheck(target or source)
         self._kept: list[str] = []
 
     async def run(self, pairs: list[tuple[str, str]]) -> int:
@@ -113,13 +115,15 @@ class _ObjectMove:
         await run_all(source, iterate(pairs), self._plan)
         is_within = target is not None and target.name == source.name
         if target is not None:
-            await _check_keys(target, list(destinations.values()), self._versions if is_within else ())
+            _require_distinct(destinations.values(), self._versions if is_within else ())
+            await run_all(target, iterate(list(destinations.values())), self._folders.check)
         if len(pairs) == 1 and not _is_folder(pairs[0][0]):
             await self._copy(pairs[0][0])
         else:
             await for_each(source, iterate(list(destinations)), self._copy, None, "copied")
         if target is None:
             await off_loop(flush_folders, destinations.values())
+        await self._folders.confirm()
         copies = set(destinations.values() if is_within else ())
         await run_all(source, iterate([name for name, _ in pairs]), partial(self._delete_unchanged, copies))
         _raise_if_kept(self._kept)
@@ -156,7 +160,8 @@ class _ObjectMove:
             info, saved = await self._downloads.save(key, lambda: to, must_flush=True)
             size = saved.st_size if saved and info.etag == version.etag else None
         else:
-            if (await copy_one(source, key, target, to, self._options)).etag == version.etag or not version.size:
+            written = self._folders.note(await copy_one(source, key, target, to, self._options))
+            if written.etag == version.etag or not version.size:
                 return
             # Parts and encryption give the same bytes another ETag.
             encryption = self._options.get("encryption")
@@ -180,14 +185,13 @@ class _ObjectMove:
                 self._kept.append(name)
 
 
-async def _check_keys(target: Target, keys: list[str], sources: Iterable[str] = ()) -> None:
-    """Refuse new keys that would overwrite each other or a source, or that no listing might show."""
-    taken, folders = set(sources), FolderCheck(target, leaving=sources)
+def _require_distinct(keys: Iterable[str], sources: Iterable[str]) -> None:
+    """Refuse new keys that would overwrite each other or a source."""
+    taken = set(sources)
     for key in keys:
         if key in taken:
             raise InvalidArgument(f"nothing was moved: {key!r} is the same object as a source or another destination")
         taken.add(key)
-    await run_all(target, iterate(keys), folders.check)
 
 
 def _raise_if_kept(kept: list[str]) -> None:

@@ -3,25 +3,29 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 
+from ..._base.threads import iterate
 from ..._core.reply_parsing import ignore
 from ..._s3.base.target import Target
 from ..._s3.read.key_checks import is_object
 from ..._s3.read.listing import ListedObject, first_key, list_objects
-from ...errors import AccessDenied, InvalidArgument, NotFound
+from ...errors import AccessDenied, IntegrityError, InvalidArgument, NotFound
+from ...models import WriteResult
+from ..jobs.run import run_all
 from .local_tree import folders_of
 
 
 class FolderCheck:
     """Refuses a key such as `x` beside `x/y`, or the reverse. Some stores list only one, and no disk holds both."""
 
-    def __init__(self, target: Target, leaving: Iterable[str] = ()):
+    def __init__(self, target: Target):
         self._target = target
-        self._is_object = dict.fromkeys(leaving, False)
+        self._is_object: dict[str, bool] = {}
         self._unread: dict[str, AsyncIterator[list[ListedObject]] | None] = {}  # the rest of each folder's listing
         self._folders: set[str] = set()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._to_confirm: dict[str, str] = {}  # a key in each folder that got a new version
 
     async def check(self, key: str) -> None:
         """It costs about two requests for each folder, and none for most keys."""
@@ -39,6 +43,27 @@ class FolderCheck:
                 other = await anext((found async for found in below if found != f"{key}/"), None)
         if other:
             raise file_and_folder(key, other)
+
+    def note(self, written: WriteResult) -> WriteResult:
+        """Remember a write for `confirm`, and return it."""
+        if written.version_id and not written.key.endswith("/"):
+            self._to_confirm |= dict.fromkeys(folders_of(written.key), written.key)
+        return written
+
+    async def confirm(self) -> None:
+        """With versioning, a deleted `x` can still hide `x/y`. That shows only once `x/y` is written."""
+
+        async def look(folder: str) -> None:
+            key = self._to_confirm[folder]
+            with contextlib.suppress(AccessDenied):
+                if not await first_key(self._target, f"{folder}/") and await is_object(self._target, key):
+                    raise IntegrityError(
+                        f"{key!r} is stored, but this store does not list it, so a restore would miss it. "
+                        f"Delete all versions of the object {folder!r} by their ids, or use another name"
+                    )
+
+        if self._to_confirm:
+            await run_all(self._target, iterate(list(self._to_confirm)), look)
 
     async def _may_be_folder(self, key: str) -> bool:
         """Reads a little more of the parent's listing for each key, since the parent may be vast."""

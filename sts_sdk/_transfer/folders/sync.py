@@ -63,11 +63,11 @@ async def sync_up(
     run = _SyncUp(target, prefix, root, exclude, options.get("encryption"))
 
     async def copy(name: str, candidate: Candidate) -> bool:
-        if result := await uploads.send(prefix + name, os.path.join(root, name)):
+        if result := await uploads.send(prefix + name, os.path.join(root, name), is_checked=True):
             await run.note_match(name, result.etag, candidate.state)
         return result is not None
 
-    return await run.sync(copy, delete, dry_run, concurrency)
+    return await run.sync(copy, delete, dry_run, concurrency, uploads.folders.confirm)
 
 
 async def sync_down(
@@ -127,7 +127,12 @@ class _Sync(ABC):
         self.plan = Plan(target, prefix, root, self._is_upload, exclude)
 
     async def sync(
-        self, copy: Callable[[str, Candidate], Awaitable[bool]], delete: bool, dry_run: bool, concurrency: int | None
+        self,
+        copy: Callable[[str, Candidate], Awaitable[bool]],
+        delete: bool,
+        dry_run: bool,
+        concurrency: int | None,
+        confirm: Callable[[], Awaitable[None]] | None = None,
     ) -> SyncResult:
         target, prefix, plan, result = self._target, self._prefix, self.plan, SyncResult()
 
@@ -154,6 +159,8 @@ class _Sync(ABC):
             finally:
                 if not dry_run:
                     await off_loop(plan.record.save)
+            if confirm:
+                await confirm()
             result.deleted += await self._remove(last) if last and not dry_run else last
         await off_loop(lambda: (result.copied.sort(), result.deleted.sort()))
         result.unchanged += plan.unchanged

@@ -52,7 +52,7 @@ async def upload_folder(
     """Store every regular file below `path` under `prefix`."""
     prefix = as_folder(target, prefix)
     uploads = Uploads(target, prefix, checksum, progress, concurrency, options)
-    root, folders, unreadable, stored = os.fspath(path), FolderCheck(target), dict[str, OSError](), 0
+    root, unreadable, stored = os.fspath(path), dict[str, OSError](), 0
 
     async def keys() -> AsyncIterator[str]:
         async for name, found in entries:
@@ -67,11 +67,12 @@ async def upload_folder(
         nonlocal stored
         if key in unreadable:
             raise unreadable.pop(key)
-        if await uploads.send(key, os.path.join(root, key[len(prefix) :]), folders):
+        if await uploads.send(key, os.path.join(root, key[len(prefix) :])):
             stored += 1
 
     async with aclosing(iterate(local_tree.walk(root), 256)) as entries:
         await for_each(target, keys(), send, concurrency, "uploaded")
+    await uploads.folders.confirm()
     return stored
 
 
@@ -81,11 +82,13 @@ async def copy_folder(source: Target, prefix: str, target: Target, folder: str, 
 
     async def send(key: str) -> None:
         await folders.check(new_key := folder + key[len(prefix) :])
-        await copy_one(source, key, target, new_key, options)
+        folders.note(await copy_one(source, key, target, new_key, options))
 
     # A bucket's root has no key, so it cannot take the folder's empty marker.
     keys = (item.key async for item in list_objects(source, prefix) if folder or item.size or item.key != prefix)
-    return await for_each(target, keys, send, None, "copied")
+    count = await for_each(target, keys, send, None, "copied")
+    await folders.confirm()
+    return count
 
 
 async def download_folder(
@@ -124,17 +127,17 @@ class Uploads:
     ):
         plan_write(target, prefix, options, checksum)
         check_progress(progress)
-        self._target, self._progress = target, progress
+        self._target, self._progress, self.folders = target, progress, FolderCheck(target)
         self._upload = partial(upload_file, checksum=checksum, concurrency=concurrency and _PARTS_PER_FILE, **options)
 
-    async def send(self, key: str, file: str, folders: FolderCheck | None = None) -> WriteResult | None:
-        """Store one file, if `folders` allows its key. `None` if it has been deleted since the folder was read."""
+    async def send(self, key: str, file: str, is_checked: bool = False) -> WriteResult | None:
+        """Store one file. `None` if it has been deleted since the folder was read."""
         target = self._target
         local_tree.require_utf8(file, key)
-        if folders:
-            await folders.check(key)
+        if not is_checked:
+            await self.folders.check(key)
         try:
-            return await self._upload(target, key, file, progress=self._progress)
+            return self.folders.note(await self._upload(target, key, file, progress=self._progress))
         except ServiceError as error:
             if error.status != 500 or not target.dialect.has_real_folders:
                 raise

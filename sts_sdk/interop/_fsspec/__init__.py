@@ -373,7 +373,11 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
         # fsspec's default for a folder ignores a missing bucket at the destination too.
         on_error = choice(on_error or "raise", "on_error", "raise", "ignore")
         pairs = await pair(self, path1, self, path2, recursive, maxdepth)
-        await super()._copy(*_sides(pairs, with_folders=False), on_error=on_error, batch_size=batch_size, **given)
+        sources, targets = _sides(pairs, with_folders=False)
+        moves = list(zip(self._strip_protocol(sources), self._strip_protocol(targets), strict=True))
+        if both := {source for source, _ in moves} & {target for source, target in moves if target != source}:
+            raise InvalidArgument(f"nothing was copied: {min(both)!r} is a source, and another would overwrite it")
+        await super()._copy(sources, targets, on_error=on_error, batch_size=batch_size, **given)
 
     async def _get(
         self,
