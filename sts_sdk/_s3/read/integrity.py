@@ -144,5 +144,7 @@ async def verifier_for(target: Target, request: Request, info: ObjectInfo) -> Ve
 
 async def _part_size(target: Target, original: Request, info: ObjectInfo, number: int) -> int:
     query = "&".join(filter(None, [f"partNumber={number}", original.query]))
-    request = Request("HeadObject", "HEAD", original.bucket, original.path, query, {"if-match": f'"{info.etag}"'})
+    # A version cannot change, and some stores would compare the latest one.
+    pin = {} if original.query and info.version_id not in (None, "null") else {"if-match": f'"{info.etag}"'}
+    request = Request("HeadObject", "HEAD", original.bucket, original.path, query, pin)
     return await target.send(request, lambda reply: int(reply.header(b"content-length") or ""))

@@ -197,6 +197,12 @@ class _Versions(Listing[ObjectVersion]):
         if page is None and self._target.dialect.has_real_folders:
             full_pages = {"max-keys": str(_MAX_PAGE)}
             async for items in all_versions(lambda query: self._ask({**full_pages, **query}), self._prefix):
+                # An object from before versioning is listed as the latest beside its successor.
+                succeeded = {one.key for one in items if one.is_latest and one.version_id != "null"}
+                items = [
+                    replace(one, is_latest=False) if one.version_id == "null" and one.key in succeeded else one
+                    for one in items
+                ]
                 if self._target.dialect.writes.has_unsorted_versions:  # a newer one has a smaller id
                     items.sort(key=lambda one: (one.key, not one.is_latest, one.version_id))
                 for start in range(0, len(items), self._size):

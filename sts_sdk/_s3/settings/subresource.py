@@ -98,13 +98,14 @@ async def write_object_setting(target: Target, key: str, put: Request, is_kept: 
     """Replace an object's setting. `is_kept` judges the stored one, which is `None` if there is none."""
     await target.sign_in()
     get = Request(put.operation.replace("Put", "Get", 1), "GET", put.bucket, put.path, put.query)
-    if target.dialect.has_real_folders is not False:
-        await _require_object(target, key, get)
-    if target.dialect.has_real_folders is not None:  # a store that we know
+    if target.dialect.has_real_folders is False:
         return await target.send(put, ignore)
+    await _require_object(target, key, get)
     try:
         await _read(target, get._replace(stream=True), Reply.close)
     except AccessDenied as error:
+        if target.dialect.has_real_folders:  # a store that we know, which does not overlook the query
+            return await target.send(put, ignore)
         error.add_note(f"{put} was not sent: on this store the client must read a setting to change it safely")
         raise
     for _ in range(_TRIES):

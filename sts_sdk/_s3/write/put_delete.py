@@ -16,6 +16,7 @@ from ..base.options import Write, governance_header
 from ..base.target import Target
 from ..read.info import ObjectInfo
 from ..read.key_checks import guard_marker, is_object, require_no_keys_below
+from ..read.listing import list_versions
 from .route import as_failed_condition, conditions, confirm, stat_of
 
 
@@ -93,7 +94,7 @@ async def delete(target: Target, key: str, *, version_id: str | None = None, byp
     if is_folder and version_id is None:
         with contextlib.suppress(AccessDenied):  # with versioning, only this removes the folder itself
             return await delete(target, key, version_id="null", bypass_governance=bypass_governance)
-    is_risky = not is_folder and await may_delete_another(target, key, version_id)
+    is_risky = not (is_folder and version_id in (None, "null")) and await may_delete_another(target, key, version_id)
     if is_risky and not await _is_present(target, key, version_id):
         return
     if target.dialect.writes.destroys_keys_below:
@@ -122,6 +123,8 @@ async def _is_present(target: Target, key: str, version_id: str | None) -> bool:
     """False only if the store shows that the key or version is not there."""
     if version_id is None:
         return await is_object(target, key) is not False
+    if key.endswith("/") and target.dialect.has_real_folders:  # a HEAD would answer for the folder
+        return any([(one.key, one.version_id) == (key, version_id) async for one in list_versions(target, key)])
     request = target.request("HeadObject", "HEAD", key, {"versionId": version_id})
     try:
         return await target.send(request, lambda reply: reply.header(b"x-amz-version-id") or "null") == version_id

@@ -18,7 +18,7 @@ ENCRYPTION = {Encryption.s3(): "AES256", Encryption.kms(): "aws:kms"}
 class Audit:
     def __init__(self, witness, model, store):
         self.witness, self.model, self.store = witness, model, store
-        model.has_versions_of_markers = store != "minio"  # where they are empty, so nothing is lost
+        model.has_versions_of_markers = store not in ("minio", "seaweedfs")  # where they are empty, so nothing is lost
 
     def may_hide(self, key):
         """An accepted limit: of the pair `x` and `x/y`, MinIO lists one."""
