@@ -9,7 +9,7 @@ import time
 
 import botocore.session
 import pytest
-from hypothesis import settings
+from hypothesis import is_hypothesis_test, settings
 
 from sts_sdk._core import retry
 from tests.support.scripted import Scripted
@@ -51,6 +51,8 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.xdist_group(server))
     elif "module" in scopes.values():
         item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    elif is_hypothesis_test(item.function):  # the first in a process parses the whole source, for its constants
+        item.add_marker(pytest.mark.xdist_group("hypothesis"))
     if waits or any(name in shared for name in (*OTHER_STORES, *REPEATS, "minio_tls")):
         item.add_marker(pytest.mark.slow)
 
@@ -72,7 +74,7 @@ def rough_seconds(item):
     waits = sum(mark.args[0] for mark in item.iter_markers("waits"))
     if group := item.get_closest_marker("xdist_group"):
         return 90 if group.args[0] in OTHER_STORES else max(waits, 15)
-    return waits
+    return waits if waits > 20 else 0  # Short waits stay among the busy tests, or all workers would idle at once.
 
 
 def pytest_collection_modifyitems(config, items):

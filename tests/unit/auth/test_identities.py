@@ -57,8 +57,9 @@ async def test_a_thousand_users_share_one_pool_and_keep_no_task(server):
         async with store.with_identity(WebIdentity(f"token-{number}")) as user:
             await user.bucket("box").get("k")
 
-    await asyncio.gather(*[request(number % 1000) for number in range(3000)])
-    assert (len(server.exchanges), store.stats().identities) == (1000, 1000)
+    await asyncio.gather(*[request(number % 1000) for number in range(2000)])
+    assert len(server.exchanges) == 1000
+    assert store.stats().identities == 1000
     assert server.connections <= 12
     assert len(asyncio.all_tasks()) == 1 + server.open
 

@@ -311,6 +311,7 @@ class Machine(RuleBasedStateMachine):
 @pytest.mark.slow
 @pytest.mark.timeout(0 if LONG_RUNS else 600)
 @pytest.mark.usefixtures("quick_retries")
+@pytest.mark.xdist_group("hypothesis")
 def test_every_call_ends_and_nothing_is_left():
     options = settings(
         max_examples=LONG_RUNS or QUICK_RUNS,

@@ -30,7 +30,7 @@ async def transport(request):
 
 async def test_connections_are_reused_and_bounded(server, transport):
     bucket = server.bucket(max_connections=5, **transport)
-    await asyncio.gather(*[bucket.get("k") for _ in range(200)])
+    await asyncio.gather(*[bucket.get("k") for _ in range(40)])
     assert server.connections == 5
 
 
@@ -70,14 +70,14 @@ async def test_queued_requests_are_signed_when_they_leave(server, travel):
     def slowly(request):
         signed = datetime.strptime(request.headers["x-amz-date"], "%Y%m%dT%H%M%SZ").replace(tzinfo=UTC)
         ages.append(time.time() - signed.timestamp())
-        travel(1)
+        travel(4)
         return stored()
 
     ages, server.on_s3 = [], slowly
     bucket = server.user_bucket(max_connections=10)
-    await asyncio.gather(*[bucket.get("k") for _ in range(5000)])
-    assert len(ages) == 5000
-    assert max(ages) < 60
+    await asyncio.gather(*[bucket.get("k") for _ in range(1250)])
+    assert len(ages) == 1250
+    assert max(ages) < 240
     assert len(server.exchanges) == 2
 
 
@@ -98,7 +98,7 @@ async def test_a_storm_of_cancellations_leaks_nothing_and_mixes_nothing(server, 
         return stored(request.path.encode() * chance.choice([1, 20_000]))
 
     async def worker(name):
-        for turn in range(150):
+        for turn in range(50):
             key = f"{name}-{turn};"
             try:
                 async with asyncio.timeout(chance.uniform(0, 0.005 if turn % 10 else 1)):

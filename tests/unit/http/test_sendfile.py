@@ -67,7 +67,7 @@ async def store_with(on_first_part, **options):
     listener, url = await serve(handle)
     async with listener:
         try:
-            async with Client(url, KEYS, max_attempts=1, **options) as client:
+            async with Client(url, KEYS, dialect="minio", max_attempts=1, **options) as client:
                 yield client
         finally:
             for writer in writers:
