@@ -43,6 +43,7 @@ def cat(client: blocking.Client, urls: tuple[str, ...]) -> None:
 def cp(client: blocking.Client, source: str, target: str, recursive: bool, content_type: str | None) -> None:
     """Copy a file, or a folder's contents, to, from or within the store. "-" is stdin or stdout."""
     origin, to = _places(source, target, recursive)
+    _refuse_type_of_download(to, content_type)
     if isinstance(origin, str):
         assert isinstance(to, Remote)
         return _upload(client.bucket(to.bucket), origin, to, content_type)
@@ -65,6 +66,7 @@ def cp(client: blocking.Client, source: str, target: str, recursive: bool, conte
 def mv(client: blocking.Client, source: str, target: str, recursive: bool, content_type: str | None) -> None:
     """Copy as cp does, and then delete the source. If any copy fails, nothing is deleted."""
     origin, to = _places(source, target, recursive)
+    _refuse_type_of_download(to, content_type)
     if any(isinstance(place, str) and _is_stream(place) for place in (origin, to)):
         raise click.UsageError("a pipe or device cannot be moved, or moved to: use cp")
     if isinstance(origin, str) and Path(origin).is_block_device():
@@ -135,6 +137,11 @@ def _destination(origin: Place, to: Place) -> str:
     if isinstance(to, Remote):
         return to.key + name if to.is_folder else to.key
     return place(os.path.realpath(to), "", name) if os.path.isdir(to) or to.endswith(("/", os.sep)) else to
+
+
+def _refuse_type_of_download(to: Remote | str, content_type: str | None) -> None:
+    if isinstance(to, str) and content_type is not None:
+        raise click.UsageError("--content-type is for objects, and TARGET is local: leave it out")
 
 
 def _upload(bucket: blocking.Bucket, source: str, to: Remote, content_type: str | None) -> None:

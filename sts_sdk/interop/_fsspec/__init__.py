@@ -402,7 +402,11 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
         maxdepth: int | None = None,
         **given: Any,
     ) -> Any:
-        sources, targets = _sides(await pair(local := LocalFileSystem(), lpath, self, rpath, recursive, maxdepth))
+        pairs = await pair(local := LocalFileSystem(), lpath, self, rpath, recursive, maxdepth)
+        for link in (one.source for one in pairs[1:] if one.info.get("islink")):
+            if await asyncio.to_thread(os.path.isdir, link):
+                raise InvalidArgument(f"nothing was put: {link!r} is a link to a folder. Put that folder on its own")
+        sources, targets = _sides(pairs)
         sources = list(map(local._strip_protocol, sources))
         return await super()._put(sources, targets, callback=callback, batch_size=batch_size, **given)
 
