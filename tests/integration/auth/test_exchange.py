@@ -56,6 +56,7 @@ async def test_duration_outlives_the_token(sandbox, client):
 
 
 @pytest.mark.over_httpx
+@pytest.mark.slow
 async def test_every_bad_token_is_rejected_with_or_without_a_policy(sandbox, client):
     good = sandbox.token("a")
     claims, header = jwt.decode(good, options={"verify_signature": False}), jwt.get_unverified_header(good)

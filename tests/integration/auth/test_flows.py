@@ -62,6 +62,7 @@ async def test_client_grants(sandbox, name):
     assert await works(sandbox, name, identity, narrowed=True) == "service"
 
 
+@pytest.mark.slow
 async def test_assume_role(minio, name):
     keys = minio.add_user(name, "readwrite")
     await works(minio, name, AssumeRole(keys, duration=900, policy=Policy.for_prefix(name, "in/")), narrowed=True)
@@ -110,6 +111,7 @@ async def test_client_credentials_with_one_ca_for_store_and_provider(minio_tls, 
 
 
 @pytest.mark.parametrize(("use", "token_use"), [("id_token", "id"), ("access_token", "access")])
+@pytest.mark.slow
 async def test_refresh_token_follows_rotation(minio, use, token_use):
     issuer, kept = minio.issuer, []
     first = issuer.refresh_token("rita")

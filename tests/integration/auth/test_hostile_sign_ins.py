@@ -17,6 +17,7 @@ def unsigned(*segments):
     return ".".join(base64.urlsafe_b64encode(json.dumps(one).encode()).decode().rstrip("=") for one in segments) + ".AA"
 
 
+@pytest.mark.slow
 async def test_every_forged_token_is_rejected_at_once(sandbox, client):
     good = sandbox.token("a")
     header, claims = jwt.get_unverified_header(good), jwt.decode(good, options={"verify_signature": False})

@@ -84,6 +84,7 @@ async def test_real_subjects(sandbox, client, bucket, subject):
     await mine.delete(key)
 
 
+@pytest.mark.slow
 async def test_read_and_write_access(sandbox, client, bucket):
     reader, writer = (confined(sandbox, client, bucket.name, "a", access) for access in ("read", "write"))
     await writer.put("users/a/large", data := bytes(6 << 20), part_size=5 << 20)

@@ -15,6 +15,8 @@ from sts_sdk.testing._host.tls import Authority
 from sts_sdk.testing._host.valkey import Valkey
 from tests.support.valkeys import Address, cluster, command
 
+pytestmark = pytest.mark.slow
+
 SECRET = "s" * 32
 
 
@@ -64,7 +66,6 @@ class Fleet:
                 await asyncio.sleep(0.1)
 
 
-@pytest.mark.slow
 async def test_a_server_that_is_slow_to_connect(server, valkey):
     async with Address(valkey, delay=0.5) as address, Fleet(server, address.url) as fleet:
         await fleet.until_it_shares()
@@ -101,7 +102,6 @@ async def test_a_server_that_only_reads_is_down_until_it_writes(server, valkey, 
         assert fleet.events == ["down", "up"]
 
 
-@pytest.mark.slow
 async def test_a_cluster_that_loses_the_node_in_the_url(server):
     async with cluster() as nodes, Fleet(server, f"{nodes[0].url}?retry_on_timeout=true") as fleet:
         await fleet.until_it_shares(users=30)

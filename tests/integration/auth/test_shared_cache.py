@@ -131,6 +131,7 @@ async def test_writing_to_the_cache_signs_nobody_in(worker, server, stored):
     assert server.granted == 9
 
 
+@pytest.mark.slow
 async def test_workers_share_one_refresh(worker, server, travel):
     async def keys():
         return {(await one.credentials()).access_key for one in workers}

@@ -55,6 +55,7 @@ async def test_claims_are_those_of_the_accepted_token_and_stay_out_of_logs(minio
         keys.claims["email"] = "other"
 
 
+@pytest.mark.slow
 async def test_bad_tokens_never_reach_sts(server, issuer, sign_in, monkeypatch):
     good = issuer.token("alice")
     claims = jwt.decode(good, options={"verify_signature": False})
@@ -92,6 +93,7 @@ async def test_keys_are_fetched_once_and_a_token_is_verified_once(issuer, sign_i
     assert (asked, len(decoded)) == (["/.well-known/openid-configuration", "/jwks"], 10)
 
 
+@pytest.mark.slow
 async def test_rotation_works_and_unknown_keys_refetch_at_a_bounded_rate(issuer, sign_in, monkeypatch):
     await sign_in(issuer.token("alice"))
     issuer.rotate_keys()

@@ -15,6 +15,8 @@ import pytest
 
 from sts_sdk import IntegrityError, WebIdentity
 
+pytestmark = pytest.mark.slow
+
 UNPACK = {
     "gzip": gzip.decompress,
     "bz2": bz2.decompress,

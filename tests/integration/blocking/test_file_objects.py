@@ -68,6 +68,7 @@ def test_a_changed_object_raises_and_never_mixes(box, witness):
 
 
 @on_minio
+@pytest.mark.slow
 def test_read_ahead_follows_the_reader(box, witness, client, ranges):
     with zipfile.ZipFile(archive := io.BytesIO(), "w") as members:
         for number in range(40):
@@ -85,6 +86,7 @@ def test_read_ahead_follows_the_reader(box, witness, client, ranges):
 
 
 @on_minio
+@pytest.mark.slow
 def test_writing_and_text(box, witness):
     with box.open("big", "wb", content_type="video/mp4") as file:
         shutil.copyfileobj(io.BytesIO(DATA), file, 100_000)
@@ -111,6 +113,7 @@ def test_writing_and_text(box, witness):
 @pytest.mark.filterwarnings("ignore:a file was collected")
 @pytest.mark.parametrize("kind", ["wb", "w", "wrapped"])
 @pytest.mark.parametrize("ending", ["exception", "collection", "cycle"])
+@pytest.mark.slow
 def test_an_unclean_end_stores_nothing(box, witness, kind, ending):
     witness.write("k", b"old")
     file = box.open("k", "w" if kind == "w" else "wb")
@@ -161,6 +164,7 @@ def test_a_script_that_ends_with_an_open_file_leaves_nothing(sandbox, box, witne
 
 
 @on_minio
+@pytest.mark.slow
 async def test_streams_can_be_read(bucket, box, witness):
     witness.write("k", DATA)
     async with bucket.stream("k") as body:

@@ -112,6 +112,7 @@ def test_credentials_serve_a_real_boto3_profile(minio, box, tmp_path):
     assert box.keys() == ["k"]
 
 
+@pytest.mark.slow
 def test_shell_exports_and_a_policy_file(says, box, tmp_path):
     statement = {"Effect": "Allow", "Action": "s3:PutObject", "Resource": f"arn:aws:s3:::{box.bucket}/{{sub}}/*"}
     (tmp_path / "policy").write_text(

@@ -17,6 +17,8 @@ from sts_sdk._auth.tokens import claims
 from sts_sdk._cli import login, saved_login
 from tests.support.cli import COMMAND
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def provider(minio, monkeypatch):
@@ -81,7 +83,6 @@ def test_the_token_goes_to_no_other_store(sts_sdk, minio, provider, monkeypatch)
     assert not any("refresh_token" in form for _, form in provider.forms)
 
 
-@pytest.mark.slow
 def test_commands_at_once_spend_each_refresh_token_once(sts_sdk, provider):
     sts_sdk(*provider.login)
     provider.edit = lambda reply: (time.sleep(0.2 * ("id_token" in reply)), reply)[1]  # so that they overlap
@@ -129,7 +130,6 @@ def test_logout(sts_sdk, minio, provider, can_revoke):
     assert "no saved login" in sts_sdk("logout").err
 
 
-@pytest.mark.slow
 def test_the_prompt_of_a_credential_process_reaches_the_terminal(sts_sdk, minio, provider, tmp_path):
     process = shlex.join([COMMAND, "credentials", *provider.login[1:]])
     (config := tmp_path / "aws").write_text(f"[default]\ncredential_process = {process}\n")

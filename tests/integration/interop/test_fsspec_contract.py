@@ -6,6 +6,8 @@ import pytest
 from sts_sdk import BatchError, InvalidArgument, Policy, WebIdentity
 from sts_sdk._transfer.folders import move
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def store(minio):

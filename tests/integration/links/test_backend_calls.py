@@ -56,6 +56,7 @@ async def test_a_second_policy_never_widens_the_first(client, name):
 
 @on_minio
 @pytest.mark.usefixtures("objects")
+@pytest.mark.slow
 async def test_views_of_each_kind_of_service_identity_are_confined_and_cached(sandbox, client, name):
     source = ClientCredentials(sandbox.issuer.url, sandbox.issuer.client_id, sandbox.issuer.client_secret)
     identities = [kind(source, role_arn=sandbox.role_arn) for kind in (WebIdentity, ClientGrants)]

@@ -25,6 +25,8 @@ from sts_sdk.testing import Sandbox
 from tests.support.faults import faults_before, hits
 from tests.support.nginx import CACHING, CACHING_LINKS, PLAIN, Proxied, buffering, nginx
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 DATA = random.Random(2).randbytes(3 * MIB + 7)
 TEXT = DATA[:MIB].hex().encode()
@@ -236,7 +238,6 @@ async def test_a_firewall_that_demands_a_user_agent(minio, proxy, at, witness, s
     assert witness.read("k") == (await far.get("k")).data == b"x"
 
 
-@pytest.mark.slow
 async def test_a_client_that_only_presigns_learns_the_site_region(name, http):
     sandbox = Sandbox(server_env={"MINIO_SITE_REGION": "eu-north-7"})
     async with sandbox, AsyncExitStack() as stack:

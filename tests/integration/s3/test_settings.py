@@ -143,6 +143,7 @@ async def test_cors(bucket, witness):
 
 
 @pytest.mark.parametrize("setup", ["minio"])
+@pytest.mark.slow
 async def test_encryption_with_the_stores_keys(sandbox, bucket, witness):
     kms = Encryption.kms(sandbox.kms_key_id, context={"app": "photos"})
     for encryption, name in ((Encryption.s3(), "AES256"), (kms, "aws:kms")):

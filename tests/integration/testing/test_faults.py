@@ -41,6 +41,7 @@ def refusal(call, *arguments, **options):
     return caught.value.response["ResponseMetadata"]["HTTPStatusCode"], caught.value.response["Error"]["Code"]
 
 
+@pytest.mark.slow
 def test_a_failed_request_never_reaches_the_store(app, sts_faults):
     sts_faults.fail("PutObject", status=500, code="Oops<&>", key="a b/é+%", times=2)
     app.write("other")
@@ -65,12 +66,14 @@ def test_a_code_alone_or_a_status_alone_makes_the_usual_error(app, sts_faults):
     assert refusal(app.list_objects_v2) == (404, "NoSuchBucket")
 
 
+@pytest.mark.slow
 def test_boto3s_default_links_work(sts_environ, sts_blocking_bucket):
     sts_blocking_bucket.put("k", b"x")
     url = boto3.client("s3").generate_presigned_url("get_object", {"Bucket": sts_blocking_bucket.name, "Key": "k"})
     assert httpx.get(url).content == b"x"
 
 
+@pytest.mark.slow
 def test_boto3_retries_a_slow_down(sts_faults, sts_environ, sts_blocking_bucket):
     sts_faults.fail("PutObject", status=503, code="SlowDown", times=1)
     reply = boto3.client("s3").put_object(Bucket=sts_blocking_bucket.name, Key="k", Body=DATA)
@@ -102,6 +105,7 @@ def test_a_delay_holds_its_own_requests_alone_until_the_faults_end(app, sts_faul
     assert app.keys() == ["free", "k"]
 
 
+@pytest.mark.slow
 def test_cut_bodies_and_lost_replies(app, sts_blocking_bucket, sts_faults):
     sts_faults.cut("PutObject", 1000)
     with pytest.raises(BotoCoreError):

@@ -66,6 +66,7 @@ async def test_delete_folder_with_versions_leaves_nothing(bucket, witness):
 
 
 @on("minio")
+@pytest.mark.slow
 async def test_delete_folder_gives_up_on_a_folder_that_refills(bucket, witness, monkeypatch):
     async def delete_and_refill(*arguments, delete_many=delete.delete_many):
         witness.write("d/new")
@@ -260,6 +261,7 @@ def test_a_junction_is_skipped(tmp_path, monkeypatch):
         assert list(local_tree.walk(str(tmp_path))) == [("junction", "it is a symlink")]
 
 
+@pytest.mark.slow
 def test_folders_may_be_deeper_than_the_stack(tmp_path):
     folders = [f"{tmp_path}{'/d' * depth}" for depth in range(1, 1101)]
     for folder in folders:

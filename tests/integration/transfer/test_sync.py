@@ -54,6 +54,7 @@ async def test_objects_whose_etag_is_no_md5_are_not_sent_again(sandbox, bucket, 
 
 
 @on_minio
+@pytest.mark.slow
 async def test_a_second_sync_reads_no_file_and_a_damaged_record_costs_only_time(bucket, tmp_path, monkeypatch):
     async def both():
         return [await bucket.sync_up("", here), await bucket.sync_down("", there)]
@@ -129,6 +130,7 @@ async def test_nothing_is_deleted_unless_the_source_was_read_whole(bucket, witne
     assert witness.keys() == ["site/good", "site/old", "site/sub/x"]
 
 
+@pytest.mark.slow
 async def test_an_interrupted_run_loses_nothing_and_the_next_finishes_it(minio, name, tmp_path):
     files, witness = {f"{number}": b"new" for number in range(40)}, Witness(boto3_client(minio), name)
     here, there = make(tmp_path / "here", files), make(tmp_path / "there", {"extra": b""})

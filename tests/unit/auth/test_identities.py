@@ -104,6 +104,7 @@ async def test_the_least_recently_used_identity_is_evicted(server):
     assert store.stats().identities == 2
 
 
+@pytest.mark.slow
 async def test_bad_tokens_are_cached_briefly_and_evict_nothing(server, monkeypatch):
     monkeypatch.setattr(sign_in, "MAX_REJECTED", 50)
     store = server.client(None, max_identities=2)
@@ -142,6 +143,7 @@ async def test_a_token_that_is_rejected_later_no_longer_hits_the_cache(server, t
         await key_of(store, "opaque")
 
 
+@pytest.mark.slow
 async def test_a_login_storm_is_capped_and_starves_nobody(server, monkeypatch):
     monkeypatch.setattr(local, "MAX_PENDING", 200)
     store, go = server.client(None, max_connections=2, max_exchanges=3), asyncio.Event()

@@ -149,6 +149,7 @@ async def test_a_throttled_user_does_not_spend_anothers_retries(server, store, m
     assert (await keys(client, "BOB").get("bob/k")).data == b"data"
 
 
+@pytest.mark.slow
 async def test_the_retries_of_many_users_are_limited_together(server, store, monkeypatch):
     monkeypatch.setattr(retry, "FIRST_DELAY", 0)
     client, refused = store(), for_alice(server, error(503, "SlowDown"))
@@ -189,6 +190,7 @@ async def is_cached(server, user):
     return len(server.exchanges) == before
 
 
+@pytest.mark.slow
 async def test_a_user_with_many_large_tokens_evicts_only_their_own(server, store, monkeypatch):
     monkeypatch.setattr(eviction, "MAX_EXTRA_BYTES", MIB)
     client = store()

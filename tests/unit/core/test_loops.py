@@ -30,6 +30,7 @@ async def test_each_loop_gets_its_own_connections_and_closes_them(server):
     )
 
 
+@pytest.mark.slow
 async def test_loops_on_several_threads_at_once(server):
     store, together = Client(server.url, max_identities=5), threading.Barrier(4)
 
@@ -92,6 +93,7 @@ async def test_the_callers_buffer_is_released(server):
     assert len(server.requests) == 4
 
 
+@pytest.mark.slow
 async def test_a_forked_child_that_keeps_the_parents_loop_still_gets_its_own_connection(server):
     program = f"""if True:
         import asyncio, os, sts_sdk

@@ -101,6 +101,7 @@ async def test_closing_while_an_upload_is_being_created_aborts_it(server):
         await upload
 
 
+@pytest.mark.slow
 async def test_reads_that_time_out_lose_no_bytes(server):
     data, received, timeouts = os.urandom(16 * MIB), [], 0
     server.on_s3 = stored(data, hashlib.md5(data).hexdigest())

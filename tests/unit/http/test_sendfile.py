@@ -200,6 +200,7 @@ async def test_a_server_that_stops_reading_leaves_no_thread_file_or_signal(sourc
     assert signals == []
 
 
+@pytest.mark.slow
 async def test_file_uploads_leave_connections_for_other_calls(server, source):
     async def slowly(request):
         if request.query.get("partNumber") == "1":

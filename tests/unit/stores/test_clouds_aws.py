@@ -308,6 +308,7 @@ async def test_creating_ones_own_bucket_again_is_the_same_in_every_region(aws, r
     assert (caught.value.status, caught.value.code) == (409, "BucketAlreadyOwnedByYou")
 
 
+@pytest.mark.slow
 async def test_an_account_with_over_10_000_buckets_is_listed(aws):
     aws.bucket_quota, aws.buckets = 20_000, [f"b-{number}" for number in range(10_001)]
     pages = aws.boto3().get_paginator("list_buckets").paginate(PaginationConfig={"PageSize": 10_000})

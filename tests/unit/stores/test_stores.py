@@ -47,6 +47,7 @@ def test_clouds_are_known_by_their_host_names(endpoint, dialect):
     assert Client(endpoint).dialect == dialect
 
 
+@pytest.mark.slow
 def test_only_stores_names_a_vendor_in_its_code():
     """Prose may name one: docstrings, comments, and messages (text with a space in it)."""
     vendor = re.compile(r"minio|seaweed|ceph|rgw|amazonaws|cloudflare|googleapis|\b(aws|gcs|r2)$", re.IGNORECASE)
