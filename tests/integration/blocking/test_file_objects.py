@@ -53,7 +53,8 @@ def test_seeks_and_reads_match_a_local_file(box, witness):
                     place = dice.choice([(dice.randint(0, len(data) + 9),), (-dice.randint(0, len(data)), 2), (5, 1)])
                     assert file.seek(*place) == local.seek(*place)
                 size = dice.choice([0, 1, 1000, 200_000, MIB, -1])
-                assert (file.read(size) == local.read(size), file.tell()) == (True, local.tell())
+                assert file.read(size) == local.read(size)
+                assert file.tell() == local.tell()
 
 
 @pytest.mark.proxied

@@ -27,6 +27,13 @@ def box(store, name):
     return store.create_bucket(name)
 
 
+@pytest.fixture(scope="module")
+def files_for_globs(store):
+    """Made once, since the tests only read them."""
+    fs = fsspec.filesystem("sts", client=store)
+    return Fixtures()._glob_edge_cases_files(fs, os.path.join, store.create_bucket("fsspec-globs").name)
+
+
 class Fixtures(abstract.AbstractFixtures):
     @pytest.fixture
     def fs(self, store):
@@ -40,11 +47,9 @@ class Fixtures(abstract.AbstractFixtures):
     def supports_empty_directories(self):
         return False
 
-    @pytest.fixture(scope="class")
-    def fs_glob_edge_cases_files(self, store):
-        """Made once, since the tests only read them."""
-        fs = fsspec.filesystem("sts", client=store)
-        return self._glob_edge_cases_files(fs, os.path.join, store.create_bucket("fsspec-globs").name)
+    @pytest.fixture
+    def fs_glob_edge_cases_files(self, files_for_globs):
+        return files_for_globs
 
 
 def with_every_third_glob(test):

@@ -30,6 +30,7 @@ on_minio = pytest.mark.parametrize("setup", ["minio"])
 MIB = 1 << 20
 PART = 5 * MIB
 DATA = random.Random(0).randbytes(2 * PART + 12_345)
+TWO_PARTS = DATA[: PART + 12_345]
 unverifiable = [
     pytest.mark.differs(
         "seaweedfs", "`verify=True` raises for an object that was uploaded in parts", raises=IntegrityError
@@ -127,16 +128,16 @@ async def test_every_kind_of_source(client, bucket, witness, tmp_path, kind):
 
 @pytest.mark.parametrize("setup", ["minio", "minio+httpx"])
 async def test_a_stream_can_feed_an_upload(bucket, witness):
-    witness.write("source", DATA)
+    witness.write("source", TWO_PARTS)
     async with bucket.stream("source") as body:
-        await bucket.put("k", body)
-    assert witness.read("k") == DATA
+        await bucket.put("k", body, part_size=PART)
+    assert witness.read("k") == TWO_PARTS
 
 
 @pytest.mark.proxied
 async def test_options_hold_for_multipart(bucket, witness):
     options = {"content_type": "a/b", "metadata": {"n": "1"}, "tags": {"t": "1"}, "part_size": PART}
-    result = await bucket.put("k", DATA, if_absent=True, **options)
+    result = await bucket.put("k", TWO_PARTS, if_absent=True, **options)
     seen = witness.head_object(Key="k")
     assert seen["ContentType"] == "a/b"
     assert {name.lower(): value for name, value in seen["Metadata"].items()}["n"] == "1"
@@ -144,10 +145,11 @@ async def test_options_hold_for_multipart(bucket, witness):
     assert witness.get_object_tagging(Key="k")["TagSet"] == [{"Key": "t", "Value": "1"}]
     for condition in ({"if_absent": True}, {"if_match": "0" * 32}):
         with pytest.raises(PreconditionFailed):
-            await bucket.put("k", DATA[::-1], **condition, **options)
-    assert (witness.read("k"), witness.uploads()) == (DATA, [])
-    await bucket.put("k", DATA[1:], if_match=result.etag, **options)
-    assert witness.read("k") == DATA[1:]
+            await bucket.put("k", TWO_PARTS[::-1], **condition, **options)
+    assert witness.read("k") == TWO_PARTS
+    assert witness.uploads() == []
+    await bucket.put("k", TWO_PARTS[1:], if_match=result.etag, **options)
+    assert witness.read("k") == TWO_PARTS[1:]
 
 
 @pytest.mark.parametrize("size", [0, 1, MIB, 3 * MIB + 1])
@@ -171,7 +173,7 @@ async def test_guessed_types(bucket, tmp_path):
 
 
 @pytest.mark.parametrize("checksum", ["sha256", "md5", "crc32", "none"])
-@pytest.mark.parametrize("size", [100, pytest.param(PART + 100, marks=[*unverifiable, pytest.mark.slow])])
+@pytest.mark.parametrize("size", [100, pytest.param(len(TWO_PARTS), marks=[*unverifiable, pytest.mark.slow])])
 @pytest.mark.proxied
 async def test_checksums(sandbox, bucket, witness, tmp_path, checksum, size):
     (tmp_path / "source").write_bytes(DATA[:size])
@@ -202,12 +204,13 @@ async def test_the_store_refuses_a_body_corrupted_in_transit(client, bucket, mon
 @pytest.mark.over_httpx
 async def test_a_failing_source_aborts_the_upload(bucket, witness):
     def source():
-        yield DATA
+        yield TWO_PARTS
         raise ZeroDivisionError("mine")
 
     with pytest.raises(ZeroDivisionError, match="mine"):
         await bucket.put("k", source(), part_size=PART)
-    assert (witness.keys(), witness.uploads()) == ([], [])
+    assert witness.keys() == []
+    assert witness.uploads() == []
     assert asyncio.current_task().cancelling() == 0
 
 
@@ -232,7 +235,8 @@ async def test_an_interrupted_upload_is_aborted(client, bucket, witness, ending)
         assert upload.cancelled()
     else:
         await client.aclose()
-    assert (witness.keys(), witness.uploads()) == ([], [])
+    assert witness.keys() == []
+    assert witness.uploads() == []
     go.set()
     ended = (
         pytest.raises(asyncio.CancelledError) if ending == "cancel" else pytest.raises(TransportError, match="closed")
@@ -274,7 +278,8 @@ async def test_a_file_that_changes(bucket, witness, tmp_path, change):
     (source := tmp_path / "source").write_bytes(DATA)
     with pytest.raises(IntegrityError, match="changed during the upload"):
         await bucket.upload_file("k", source, part_size=PART, concurrency=1, progress=lambda _: change(source))
-    assert (witness.keys(), witness.uploads()) == ([], [])
+    assert witness.keys() == []
+    assert witness.uploads() == []
 
 
 @pytest.mark.over_httpx
@@ -290,24 +295,27 @@ async def test_a_file_that_changes_once_it_is_hashed_is_never_stored(client, buc
     monkeypatch.setattr(target_module, "send", change_and_send)
     with pytest.raises(IntegrityError, match="changed during the upload"):
         await bucket.upload_file("k", source, part_size=PART, concurrency=1)
-    assert (witness.keys(), witness.uploads()) == ([], [])
+    assert witness.keys() == []
+    assert witness.uploads() == []
 
 
 async def test_a_failed_download_keeps_the_existing_file(bucket, witness, tmp_path):
+    data = DATA[: 3 * MIB]
     (target := tmp_path / "file").write_bytes(b"precious")
     target.chmod(0o640)
     with pytest.raises(NotFound):
         await bucket.download_file("k", target)
-    witness.write("k", DATA)
+    witness.write("k", data)
     with pytest.raises(IntegrityError, match="changed during"):
         await bucket.download_file(
-            "k", target, part_size=MIB, concurrency=1, progress=lambda _: witness.write("k", DATA[::-1])
+            "k", target, part_size=MIB, concurrency=1, progress=lambda _: witness.write("k", data[::-1])
         )
     with pytest.raises(InvalidArgument, match="folder"):
         await bucket.download_file("k", tmp_path)
     assert (target.read_bytes(), os.listdir(tmp_path)) == (b"precious", ["file"])
     await bucket.download_file("k", target)
-    assert (target.read_bytes() == DATA[::-1], target.stat().st_mode & 0o777) == (True, 0o640)
+    assert target.read_bytes() == data[::-1]
+    assert target.stat().st_mode & 0o777 == 0o640
 
 
 @on_minio
@@ -373,10 +381,12 @@ async def test_a_symlink_in_the_target_folder_is_not_followed(bucket, witness, t
 @pytest.mark.proxied
 async def test_the_multipart_steps(bucket, witness):
     upload_id = await bucket.create_multipart_upload("a b/k", content_type="a/b")
-    parts = [await bucket.upload_part("a b/k", upload_id, number, data) for number, data in ((2, b"end"), (1, DATA))]
+    parts = [
+        await bucket.upload_part("a b/k", upload_id, number, data) for number, data in ((2, b"end"), (1, TWO_PARTS))
+    ]
     assert [part async for part in bucket.list_parts("a b/k", upload_id)] == parts[::-1]
     await bucket.complete_multipart_upload("a b/k", upload_id, parts)
-    assert witness.read("a b/k") == DATA + b"end"
+    assert witness.read("a b/k") == TWO_PARTS + b"end"
     await bucket.abort_multipart_upload("a b/k", upload_id)
     with pytest.raises(InvalidArgument, match="upload_id"):
         await bucket.abort_multipart_upload("a b/k", "")
