@@ -38,13 +38,17 @@ _REPLICATION = (
     *[f"x-minio-source-{name}" for name in ("etag", "mtime", "replication-request")],
 )
 _OTHER_TAGGING = [f"x-{vendor}-tagging" for vendor in ("account", "container", "dho", "goog", "object", "rgw")]
+# MinIO refuses metadata that is not signed, but looks only at the first of two values.
+_UNPACK = "x-amz-meta-snowball-auto-extract"
 _PREFIX = "x-forwarded-prefix"
 
 NEEDS_NO_GUARD = LinkRules()  # the store refuses a request with an `x-amz-` header that is not signed
 # With an ETag that no object has as its condition, an added `x-amz-copy-source` fails.
 UNKNOWN = LinkRules(sent_on_put=dict.fromkeys(("x-amz-copy-if-match", "x-amz-copy-source-if-match"), '"never"'))
 MINIO = LinkRules(
-    absent_on_put=AbsentHeaders((*_ANY_STORE, *_REPLICATION), "in query", (("x-amz-storage-class", "STANDARD"),)),
+    absent_on_put=AbsentHeaders(
+        (*_ANY_STORE, *_REPLICATION, _UNPACK), "in query", (("x-amz-storage-class", "STANDARD"),)
+    ),
     unchecked_payload="STREAMING-UNSIGNED-PAYLOAD-TRAILER",
 )
 SEAWEEDFS = LinkRules(

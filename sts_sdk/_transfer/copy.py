@@ -8,7 +8,7 @@ from .._base import xml
 from .._base.arguments import bucket_name
 from .._base.threads import iterate
 from .._core.reply_parsing import document
-from .._s3.base.headers import META, WRITE_ID, bare_etag
+from .._s3.base.headers import META, OUR_METADATA, bare_etag
 from .._s3.base.names import checked_query
 from .._s3.base.options import (
     CONTENT_OPTIONS,
@@ -129,7 +129,7 @@ def _inherited(info: ObjectInfo, options: WriteOptions) -> dict[str, str]:
         name: value
         for name, value in info.headers.items()
         if name.replace("-", "_") in (*CONTENT_OPTIONS, "expires")
-        or (keep_metadata and name.startswith(META) and name != WRITE_ID)
+        or (keep_metadata and name.startswith(META) and name not in OUR_METADATA)
     }
 
 

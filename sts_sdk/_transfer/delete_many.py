@@ -1,6 +1,6 @@
 """`delete_many`: in batches where the store allows that, and else key by key."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
 from contextlib import aclosing
 
 from .._base import xml
@@ -11,7 +11,7 @@ from .._s3.base.batch import Failures
 from .._s3.base.names import check_id
 from .._s3.base.paging import Listing
 from .._s3.base.target import Target
-from .._s3.read.listing import ListedObject, ObjectVersion
+from .._s3.read.listing import ListedObject, ObjectVersion, list_objects
 from .._s3.write.put_delete import delete, may_delete_another
 from .._stores import is_special_key
 from ..errors import AccessDenied, BatchError, InvalidArgument, ServiceError
@@ -36,14 +36,7 @@ async def delete_many(target: Target, keys: Iterable[Deletable] | AsyncIterable[
                 target.path(entry)
     if not isinstance(keys, Listing):
         return await _delete_all(target, keys)
-
-    async def objects() -> AsyncIterator[Deletable]:
-        async for entry in keys:
-            if not (isinstance(entry, ListedObject) and entry.is_folder):  # which is listed while anything is in it
-                yield entry
-
-    count = await _delete_all(target, keys)
-    return count and count + await until_none_left(lambda: _delete_all(target, objects()), "the listing")
+    return await until_none_left(lambda: _delete_all(target, keys), "the listing")
 
 
 async def until_none_left(delete_listed: Callable[[], Awaitable[int]], place: str) -> int:
@@ -61,15 +54,16 @@ async def until_none_left(delete_listed: Callable[[], Awaitable[int]], place: st
 async def _delete_all(target: Target, keys: Iterable[Deletable] | AsyncIterable[Deletable]) -> int:
     failures = Failures("deleted")
     batch: list[Deletable] = []
+    is_live = isinstance(keys, AsyncIterable)  # its entries were listed a moment ago
     async with target.until_closed(), aclosing(iterate(keys, _BATCH)) as entries:
         async for entry in entries:
             _identify(entry)
             batch.append(entry)
             failures.total += 1
             if len(batch) == _BATCH:
-                await _delete_batch(target, batch, failures)
+                await _delete_batch(target, batch, failures, is_live)
                 batch = []
-    await _delete_batch(target, batch, failures)
+    await _delete_batch(target, batch, failures, is_live)
     return failures.conclude()
 
 
@@ -80,7 +74,7 @@ def _identify(entry: Deletable) -> _Version:
     return key, check_id(entry.version_id, "version_id") if isinstance(entry, ObjectVersion) else None
 
 
-async def _delete_batch(target: Target, batch: list[Deletable], failures: Failures) -> None:
+async def _delete_batch(target: Target, batch: list[Deletable], failures: Failures, is_live: bool) -> None:
     together: list[_Version] = []
     alone: list[_Version] = []
     last: list[_Version] = []
@@ -91,12 +85,14 @@ async def _delete_batch(target: Target, batch: list[Deletable], failures: Failur
         key, version_id = version = _identify(entry)
         try:
             target.path(key)
+            if isinstance(entry, ListedObject) and entry.is_folder:
+                await _require_empty(target, key)
         except InvalidArgument as error:
             failures.add_version(key, version_id, error.with_traceback(None))
             continue
         if key[-1] in "/\\" and rules.marker_shares_path_with_object:
             last.append(version)  # the object in its way may be in this batch
-        elif rules.checks_batch_delete and xml.is_writable(key) and await _is_safe_in_batch(target, entry):
+        elif rules.checks_batch_delete and xml.is_writable(key) and await _is_safe_in_batch(target, entry, is_live):
             together.append(version)
         else:
             alone.append(version)  # a URL also carries what XML cannot
@@ -120,12 +116,18 @@ async def _delete_batch(target: Target, batch: list[Deletable], failures: Failur
         await delete_one(version)
 
 
-async def _is_safe_in_batch(target: Target, entry: Deletable) -> bool:
-    """Whether it needs no look of its own. An entry of `list` has had one."""
+async def _require_empty(target: Target, folder: str) -> None:
+    async for entry in list_objects(target, folder, page_size=2):
+        if entry.key != folder:
+            raise InvalidArgument(f"{folder!r:.200} is a folder with objects in it: use delete_folder")
+
+
+async def _is_safe_in_batch(target: Target, entry: Deletable, is_live: bool) -> bool:
+    """Whether it needs no look of its own. An entry of a live listing has had one."""
     key, version_id = _identify(entry)
     if target.dialect.writes.hidden_keys and is_special_key(key) and not key.endswith("/"):
         return False
-    return isinstance(entry, ListedObject) or not await may_delete_another(target, key, version_id)
+    return (is_live and isinstance(entry, ListedObject)) or not await may_delete_another(target, key, version_id)
 
 
 async def _delete_together(target: Target, batch: list[_Version]) -> list[tuple[_Version, ServiceError]] | None:

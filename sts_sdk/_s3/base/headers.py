@@ -12,6 +12,8 @@ from ...errors import InvalidArgument
 
 META = "x-amz-meta-"
 WRITE_ID = "x-amz-meta-sts-write-id"  # lets a conditional write recognise itself after a lost reply
+# Stored with an object, but not its user's: a link signs the absence of a command, which a store may keep as empty.
+OUR_METADATA = frozenset([WRITE_ID, *(META + name for name in COMMAND_METADATA)])
 MAX_METADATA = 2048
 MAX_HEADER = 8192
 MAX_PAIRS = 80 << 10  # a bucket's 50 tags, at their longest

@@ -197,6 +197,8 @@ def object_headers(target: Target, options: ObjectOptions) -> dict[str, str]:
     if options.get("retention") or options.get("legal_hold"):
         target.require("PutObjectRetention")
     if retention := options.get("retention"):
+        if not isinstance(retention, Retention):
+            raise InvalidArgument("retention must be a Retention(mode, until)")
         headers["x-amz-object-lock-mode"], headers["x-amz-object-lock-retain-until-date"] = retention._texts()
     if options.get("legal_hold"):
         headers["x-amz-object-lock-legal-hold"] = "ON"

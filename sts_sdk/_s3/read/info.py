@@ -4,7 +4,7 @@ from datetime import datetime
 
 from ..._core.clock import http_date
 from ...errors import ProtocolError
-from ..base.headers import META, WRITE_ID, bare_etag, metadata_text
+from ..base.headers import META, OUR_METADATA, bare_etag, metadata_text
 from ..base.ranges import CONTENT_RANGE
 
 
@@ -54,7 +54,7 @@ class ObjectInfo:
     @property
     def metadata(self) -> dict[str, str]:
         """The user metadata. Names are in lower case."""
-        found = [name for name in self.headers if name.startswith(META) and name != WRITE_ID]
+        found = [name for name in self.headers if name.startswith(META) and name not in OUR_METADATA]
         return {name.removeprefix(META): metadata_text(self.headers[name]) for name in found}
 
     @property

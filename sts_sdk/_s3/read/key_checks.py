@@ -52,10 +52,10 @@ async def require_no_object_above(target: Target, key: str) -> None:
         folders.clear()
     folders.pop((target.name, key), None)
     name, looked_at = key.rstrip("/"), []
-    while (name := name.rpartition("/")[0]) and folders.get((target.name, name), 0) < now:
-        if (exists := await is_object(target, name)) is None:
-            break  # above this identity's prefix
-        if exists:
+    while name := name.rpartition("/")[0]:
+        if folders.get((target.name, name), 0) >= now:
+            continue
+        if await is_object(target, name):
             raise InvalidArgument(
                 f"on this store, writing {key!r:.200} could lose the object {name!r:.200}, "
                 "which it turns into a folder. Delete that first, or use another key"

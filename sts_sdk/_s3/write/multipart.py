@@ -140,6 +140,9 @@ async def complete_multipart_upload(
 
 async def complete(target: Target, write: Write, upload_id: str, parts: Iterable[Part]) -> WriteResult:
     """Finish an upload whose route is chosen."""
+    parts = list(parts)
+    if not all(isinstance(part, Part) for part in parts):
+        raise InvalidArgument("each part must be a Part(number, etag)")
     if not (ordered := sorted(parts, key=lambda part: part.number)):
         raise InvalidArgument("an upload needs at least one part")
     body = xml.document("CompleteMultipartUpload", *map(_part_element, ordered))

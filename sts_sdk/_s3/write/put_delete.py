@@ -115,8 +115,9 @@ async def may_delete_another(target: Target, key: str, version_id: str | None) -
     rules = target.dialect.writes
     if version_id is not None and rules.overlooks_unknown_version:
         return True
-    is_risky = rules.deletes_marker_for_key or rules.destroys_keys_below or (rules.deletes_object_above and "/" in key)
-    return is_risky and not key.endswith("/")
+    if rules.deletes_object_above and "/" in key.rstrip("/"):
+        return True
+    return (rules.deletes_marker_for_key or rules.destroys_keys_below) and not key.endswith("/")
 
 
 async def _is_present(target: Target, key: str, version_id: str | None) -> bool:
@@ -124,11 +125,22 @@ async def _is_present(target: Target, key: str, version_id: str | None) -> bool:
     if version_id is None:
         return await is_object(target, key) is not False
     if key.endswith("/") and target.dialect.has_real_folders:  # a HEAD would answer for the folder
-        return any([(one.key, one.version_id) == (key, version_id) async for one in list_versions(target, key)])
+        return await _is_listed(target, key, version_id)
     request = target.request("HeadObject", "HEAD", key, {"versionId": version_id})
     try:
         return await target.send(request, lambda reply: reply.header(b"x-amz-version-id") or "null") == version_id
     except ServiceError as error:
         if error.status not in (400, 404, 405):  # a customer key, no such version, a delete marker
             raise
+        if error.status == 404 and target.dialect.writes.deletes_object_above:
+            return await _is_listed(target, key, version_id)
         return True  # the store has read the id
+
+
+async def _is_listed(target: Target, key: str, version_id: str) -> bool:
+    try:
+        return any([(one.key, one.version_id) == (key, version_id) async for one in list_versions(target, key)])
+    except ServiceError as error:
+        if error.status != 501:
+            raise
+        return False  # the store has no versions

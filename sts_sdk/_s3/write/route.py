@@ -14,7 +14,7 @@ from ..._http.reply import Reply
 from ..._stores import Need, Route, Table, is_special_key
 from ...errors import AccessDenied, Error, IntegrityError, InvalidArgument, NotFound, PreconditionFailed, ServiceError
 from ...models import WriteResult
-from ..base.headers import META, WRITE_ID, bare_etag, lists_etag, metadata_text
+from ..base.headers import META, OUR_METADATA, WRITE_ID, bare_etag, lists_etag, metadata_text
 from ..base.options import CONTENT_OPTIONS, SSE, Encryption, Write
 from ..base.target import Target
 from ..read import get, listing
@@ -172,6 +172,9 @@ async def _require_feature(target: Target, write: Write, need: Need) -> None:
     except ServiceError as error:
         if error.code == "NoSuchBucket" or error.status not in (400, 403, 404, 405, 501):
             raise
+        if error.status == 403 and need is not Need.TAGS and await is_object(target, write.key) is None:
+            why = f"this store may drop {need}, and this identity may not read the object to check"
+            raise InvalidArgument(f"{write.key!r:.200} was not written: {why}. Allow s3:GetObject") from None
         if need is not Need.LOCK or error.status == 403:
             return  # reading back decides
     advice = "Create the bucket with object_lock=True" if need is Need.LOCK else "Leave that out"
@@ -295,7 +298,7 @@ def _lost_headers(write: Write, info: ObjectInfo, is_replacement: bool) -> list[
     exact += [name for name in named if name in write.headers]
     return sorted(
         name
-        for name in set(exact) - {WRITE_ID}
+        for name in set(exact) - OUR_METADATA
         if (name in found) != (name in write.headers)
         or metadata_text(found.get(name, "")) != metadata_text(write.headers.get(name, ""))
     )

@@ -112,11 +112,14 @@ async def _put_source(
             more = [Need.MARKER_CONTENT] if len(first) else []
             if (source.size or 0) > MAX_PART:
                 more.append(Need.OVER_5_GB)
+            is_new_store = not target.has_dialect
             write = await choose(target, write, [Route.PUT, Route.PARTS][:: 1 if is_last else -1], more)
             if write.route is Route.PARTS:
                 began = time.monotonic()
                 async with open_upload(target, write) as upload_id:
                     limiter_of(target).first_reply(began)
+                    if is_new_store:  # that reply was the first to show what the store keeps
+                        write = await choose(target, write, [Route.PARTS], more)
                     await send_all()
                     return await multipart.complete(target, write, upload_id, done)
             with contextlib.ExitStack() as files:

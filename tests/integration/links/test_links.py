@@ -1,8 +1,10 @@
 """A link allows what it says and no more, whatever the device that holds it sends."""
 
 import asyncio
+import io
 import pickle
 import re
+import tarfile
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
@@ -350,3 +352,15 @@ def test_the_command_line_refuses_static_keys_unless_told_otherwise(sandbox, box
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", keys.secret_key)
     assert "--no-strict-links" in sts_sdk("presign", f"s3://{box.bucket}/k", code=1).err
     assert keys.access_key in sts_sdk("presign", "--no-strict-links", f"s3://{box.bucket}/k").out
+
+
+@on_minio
+async def test_a_doubled_header_does_not_unpack_an_archive(bucket, witness, phone):
+    witness.write(SECRET, b"his")
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
+        tar.addfile(tarfile.TarInfo(SECRET))
+    link, name = await bucket.presign_put(HERS), "X-Amz-Meta-Snowball-Auto-Extract"
+    assert phone.put(link.url, content=archive.getvalue(), headers=[(name, ""), (name, "true")]).status_code == 403
+    assert witness.read(SECRET) == b"his"
+    phone.put(link.url, content=b"hers").raise_for_status()
+    assert (await bucket.stat(HERS)).metadata == {}

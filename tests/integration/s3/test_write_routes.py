@@ -240,3 +240,33 @@ async def test_more_tags_than_any_store_holds_are_not_sent(client, bucket):
     with pytest.raises(InvalidArgument, match="more than a store holds"):
         await bucket.set_tags("k", {"a": "x" * (50 << 20)})
     assert client.stats().requests == before
+
+
+@on("rclone")
+async def test_no_kind_of_delete_below_an_object_deletes_it(bucket, witness):
+    witness.write("a/b")
+    stale = [entry async for entry in bucket.list()]
+    await bucket.delete_folder("a")
+    witness.write("a", b"kept")
+    await bucket.delete("a/b/")
+    await bucket.delete("a/b", version_id="null")
+    await bucket.delete_many(stale)
+    assert witness.read("a") == b"kept"
+
+
+@on("minio")
+async def test_a_folder_in_a_listing_is_not_reported_as_deleted(bucket, witness):
+    for key in ("f/a", "f/empty/", "f/full/b"):
+        witness.write(key, b"")
+    with pytest.raises(BatchError, match="delete_folder") as caught:
+        await bucket.delete_many(bucket.list("f/", delimiter="/"))
+    assert list(caught.value.failures) == ["f/full/"]
+    assert witness.keys() == ["f/full/b"]
+
+
+@on("minio")
+async def test_a_lock_or_a_part_of_the_wrong_type_is_refused(bucket):
+    with pytest.raises(InvalidArgument, match="Retention"):
+        await bucket.put("k", b"", retention="governance")
+    with pytest.raises(InvalidArgument, match="Part"):
+        await bucket.complete_multipart_upload("k", "id", [{"number": 1}])

@@ -118,3 +118,10 @@ def test_the_policy_of_a_bucket_lets_its_uploads_be_listed():
 async def test_metadata_that_the_store_dropped_is_reported(server):
     with pytest.raises(IntegrityError, match="did not keep x-amz-meta-owner"):
         await server.bucket().put("k", b"data", metadata={"owner": "alice"})
+
+
+async def test_a_lock_that_cannot_be_checked_is_not_written(server):
+    server.on_s3 = lambda request: stored(b"") if request.method == "PUT" else error(403, "AccessDenied")
+    with pytest.raises(InvalidArgument, match="may not read"):
+        await server.bucket().put("k", b"data", legal_hold=True)
+    assert "PUT" not in [request.method for request in server.requests]
