@@ -23,6 +23,7 @@ settings.load_profile("full")
 
 # A shell starts background jobs with SIGINT ignored. Children would inherit that, and the Ctrl-C tests would hang.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # likewise under nohup
 
 # Tests see neither the developer's AWS account nor their proxy.
 for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
