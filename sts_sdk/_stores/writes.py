@@ -154,7 +154,7 @@ SEAWEEDFS = replace(
     _SEAWEEDFS,
     drops={**_SEAWEEDFS.drops, Need.MARKER: _ALL},
     doubts={**_SEAWEEDFS.doubts, **_conditions(*_ALL), Need.OBJECT: _ALL},
-    drops_with_versioning={**_SEAWEEDFS.drops_with_versioning, "Enabled": {Need.LONG_NAME: _ALL}},
+    drops_with_versioning={"Suspended": {Need.OBJECT: _ALL_BUT_PUT}, "Enabled": {Need.LONG_NAME: _ALL}},
     has_unsorted_versions=True,
     locking_drops_etag=True,
     releases=(({b"x-amz-request-id": "[0-9A-F]{24}"}, _SEAWEEDFS),),

@@ -211,6 +211,9 @@ class _Versions(Listing[ObjectVersion]):
     async def _next_page(self, marker: Marker) -> Page[ObjectVersion]:
         if not self._target.dialect.has_real_folders or marker:
             items, following = await self._ask(marker)
+            if following and following.get("version-id-marker") == "null":  # some stores would skip that key's rest
+                earlier = [one for one in items if one.key != items[-1].key]
+                items, following = (earlier, {"key-marker": earlier[-1].key}) if earlier else (items, following)
             if not self._target.dialect.has_real_folders or marker:  # the first reply may show what the store is
                 return under(self._prefix, items), following
         return [], None

@@ -270,3 +270,13 @@ async def test_a_lock_or_a_part_of_the_wrong_type_is_refused(bucket):
         await bucket.put("k", b"", retention="governance")
     with pytest.raises(InvalidArgument, match="Part"):
         await bucket.complete_multipart_upload("k", "id", [{"number": 1}])
+
+
+@on("minio", "ceph")
+async def test_a_page_that_ends_on_a_version_with_no_id_loses_no_older_one(bucket, witness):
+    await bucket.set_versioning(True)
+    old = witness.write("b")["VersionId"]
+    await bucket.set_versioning(False)
+    witness.write("a")
+    witness.delete_object(Key="b")
+    assert [one.version_id async for one in bucket.list_versions(page_size=2)] == ["null", "null", old]
