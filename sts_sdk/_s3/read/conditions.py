@@ -6,7 +6,7 @@ from functools import partial
 from urllib.parse import unquote
 
 from ..._core.clock import http_date
-from ..._core.reply_parsing import ignore, raw_reply
+from ..._core.reply_parsing import ignore
 from ..._core.request import Request
 from ..._http.reply import Reply
 from ...errors import AccessDenied, NotFound, NotModified, PreconditionFailed, ServiceError
@@ -18,12 +18,11 @@ from .listing import first_key
 
 async def send_read(target: Target, key: str, request: Request, bounds: Bounds | None = None) -> Reply:
     """Send the first GET or HEAD of a read. With no `bounds`, the whole object may come in place of a range."""
-    is_plain = not (request.headers or request.query) and target.dialect.has_real_folders is False
     sent = request
     if target.dialect.has_real_folders:  # it tests conditions against the latest version, or an ETag that it hides
         sent = _without(request, "if-" if request.query else "if-match")
     try:
-        reply = await target.send(sent, raw_reply if is_plain else partial(_check_read, request, bounds))
+        reply = await target.send(sent, partial(_check_read, request, bounds))
     except ServiceError as error:
         if error.status != 416 or bounds is None or bounds[0] >= 0:
             raise

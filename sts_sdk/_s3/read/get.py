@@ -5,6 +5,7 @@ from collections import deque
 from typing import Self, Unpack
 
 from ..._base.threads import off_loop
+from ..._core.reply_parsing import raw_reply
 from ..._core.request import Request
 from ...errors import InvalidArgument, NotFound
 from ..base.options import ReadOptions, read_request
@@ -28,7 +29,10 @@ async def get(
 ) -> Object:
     """Read an object into memory."""
     request, bounds = _get_request(target, key, range, verify, options)
-    reply = await send_read(target, key, request, bounds)
+    if request.headers or request.query or target.dialect.has_real_folders is not False:
+        reply = await send_read(target, key, request, bounds)
+    else:  # nothing was asked that the reply could fall short of, and most small reads are like that
+        reply = await target.send(request, raw_reply)
     info = ObjectInfo(key, reply.raw_headers)
     if reply.complete and reply.status == 200 and not (bounds or verify or reply.unframed):
         return Object(b"".join(reply.chunks), info)
