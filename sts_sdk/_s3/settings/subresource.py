@@ -5,6 +5,7 @@ replace the other. So a write looks first. It also reads back, since stores drop
 """
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from typing import TypeVar
 from urllib.parse import parse_qsl
@@ -101,6 +102,8 @@ async def write_object_setting(target: Target, key: str, put: Request, is_kept: 
     if target.dialect.has_real_folders is False:
         return await target.send(put, ignore)
     await _require_object(target, key, get)
+    if target.dialect.has_real_folders and "/" in key:
+        await _require_own_version(target, put)
     try:
         await _read(target, get._replace(stream=True), Reply.close)
     except AccessDenied as error:
@@ -113,6 +116,19 @@ async def write_object_setting(target: Target, key: str, put: Request, is_kept: 
         if is_kept(None) if (verdict := await _read(target, get, is_kept)) is None else verdict:
             return None
     raise _lacking(f"{put} was accepted, but not stored as given")
+
+
+async def _require_own_version(target: Target, put: Request) -> None:
+    """With versioning, such a store mishandles a setting of `d/k` if that has no version id, and may damage `k`."""
+    version = dict(parse_qsl(put.query)).get("versionId")
+    with contextlib.suppress(AccessDenied):
+        if version is None:
+            head = Request("HeadObject", "HEAD", put.bucket, put.path)
+            version = await target.send(head, lambda reply: reply.header(b"x-amz-version-id"))
+        if version in (None, "null") and await read_setting(
+            target, "versioning", lambda reply: b"Status>" in reply.body
+        ):
+            raise _lacking(f"{put} was not sent, since it could damage another object. Write the object anew")
 
 
 async def _require_object(target: Target, key: str, get: Request) -> None:

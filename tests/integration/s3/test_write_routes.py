@@ -11,6 +11,7 @@ from sts_sdk import (
     BatchError,
     Client,
     Encryption,
+    Error,
     InvalidArgument,
     Policy,
     PreconditionFailed,
@@ -280,3 +281,14 @@ async def test_a_page_that_ends_on_a_version_with_no_id_loses_no_older_one(bucke
     witness.write("a")
     witness.delete_object(Key="b")
     assert [one.version_id async for one in bucket.list_versions(page_size=2)] == ["null", "null", old]
+
+
+@on("seaweedfs")
+async def test_tags_of_an_object_from_before_versioning_are_refused_and_spare_its_namesake(bucket, witness):
+    etag = witness.write("k", b"kept")["ETag"]
+    witness.write("d/k", b"other bytes")
+    await bucket.set_versioning(True)
+    with pytest.raises(Error):
+        await bucket.set_tags("d/k", {"a": "b"})
+    assert witness.head_object(Key="k")["ETag"] == etag
+    assert witness.get_object_tagging(Key="k")["TagSet"] == []
