@@ -17,9 +17,10 @@ from .._host.net import HOST, reset_on_close
 from .._host.tls import Authority
 from .messages import describe, error_message, has_form, issued_key
 from .operations import STS
-from .rules import Cut, Faults, InjectedError, LoggedRequest
+from .rules import Cut, Damage, Faults, InjectedError, LoggedRequest
 
 _CHUNK = 1 << 18
+_DAMAGED_BYTES = 8
 _MAX_FORM = 1 << 16
 _MAX_HEAD = 1 << 20
 _TIMEOUT = 5
@@ -187,6 +188,7 @@ class _Relay:
             if isinstance(early := store.receive(), h11.Response):
                 return early
             self._ask_for_body()
+        body = _damaged(body, faults._take("damage request", request, length))
         cut = faults._take("cut request", request, length)
         for event in self._until_cut(body, cut, faults):
             try:
@@ -214,7 +216,10 @@ class _Relay:
             if access_key := issued_key(start):
                 faults._note_issued(access_key)
         has_body = method != "HEAD" and head.status_code not in (204, 304)
-        cut = faults._take("cut reply", request, _length(head, default=math.inf)) if has_body else None
+        length = _length(head, default=math.inf)
+        if has_body and head.status_code < 300:
+            body = _damaged(body, faults._take("damage reply", request, length))
+        cut = faults._take("cut reply", request, length) if has_body else None
         request.status = head.status_code
         self._client.send(reply)
         for event in self._until_cut(body, cut, faults):
@@ -248,6 +253,18 @@ class _Relay:
                 if self._client.is_readable(100) and not self._client.socket.recv(_CHUNK):
                     break
         raise ConnectionAbortedError
+
+
+def _damaged(body: _Body, damage: object) -> _Body:
+    start = damage.after if isinstance(damage, Damage) else -_DAMAGED_BYTES  # counted from the next event
+    for event in body:
+        if isinstance(event, h11.Data) and start > -_DAMAGED_BYTES:
+            data, hit = bytearray(event.data), slice(max(start, 0), start + _DAMAGED_BYTES)
+            data[hit] = bytes(byte ^ 0xFF for byte in data[hit])
+            start -= len(data)
+            yield h11.Data(data)
+        else:
+            yield event
 
 
 def _length(head: h11.Request | h11.Response, default: float) -> float:

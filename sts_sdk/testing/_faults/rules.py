@@ -50,6 +50,16 @@ class Cut:
     meanwhile: Callable[[], object] | None
 
 
+@dataclass(frozen=True)
+class Damage:
+    """A change to a body, whose first `after` bytes stay as they are."""
+
+    after: int
+
+
+_Effect = InjectedError | Cut | Damage | float
+
+
 @dataclass
 class _Rule:
     stage: str
@@ -57,7 +67,7 @@ class _Rule:
     bucket: str | None
     key: str | None
     times: int | None
-    effect: InjectedError | Cut | float
+    effect: _Effect
 
     def fits(self, request: LoggedRequest) -> bool:
         return (
@@ -184,12 +194,32 @@ class Faults:
         Raises:
             InvalidArgument: The operation is unknown or has no such `key` or `bucket`, or a value is out of range.
         """
-        if type(after) is not int or after < 0:
-            raise InvalidArgument(f"after must be a number of bytes, from 0, not {after!r}.")
-        if body not in (None, "request", "reply"):
-            raise InvalidArgument(f"body must be 'request' or 'reply', not {body!r}.")
-        side = body or ("request" if operation in UPLOADS else "reply")
-        self._add(f"cut {side}", operation, bucket, key, times, _cut(after, how, meanwhile))
+        self._add(f"cut {_side(operation, after, body)}", operation, bucket, key, times, _cut(after, how, meanwhile))
+
+    def damage(
+        self,
+        operation: str,
+        after: int = 0,
+        *,
+        body: Literal["request", "reply"] | None = None,
+        key: str | None = None,
+        bucket: str | None = None,
+        times: int | None = 1,
+    ) -> None:
+        """Invert up to eight bytes of a body. Its length and headers stay, and error replies are left alone.
+
+        Args:
+            operation: The operation's name, or `"*"`.
+            after: How many bytes come before the damage. A body that declares no more than that is left alone.
+            body: Which body. By default the request's for PutObject, UploadPart and PostObject, else the reply's.
+            key: Only requests for this key.
+            bucket: Only requests for this bucket.
+            times: How many bodies are damaged, or `None` for all.
+
+        Raises:
+            InvalidArgument: The operation is unknown or has no such `key` or `bucket`, or a value is out of range.
+        """
+        self._add(f"damage {_side(operation, after, body)}", operation, bucket, key, times, Damage(after))
 
     def lose_reply(
         self,
@@ -241,13 +271,7 @@ class Faults:
             raise Error("These faults ended with their test. Take the fixture sts_faults in this test.")
 
     def _add(
-        self,
-        stage: str,
-        operation: str,
-        bucket: str | None,
-        key: str | None,
-        times: int | None,
-        effect: InjectedError | Cut | float,
+        self, stage: str, operation: str, bucket: str | None, key: str | None, times: int | None, effect: _Effect
     ) -> None:
         self._require_running()
         check_operation(operation)
@@ -261,11 +285,11 @@ class Faults:
         with self._lock:
             self._rules.append(_Rule(stage, operation, bucket, key, times, effect))
 
-    def _take(self, stage: str, request: LoggedRequest, length: float = math.inf) -> InjectedError | Cut | float | None:
+    def _take(self, stage: str, request: LoggedRequest, length: float = math.inf) -> _Effect | None:
         """Use up the first fault that fits this stage of a request, whose body has `length` bytes."""
         with self._lock:
             for rule in self._rules:
-                is_too_short = isinstance(rule.effect, Cut) and length <= rule.effect.after
+                is_too_short = isinstance(rule.effect, Cut | Damage) and length <= rule.effect.after
                 if rule.stage == stage and rule.fits(request) and not is_too_short:
                     rule.times = rule.times and rule.times - 1
                     request.fault = stage.split()[0]
@@ -278,6 +302,14 @@ class Faults:
 
     def _has_expired(self, access_key: str) -> bool:
         return (unexpired := self._unexpired) is not None and access_key not in unexpired
+
+
+def _side(operation: str, after: int, body: str | None) -> str:
+    if type(after) is not int or after < 0:
+        raise InvalidArgument(f"after must be a number of bytes, from 0, not {after!r}.")
+    if body not in (None, "request", "reply"):
+        raise InvalidArgument(f"body must be 'request' or 'reply', not {body!r}.")
+    return body or ("request" if operation in UPLOADS else "reply")
 
 
 def _cut(after: int, how: _How, meanwhile: Callable[[], object] | None) -> Cut:

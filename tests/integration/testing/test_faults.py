@@ -126,6 +126,19 @@ def test_cut_bodies_and_lost_replies(app, sts_blocking_bucket, sts_faults):
     assert got == DATA[:1234]
 
 
+@pytest.mark.parametrize("after", [0, (1 << 18) - 3, len(DATA) - 2])
+def test_damaged_bodies_keep_their_length(sts_blocking_bucket, sts_faults, after):
+    damaged = DATA[:after] + bytes(byte ^ 0xFF for byte in DATA[after : after + 8]) + DATA[after + 8 :]
+    read, write = sts_blocking_bucket.presign_get("k"), sts_blocking_bucket.presign_put("k")
+    sts_faults.damage("GetObject", after)
+    sts_faults.damage("PutObject", after)
+    with httpx.Client() as http:
+        assert b"<Code>NoSuchKey</Code>" in http.get(read.url).content
+        http.put(write.url, headers=write.headers, content=DATA).raise_for_status()
+        assert [http.get(read.url).content for _ in range(2)] == [DATA, damaged]
+    assert [one.fault for one in sts_faults.requests[-4:]] == [None, "damage", "damage", None]
+
+
 @pytest.mark.slow
 def test_forms_minio_py_and_child_processes(sts_sandbox, sts_blocking_bucket, sts_environ, sts_faults):
     form, root = sts_blocking_bucket.presign_post(key_prefix="in/"), sts_sandbox.root_credentials
