@@ -29,8 +29,8 @@ def describe(method: str, target: str, headers: Mapping[str, str], form: bytes) 
     elif path.startswith("/minio/"):  # health checks and the admin API
         request = LoggedRequest(UNKNOWN)
     else:
-        # A link's PUT may carry an empty copy source, which does not make it a copy.
-        marks = {*parameters, *(name for name in headers if name.startswith("x-amz-") and headers[name])}
+        marks = {name for name in parameters if not name.startswith("x-amz-")}  # a link's stand for absent headers
+        marks |= {name for name in headers if name.startswith("x-amz-")}
         request = LoggedRequest(s3_operation(method, bucket, key, marks), bucket or None, key or None)
     if request.operation == "PostObject" and "key" in values:
         file = re.search(r'; name="?file"?; filename="(.*?)"', text)
