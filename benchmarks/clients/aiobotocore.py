@@ -5,20 +5,19 @@ from aiobotocore.session import get_session
 
 from ..rig.data import BUCKET
 from . import CONNECTIONS
-from .botocore import CONFIG, arguments
+from .botocore import arguments, config
 
 
 class Adapter:
     async def open(self, server, tasks, stack):
         self.server, self.session = server, get_session()
         self.client = await stack.enter_async_context(self._s3())
-        config = AioConfig(max_pool_connections=CONNECTIONS, parameter_validation=False)
-        self.sts = await stack.enter_async_context(
-            self.session.create_client("sts", config=config, **arguments(server))
-        )
+        sts = AioConfig(max_pool_connections=CONNECTIONS, parameter_validation=False)
+        self.sts = await stack.enter_async_context(self.session.create_client("sts", config=sts, **arguments(server)))
 
     def _s3(self, **keys):
-        return self.session.create_client("s3", config=AioConfig(**CONFIG), **arguments(self.server) | keys)
+        settings = AioConfig(**config(self.server))
+        return self.session.create_client("s3", config=settings, **arguments(self.server) | keys)
 
     async def get(self, key):
         return await (await self.client.get_object(Bucket=BUCKET, Key=key))["Body"].read()

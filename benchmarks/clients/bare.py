@@ -1,11 +1,12 @@
-"""The least that Python can spend: one blocking TLS socket and a presigned URL, with no parts, checks or retries."""
+"""The least that Python can spend: one blocking TLS socket and a presigned URL, with one pass of CRC32 and no parts."""
 
-import hashlib
 import os
 import socket
 import ssl
 from contextlib import contextmanager
 from urllib.parse import urlsplit
+
+from isal.isal_zlib import crc32
 
 from ..rig.meters import check
 from . import ours
@@ -25,19 +26,20 @@ class Adapter(ours.Adapter):
             yield tls
 
     async def upload(self, key, path):
-        """It hashes the file once, as every client does, but has nowhere to send the hash."""
-        digest, block = hashlib.sha256(), memoryview(bytearray(_BLOCK))
+        """It has nowhere to send the CRC."""
+        crc, block = 0, memoryview(bytearray(_BLOCK))
         with self._request(await self.bucket.presign_put(key), os.path.getsize(path)) as tls, open(path, "rb") as file:
             while count := file.readinto(block):
-                digest.update(block[:count])
+                crc = crc32(block[:count], crc)
                 tls.sendall(block[:count])
             check(tls.recv(12).endswith(b"200"), "the status")
 
     async def download(self, key, path):
-        block = memoryview(bytearray(_BLOCK))
+        crc, block = 0, memoryview(bytearray(_BLOCK))
         with self._request(await self.bucket.presign_get(key)) as tls, tls.makefile("rb") as reply:
             while reply.readline().strip():
                 pass
             with open(path, "wb") as file:
                 while count := reply.readinto(block):
+                    crc = crc32(block[:count], crc)
                     file.write(block[:count])

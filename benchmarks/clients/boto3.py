@@ -7,7 +7,7 @@ from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 
 from ..rig.data import BUCKET, MIB
-from .botocore import CONFIG, arguments
+from .botocore import arguments, config
 
 # Fewer and larger writes than its default of 256 KiB.
 _TRANSFERS = TransferConfig(io_chunksize=MIB)
@@ -16,8 +16,8 @@ _TRANSFERS = TransferConfig(io_chunksize=MIB)
 class Adapter:
     async def open(self, server, tasks, stack):
         self.transfers = None if server.is_far else _TRANSFERS
-        config = Config(s3={"addressing_style": "path"}) if server.is_far else Config(**CONFIG)
-        self.client = stack.enter_context(closing(boto3.client("s3", config=config, **arguments(server))))
+        settings = Config(s3={"addressing_style": "path"}) if server.is_far else Config(**config(server))
+        self.client = stack.enter_context(closing(boto3.client("s3", config=settings, **arguments(server))))
 
     async def upload(self, key, path):
         self.client.upload_file(str(path), BUCKET, key, Config=self.transfers)

@@ -1,17 +1,19 @@
-"""The settings that boto3 and aiobotocore share. They sign the payload's SHA-256."""
+"""The settings that boto3 and aiobotocore share."""
 
 from ..rig.data import REGION
 from . import CONNECTIONS
 
-# No checks of arguments, and no CRC32 on top of the SHA-256.
-CONFIG = {
-    "signature_version": "s3v4",
-    "s3": {"addressing_style": "path", "payload_signing_enabled": True},
-    "max_pool_connections": CONNECTIONS,
-    "parameter_validation": False,
-    "request_checksum_calculation": "when_required",
-    "response_checksum_validation": "when_required",
-}
+
+def config(server):
+    """No checks of arguments, and one digest of a body: over TLS the default CRC32, otherwise the signed SHA-256."""
+    return {
+        "signature_version": "s3v4",
+        "s3": {"addressing_style": "path"},
+        "max_pool_connections": CONNECTIONS,
+        "parameter_validation": False,
+        "request_checksum_calculation": "when_supported" if server.ca_file else "when_required",
+        "response_checksum_validation": "when_required",
+    }
 
 
 def arguments(server):

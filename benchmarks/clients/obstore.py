@@ -5,20 +5,20 @@ from contextlib import nullcontext
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from xml.etree import ElementTree
 
 import obstore
 from obstore.store import S3Store
 
 from ..rig.data import BUCKET, MIB, PAGE_KEYS, REGION
 from . import CONNECTIONS
+from .exchange import Exchange
 
 _LINK_LIFE = timedelta(seconds=600)
 
 
 class Adapter:
     async def open(self, server, tasks, stack):
-        self.server, self.stack, self.http = server, stack, None
+        self.server, self.exchange = server, Exchange(server, stack)
         keys = server.access_key, server.secret_key, server.session_token
         self.store_for = cache(lambda bucket: self._store(bucket, *keys))
         self.store = self.store_for(BUCKET)
@@ -50,23 +50,8 @@ class Adapter:
         return (await obstore.put_async(self.store, key, body))["e_tag"]
 
     async def get_as(self, token, key):
-        """Its own exchange needs a token file and HTTPS, so a shared aiohttp session does that part.
-
-        A store has one identity, so each user needs a new one, with a connection of its own.
-        """
-        if self.http is None:
-            import aiohttp
-
-            self.http = await self.stack.enter_async_context(aiohttp.ClientSession())
-        form = {
-            "Action": "AssumeRoleWithWebIdentity",
-            "Version": "2011-06-15",
-            "RoleArn": self.server.role_arn,
-            "WebIdentityToken": token,
-        }
-        async with self.http.post(self.server.url, data=form) as reply:
-            root = ElementTree.fromstring(await reply.read())
-        keys = [root.findtext(f".//{{*}}{tag}") for tag in ("AccessKeyId", "SecretAccessKey", "SessionToken")]
+        """A store has one identity, so each user needs a new one, with a connection of its own."""
+        keys = await self.exchange.keys_for(token)
         return await (await obstore.get_async(self._store(BUCKET, *keys), key)).bytes_async()
 
     async def presign(self, key):

@@ -1,7 +1,9 @@
 """What the servers hold and the workers expect."""
 
 import base64
+import hashlib
 import random
+import zlib
 from datetime import UTC, datetime, timedelta
 
 MIB = 1 << 20
@@ -13,17 +15,22 @@ STORED_KEYS = 64
 FOLDER_FILES = 1000
 PAGES = 1000
 PAGE_KEYS = 1000
+SMALL_MD5 = hashlib.md5(SMALL).hexdigest()
 
-# nginx stores nothing, so it ends a PUT's ETag with the length that the request declared.
-ETAG_STEM = "9b2cf535f27731c974343645a398"
+
+def crc32_header(blocks):
+    crc = 0
+    for block in blocks:
+        crc = zlib.crc32(block, crc)
+    return base64.b64encode(crc.to_bytes(4)).decode()
 
 
 def small_key(number):
     return f"photos/2026/IMG_{number:06}.jpg"
 
 
-def large_key(mib):
-    return f"videos/{mib}.bin"
+def large_key(mib, stored_with="crc32"):
+    return f"videos/{mib}-{stored_with}.bin"
 
 
 def listed(page, index):

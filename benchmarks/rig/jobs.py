@@ -23,7 +23,7 @@ def _run(call, options, tasks=None):
 
 
 async def get(client, options):
-    keys = data.STORED_KEYS if options.server == "minio" else 1_000_000
+    keys = data.STORED_KEYS if options.server.startswith("minio") else 1_000_000
 
     async def call(number):
         check(await client.get(data.small_key(number % keys)) == data.SMALL, "the body")
@@ -32,13 +32,16 @@ async def get(client, options):
 
 
 async def put(client, options):
-    fixed = f"{data.ETAG_STEM}{len(data.SMALL)}"
-    etag = hashlib.md5(data.SMALL).hexdigest() if options.server == "minio" else fixed
-
     async def call(number):
-        check((await client.put(data.small_key(number), data.SMALL)).strip('"') == etag, "the ETag")
+        etag = await client.put(f"new/{data.small_key(number)}", data.SMALL)
+        check(options.client == "opendal" or etag.strip('"') == data.SMALL_MD5, "the ETag")
 
-    return await _run(call, options)
+    result = await _run(call, options)
+    if options.server.startswith("minio"):
+        witness, key = _witness(options), f"new/{data.small_key(1)}"
+        check(witness.get_object(data.BUCKET, key).data == data.SMALL, "the stored bytes")
+        witness.remove_object(data.BUCKET, key)
+    return result
 
 
 async def identity(client, options):
@@ -162,7 +165,7 @@ async def download(client, options):
     with tempfile.TemporaryDirectory(dir=source.parent) as folder:
         await client.download(data.small_key(0), Path(folder, "warm-up"))
         paths = [Path(folder, str(number)) for number in range(options.copies)]
-        calls = [client.download(data.large_key(options.mib), path) for path in paths]
+        calls = [client.download(data.large_key(options.mib, options.stored_with), path) for path in paths]
         result = await _transfer(client, calls, options)
         check(all(filecmp.cmp(source, path, shallow=False) for path in paths), "the file")
     return result

@@ -36,7 +36,9 @@ def start(workspace, minio):
             strict=strict.number,
             minio=minio["direct_host"],
             exchange=_exchange(),
-            etag_stem=data.ETAG_STEM,
+            md5=data.SMALL_MD5,
+            crc32=data.crc32_header([data.SMALL]),
+            small_bytes=len(data.SMALL),
             token_bytes=data.TOKEN_BYTES,
         )
         (folder / "nginx.conf").write_text(config)

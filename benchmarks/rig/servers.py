@@ -1,7 +1,6 @@
 """The servers of a run, and the workers that are measured against them."""
 
 import asyncio
-import io
 import json
 import os
 import random
@@ -12,41 +11,47 @@ import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import urllib3
-from minio import Minio
+import boto3
+from botocore.config import Config
 
 from sts_sdk import WebIdentity
 from sts_sdk.testing import Sandbox
 from sts_sdk.testing._host.net import Port, wait_until_listening
 from sts_sdk.testing._host.workspace import Workspace
 
+from ..clients import BARE, OURS
 from . import data, nginx
+from .meters import check
 
 # By default MinIO keeps deleted data for minutes, in which a run can fill a disk.
 MINIO_ENV = {"MINIO_API_DELETE_CLEANUP_INTERVAL": "5s"}
 ROUND_TRIP = 0.05
+# After so many rounds, a peer stops if it has always cost this many times what the best peer does.
+FAR_BEHIND = {1: 4, 2: 2}
 
 
 @contextmanager
-def running(rounds=None, quick=False):
+def running(rounds=None, quick=False, peers=None):
     with (
         closing(Workspace()) as workspace,
         Sandbox(server_env=MINIO_ENV) as plain,
         Sandbox(server_env=MINIO_ENV, tls=True) as tls,
     ):
-        yield Servers(workspace, plain, tls, rounds, quick)
+        yield Servers(workspace, plain, tls, rounds, quick, peers)
 
 
 class Servers:
-    def __init__(self, workspace, plain, tls, rounds, quick):
-        self.rounds, self.quick, self.plain = rounds, quick, plain
+    def __init__(self, workspace, plain, tls, rounds, quick, peers):
+        self.rounds, self.quick, self.peers, self.plain = rounds, quick, peers, plain
         self._workspace, self.folder = workspace, workspace.folder
         os.environ["STS_SDK_SYNC_CACHE"] = str(self.folder / "sync-records")  # workers inherit it
+        self.rounds_used, self._stored = set(), set()
         self._minios = [_root_client(sandbox) for sandbox in (plain, tls)]
+        small = {"Bucket": data.BUCKET, "Body": data.SMALL, "ChecksumCRC32": data.crc32_header([data.SMALL])}
         for minio in self._minios:
-            minio.make_bucket(data.BUCKET)
+            minio.create_bucket(Bucket=data.BUCKET)
             for number in range(data.STORED_KEYS):
-                minio.put_object(data.BUCKET, data.small_key(number), io.BytesIO(data.SMALL), len(data.SMALL))
+                minio.put_object(Key=data.small_key(number), **small)
         found = {"minio": asyncio.run(_sign_in(plain)), "minio-tls": asyncio.run(_sign_in(tls))}
         found |= nginx.start(workspace, found["minio"])
         for name, near in (("far", "minio"), ("far-tls", "minio-tls"), ("strict-far", "strict")):
@@ -65,60 +70,115 @@ class Servers:
                 raise SystemExit(f"the relay did not start:\n{(self.folder / 'relay.log').read_text()}")
         return server | {"url": f"{start}:{own.number}", "is_far": True}
 
-    @contextmanager
-    def large_object(self, mib, copies=1):
-        """A file of this size, and the same bytes in each MinIO."""
-        # Beside those three there are the workers' copies, which MinIO frees a little late.
-        needed = (3 + 2 * copies) * mib * data.MIB
-        if shutil.disk_usage(self.folder).free < needed:
-            raise SystemExit(f"{needed >> 20:,} MiB must be free in {self.folder.parent}. TMPDIR names another place.")
-        path = self.folder / f"{mib}.bin"
-        data.write_large(path, mib)
-        for minio in self._minios:
-            minio.fput_object(data.BUCKET, data.large_key(mib), str(path), part_size=8 * data.MIB)
-        yield
-        for minio in self._minios:
-            minio.remove_object(data.BUCKET, data.large_key(mib))
-        path.unlink()
+    def large_file(self, mib, copies=1):
+        """A file of this size, made once."""
+        if not (path := self.folder / f"{mib}.bin").exists():
+            # Beside it there are one in each MinIO and the workers' copies, which MinIO frees a little late.
+            if shutil.disk_usage(self.folder).free < (needed := (3 + 2 * copies) * mib * data.MIB):
+                raise SystemExit(f"{needed >> 20:,} MiB must be free in {self.folder.parent}. Or set TMPDIR.")
+            data.write_large(path, mib)
+        return path
+
+    def store_large(self, mib, has_tls, stored_with="crc32"):
+        """Store that file once: in parts with a CRC32 of the whole, or in one piece whose ETag is its MD5."""
+        if (mib, has_tls, stored_with) in self._stored:
+            return
+        minio, where = self._minios[has_tls], {"Bucket": data.BUCKET, "Key": data.large_key(mib, stored_with)}
+        with self.large_file(mib).open("rb") as file:
+            if stored_with == "md5":
+                crc = None
+                minio.put_object(Body=file, **where)
+            else:
+                crc = _store_in_parts(minio, where, file)
+        check(minio.head_object(ChecksumMode="ENABLED", **where).get("ChecksumCRC32") == crc, "the stored CRC32")
+        self._stored.add((mib, has_tls, stored_with))
 
     @contextmanager
-    def small_files(self):
-        """The folder `files`, and the same under that prefix in the plain MinIO."""
-        data.write_folder(folder := self.folder / "files")
-        for file in folder.rglob("*.bin"):
-            self._minios[0].fput_object(data.BUCKET, str(file.relative_to(self.folder)), str(file))
+    def large_object(self, mib, copies=1):
+        """That file, and the same bytes in each MinIO, for as long as the block lasts."""
+        path = self.large_file(mib, copies)
+        for has_tls in (False, True):
+            self.store_large(mib, has_tls)
         yield
-        shutil.rmtree(folder)
+        for minio in self._minios:
+            minio.delete_object(Bucket=data.BUCKET, Key=data.large_key(mib))
+        self._stored = {entry for entry in self._stored if entry[0] != mib}
+        path.unlink()
+
+    def store_small_files(self):
+        """The folder `files`, and the same under that prefix in the plain MinIO. Made once."""
+        if not (folder := self.folder / "files").exists():
+            data.write_folder(folder)
+            for file in folder.rglob("*.bin"):
+                key, body = str(file.relative_to(self.folder)), file.read_bytes()
+                crc = data.crc32_header([body])
+                self._minios[0].put_object(Bucket=data.BUCKET, Key=key, Body=body, ChecksumCRC32=crc)
 
     def rounds_for(self, usual):
         """A job with one round is never repeated: it measures a size, which has no noise."""
-        return 1 if usual == 1 else self.rounds or (1 if self.quick else usual)
+        self.rounds_used.add(rounds := 1 if usual == 1 else self.rounds or (1 if self.quick else usual))
+        return rounds
 
-    def measure(self, job, clients, rounds=3, **options):
+    def measure(self, job, clients, rounds=3, ranked_by=None, kept=(), **options):
         """Each client's medians. Every round gives each client a new process, in a new order.
 
         The order changes because a transfer's cost depends on the memory that the previous process freed.
+        With `ranked_by`, peers that are far behind by that figure stop early, unless they are `kept`.
         """
         if self.quick:
             options["seconds"] = 0.3
+        if ranked_by and self.peers is not None:
+            clients = [client for client in clients if client in (OURS, *self.peers)]
         flags = [f"--{name}={value}" for name, value in options.items()]
         print(job, *flags, file=sys.stderr)
         results = {client: [] for client in clients}
         order = random.Random(0)
-        for _ in range(self.rounds_for(rounds)):
+        for number in range(self.rounds_for(rounds)):
+            if ranked_by and number in FAR_BEHIND:
+                costs = {client: [run[ranked_by] for run in results[client]] for client in clients}
+                clients = [client for client in clients if client in kept or _goes_on(client, costs, number)]
             for client in order.sample(clients, len(clients)):
                 command = [sys.executable, "-m", "benchmarks.rig.worker", self.file, job, client, *flags]
                 results[client].append(json.loads(subprocess.check_output(command, timeout=600)))
         return {
-            client: {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+            client: {name: statistics.median(run[name] for run in runs) for name in runs[0]} | {"rounds": len(runs)}
             for client, runs in results.items()
         }
 
 
+def _goes_on(client, costs, rounds_done):
+    if client == BARE:  # only a yardstick
+        return rounds_done < max(FAR_BEHIND)
+    best = min(statistics.median(each) for name, each in costs.items() if name not in (OURS, BARE))
+    return client == OURS or min(costs[client]) < FAR_BEHIND[rounds_done] * best
+
+
 def _root_client(sandbox):
-    root, http = sandbox.root_credentials, urllib3.PoolManager(ca_certs=sandbox.ca_file)
-    host = sandbox.endpoint.partition("//")[2]
-    return Minio(host, root.access_key, root.secret_key, secure=bool(sandbox.ca_file), http_client=http)
+    root = sandbox.root_credentials
+    return boto3.client(
+        "s3",
+        endpoint_url=sandbox.endpoint,
+        region_name=data.REGION,
+        verify=sandbox.ca_file and str(sandbox.ca_file),
+        aws_access_key_id=root.access_key,
+        aws_secret_access_key=root.secret_key,
+        config=Config(request_checksum_calculation="when_required"),
+    )
+
+
+def _store_in_parts(minio, where, file):
+    def blocks():
+        file.seek(0)
+        return iter(lambda: file.read(8 * data.MIB), b"")
+
+    upload = minio.create_multipart_upload(ChecksumAlgorithm="CRC32", ChecksumType="FULL_OBJECT", **where)
+    where, parts = where | {"UploadId": upload["UploadId"]}, []
+    for number, block in enumerate(blocks(), 1):
+        part = {"PartNumber": number, "ChecksumCRC32": data.crc32_header([block])}
+        parts.append(part | {"ETag": minio.upload_part(Body=block, **part, **where)["ETag"]})
+    whole = {"ChecksumCRC32": data.crc32_header(blocks()), "ChecksumType": "FULL_OBJECT"}
+    minio.complete_multipart_upload(MultipartUpload={"Parts": parts}, **whole, **where)
+    return whole["ChecksumCRC32"]
 
 
 async def _sign_in(sandbox):

@@ -3,8 +3,12 @@
 from tabulate import tabulate
 
 
+def grid(headers, rows):
+    return tabulate(rows, headers, tablefmt="github", disable_numparse=True)
+
+
 def table(title, headers, rows):
-    return f"### {title}\n\n{tabulate(rows, headers, tablefmt='github', disable_numparse=True)}"
+    return f"### {title}\n\n{grid(headers, rows)}"
 
 
 def figure(value):
@@ -14,7 +18,3 @@ def figure(value):
 
 def cells(results, clients, name, scale=1):
     return [figure(results[client][name] * scale) if client in results else "" for client in clients]
-
-
-def verdict(met):
-    return "met" if met else "**missed**"

@@ -8,12 +8,12 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
-from ..clients import BARE, MODULES, TRANSFER_TOOLS
+from ..clients import BARE, MODULES, TRANSFER_TOOLS, UNCHECKED
 from . import jobs, script_jobs
 
 JOBS = jobs.JOBS | script_jobs.JOBS
 
-_ADAPTERS = MODULES | TRANSFER_TOOLS | {BARE: "bare"}
+_ADAPTERS = MODULES | TRANSFER_TOOLS | {BARE: "bare", UNCHECKED: "unchecked"}
 
 
 def parse():
@@ -31,6 +31,7 @@ def parse():
     add("--folder", default="small", help="sync: which one")
     add("--users", type=int, default=10_000, help="identities: how many")
     add("--mib", type=int, default=384, help="transfers: the size")
+    add("--stored-with", choices=["crc32", "md5"], default="crc32", help="download: the object's digest")
     add("--copies", type=int, default=1, help="transfers: how many at once")
     add("--stalls", type=int, choices=[0, 1], default=0, help="transfers: whether to watch the event loop")
     add("--gets", type=int, choices=[0, 1], default=0, help="transfers: whether to time small GETs meanwhile")
@@ -54,6 +55,9 @@ def isolate():
     os.environ.update(
         AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull
     )
+    # Child processes measure the sts_sdk beside these benchmarks, whichever is installed, with cached bytecode.
+    os.environ["PYTHONPATH"] = str(Path(__file__).parents[2])
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 async def work(options):

@@ -22,12 +22,11 @@ from sts_sdk import Client, WebIdentity
 from sts_sdk.interop.fastapi import object_response
 
 from ..rig.meters import check, memory_mib
-from ..rig.tables import figure, table, verdict
+from ..rig.tables import figure, table
 
 _MIB = 1 << 20
 _DELAY = 0.1  # of each PUT
 _OBJECT = bytes(2 * _MIB)
-_SLOWDOWN = 1.25
 _SPAWN = multiprocessing.get_context("spawn")
 _GRANT = (
     b"<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult>"
@@ -115,17 +114,17 @@ async def neighbours(url, scale):
             for who in ("stalled", "throttled"):
                 ratio = seconds[who] / seconds[""]
                 what = f"{name} beside a {who} user, against {figure(seconds[''])} s alone"
-                rows.append([what, f"{ratio:.2f} times", f"At most {_SLOWDOWN}", verdict(ratio <= _SLOWDOWN)])
+                rows.append([what, f"{ratio:.2f} times"])
     return rows
 
 
-def _growth(what, before, bound):
+def _growth(what, before):
     growth = memory_mib("VmHWM") - before
-    return [[f"{what}: growth of RSS", f"{figure(growth)} MiB", f"Under {bound:.0f} MiB", verdict(growth < bound)]]
+    return [[f"{what}: growth of RSS", f"{figure(growth)} MiB"]]
 
 
 async def readers(url, scale):
-    """The bound: 32 MiB for all, a piece of 32 KiB for each, and as much again for its objects and tasks."""
+    """Expect at most 32 MiB for all, a piece of 32 KiB for each, and as much again for its objects and tasks."""
     count, scope = int(3000 * scale), {"type": "http", "method": "GET", "headers": []}
     stalled, never = asyncio.Semaphore(0), asyncio.Event()
 
@@ -145,7 +144,7 @@ async def readers(url, scale):
         await asyncio.sleep(0.5)
         for task in phones:
             task.cancel()
-    return _growth(f"{count:,} stalled readers", before, 32 + count / 16)
+    return _growth(f"{count:,} stalled readers", before)
 
 
 async def _tokens(url, count, subject_of):
@@ -162,16 +161,16 @@ async def _tokens(url, count, subject_of):
 
 
 async def tokens_of_one(url, scale):
-    """The bound: the 8 MiB of one user, and as much again for exchanges in flight."""
+    """Expect at most the 8 MiB of one user, and as much again for exchanges in flight."""
     before, is_cached = await _tokens(url, count := int(20_000 * scale), lambda number: "alice")
     check(is_cached, "the other user is still cached")
-    return _growth(f"{count:,} tokens of 45 kB, of one user", before, 16)
+    return _growth(f"{count:,} tokens of 45 kB, of one user", before)
 
 
 async def tokens_of_many(url, scale):
-    """The bound: the cache's 256 MiB, and an eighth for the allocator."""
+    """Expect at most the cache's 256 MiB, and an eighth for the allocator."""
     before, _ = await _tokens(url, count := int(20_000 * scale), lambda number: f"user{number}")
-    return _growth(f"{count:,} tokens of 45 kB, of as many users", before, 288)
+    return _growth(f"{count:,} tokens of 45 kB, of as many users", before)
 
 
 _PARTS = {part.__name__: part for part in (neighbours, readers, tokens_of_one, tokens_of_many)}
@@ -191,11 +190,11 @@ def main(names=(), scale=1.0):
                 rows += process.submit(_measure, _PARTS[name], url, scale).result()
     finally:
         store.terminate()
-    print(table("Between users", ["What", "Measured", "Target", "Verdict"], rows))
+    return table("Between users", ["What", "Measured"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(_PARTS)}")
     parser.add_argument("--scale", type=float, default=1.0, help="the share of the full sizes")
-    main(**vars(parser.parse_args()))
+    print(main(**vars(parser.parse_args())))

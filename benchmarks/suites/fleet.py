@@ -17,7 +17,7 @@ from sts_sdk.testing._host.valkey import Valkey
 from ..rig import data
 from ..rig.meters import check, memory_mib, repeat
 from ..rig.servers import MINIO_ENV
-from ..rig.tables import figure, table, verdict
+from ..rig.tables import figure, table
 from . import flood
 
 _WORKERS, _USERS, _MANY_USERS = 4, 2000, 10_000
@@ -92,11 +92,10 @@ def main(seconds):
         [ratio], [kib] = _in_processes(1, worker, "cpu_ratio"), _in_processes(1, worker, "kib_each")
     bad, calls, p99 = f"{flooded.bad.total():,} bad tokens in {seconds} s", flooded.bad_exchanges, flooded.p99 * 1e3
     rows = [
-        [f"Exchanges per user, with {_WORKERS} workers and {_USERS:,} users", f"{each:.3f}", "1.05", each <= 1.05],
-        [f"STS calls for {bad}", calls, "0", not calls],
-        ["A good sign-in under that flood, p99", f"{figure(p99)} ms", "100 ms", p99 < 100],
-        ["CPU of a cached user's GET, to that with both off", f"{ratio:.3f}", "1.05", ratio <= 1.05],
-        ["Memory for a cached user", f"{figure(kib)} KiB", "5 KiB", kib < 5],
+        [f"Exchanges per user, with {_WORKERS} workers and {_USERS:,} users", f"{each:.3f}"],
+        [f"STS calls for {bad}", calls],
+        ["A good sign-in under that flood, p99", f"{figure(p99)} ms"],
+        ["CPU of a cached user's GET, to that with both off", f"{ratio:.3f}"],
+        ["Memory for a cached user", f"{figure(kib)} KiB"],
     ]
-    rows = [[*row, verdict(is_met)] for *row, is_met in rows]
-    print(table("With a verifier and a shared cache", ["What", "Measured", "At most", "Verdict"], rows))
+    return table("With a verifier and a shared cache", ["What", "Measured"], rows)

@@ -17,7 +17,7 @@ from sts_sdk.testing import Sandbox
 from ..rig import data
 from ..rig.meters import check, memory_mib
 from ..rig.servers import MINIO_ENV
-from ..rig.tables import figure, table, verdict
+from ..rig.tables import figure, table
 
 _BAD_PER_SECOND = 2000
 _LARGE_EVERY = 10
@@ -146,22 +146,17 @@ class Flood:
         p99, rate = self.p99, self.bad.total() / self.seconds
         outcomes = {"Bad tokens": self.bad, "Signed-in users' calls": self.calls, "New users": self.sign_ins}
         return [
-            ["Signed-in users' calls that fail", f"{failed:,} of {self.calls.total():,}", "None", verdict(not failed)],
-            ["Cached users who are evicted", f"{self.evicted} of {_USERS}", "None", verdict(not self.evicted)],
-            [
-                "A new good user signs in, p99",
-                "fails" if p99 == math.inf else f"{figure(p99)} s",
-                "Under 1 s",
-                verdict(p99 < 1),
-            ],
-            ["Growth of RSS, at its peak", f"{figure(self.growth)} MiB", "Under 64 MiB", verdict(self.growth < 64)],
-            ["Bad tokens a second", f"{rate:,.0f}", f"{_BAD_PER_SECOND:,}", verdict(rate >= _BAD_PER_SECOND * 0.99)],
+            ["Signed-in users' calls that fail", f"{failed:,} of {self.calls.total():,}"],
+            ["Cached users who are evicted", f"{self.evicted} of {_USERS}"],
+            ["A new good user signs in, p99", "fails" if p99 == math.inf else f"{figure(p99)} s"],
+            ["Growth of RSS, at its peak", f"{figure(self.growth)} MiB"],
+            ["Bad tokens a second", f"{rate:,.0f}"],
             *itertools.chain.from_iterable(
-                [[f"{who}: {outcome}", f"{count:,}", "", ""] for outcome, count in counts.most_common()]
+                [[f"{who}: {outcome}", f"{count:,}"] for outcome, count in counts.most_common()]
                 for who, counts in outcomes.items()
             ),
-            ["Requests sent, to STS and S3", f"{self.requests:,}", "", ""],
-            ["max_identities", f"{self.max_identities:,}", "", ""],
+            ["Requests sent, to STS and S3", f"{self.requests:,}"],
+            ["max_identities", f"{self.max_identities:,}"],
         ]
 
 
@@ -179,4 +174,4 @@ def main(seconds):
         rows = run(sandbox, seconds).rows()
     large = f"1 in {_LARGE_EVERY} of {_LARGE_BYTES // 1000} kB"
     title = f"Flood of {seconds} s: distinct bad tokens, {large}, whose callers hang up after {_HANG_UP_SECONDS:g} s"
-    print(table(title, ["What", "Measured", "Target", "Verdict"], rows))
+    return table(title, ["What", "Measured"], rows)

@@ -14,6 +14,7 @@ from ..clients import OURS
 
 _IMPORTS = {
     OURS: "from sts_sdk import Client",
+    "opendal": "from opendal import AsyncOperator",
     "obstore": "from obstore.store import S3Store",
     "miniopy-async": "from miniopy_async import Minio",
     "aiobotocore": "from aiobotocore.session import get_session",

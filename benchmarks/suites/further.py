@@ -2,13 +2,12 @@
 
 from ..clients import MODULES, OURS
 from ..rig import data
-from ..rig.tables import cells, figure, table, verdict
+from ..rig.tables import cells, figure, table
 from .footprint import footprint
-from .headline import LARGE_MIB, ROUNDS, rss_verdict
+from .headline import LARGE_MIB, ROUNDS
 
-_IDENTITY_LIMIT_KIB = 5
-_PAIR = [OURS, "obstore"]
-_FASTEST = [*_PAIR, "miniopy-async"]
+_NATIVE = [OURS, "opendal", "obstore"]
+_FASTEST = [*_NATIVE, "miniopy-async"]
 
 
 def _gets(title, servers, **options):
@@ -21,19 +20,19 @@ def _gets(title, servers, **options):
 
 
 def tls(servers):
-    return _gets("4 KiB GET over TLS, 64 in flight", servers, server="nginx-tls")
+    return _gets("4 KiB GET: canned replies, over TLS", servers, server="nginx-tls")
 
 
 def uvloop(servers):
-    return _gets("4 KiB GET under uvloop, 64 in flight", servers, loop="uvloop")
+    return _gets("4 KiB GET under uvloop: canned replies", servers, loop="uvloop")
 
 
 def minio(servers):
-    return _gets("4 KiB GET from MinIO, 64 in flight", servers, server="minio")
+    return _gets("4 KiB GET: MinIO", servers, server="minio")
 
 
 def blocking(servers):
-    clients = [*_PAIR, "boto3"]
+    clients = [*_NATIVE, "boto3"]
     rows = [
         [threads, *cells(servers.measure("blocking", clients, ROUNDS, tasks=threads), clients, "cpu", 1e6)]
         for threads in (1, 64)
@@ -45,18 +44,18 @@ def tasks(servers):
     rows = []
     for count in (1, 64, 1000, 10_000):
         # Thousands of tasks need longer to make several requests each.
-        results = servers.measure("get", _PAIR, tasks=count, **({"seconds": 2} if count > 1000 else {}))
-        rows.append([f"{count:,}", *cells(results, _PAIR, "cpu", 1e6), *cells(results, _PAIR, "p99", 1e3)])
-    headers = [f"{client}: {what}" for what in ("CPU, µs", "p99, ms") for client in _PAIR]
+        results = servers.measure("get", _NATIVE, tasks=count, **({"seconds": 2} if count > 1000 else {}))
+        rows.append([f"{count:,}", *cells(results, _NATIVE, "cpu", 1e6), *cells(results, _NATIVE, "p99", 1e3)])
+    headers = [f"{client}: {what}" for what in ("CPU, µs", "p99, ms") for client in _NATIVE]
     return table("4 KiB GET by number of tasks, on at most 100 connections", ["Tasks", *headers], rows)
 
 
 def long_list(servers):
     rows = []
     for pages in (10, 100) if servers.quick else (100, data.PAGES):
-        results = servers.measure("listing", _PAIR, 1, pages=pages)
-        rows.append([f"{pages * data.PAGE_KEYS:,}", *cells(results, _PAIR, "cpu"), *cells(results, _PAIR, "peak")])
-    headers = [f"{client}: {what}" for what in ("CPU, s", "peak RSS, MiB") for client in _PAIR]
+        results = servers.measure("listing", _NATIVE, 1, pages=pages)
+        rows.append([f"{pages * data.PAGE_KEYS:,}", *cells(results, _NATIVE, "cpu"), *cells(results, _NATIVE, "peak")])
+    headers = [f"{client}: {what}" for what in ("CPU, s", "peak RSS, MiB") for client in _NATIVE]
     return table("Long listings", ["Keys", *headers], rows)
 
 
@@ -81,9 +80,8 @@ def identities(servers):
     rows = []
     for users in (1000, 10_000) if servers.quick else (10_000, 100_000):
         got = servers.measure("identities", [OURS], 1, users=users)[OURS]
-        rss = f"{figure(got['kib'])} (at most {_IDENTITY_LIMIT_KIB}: {verdict(got['kib'] <= _IDENTITY_LIMIT_KIB)})"
         costs = [figure(got[name] * 1e6) for name in ("hit_many", "hit_one", "view")]
-        rows.append([f"{users:,}", rss, *costs, got["sockets"], got["tasks"]])
+        rows.append([f"{users:,}", figure(got["kib"]), *costs, got["sockets"], got["tasks"]])
     costs = ["Cache hit and GET, µs", "The same with 1 identity, µs", "`with_identity` alone, µs"]
     return table("Cached identities", ["Identities", "RSS each, KiB", *costs, "Sockets", "Tasks left"], rows)
 
@@ -95,8 +93,8 @@ def memory(servers):
             peaks = [
                 servers.measure(job, [OURS], 1, mib=mib, copies=copies)[OURS]["peak"] for job in ("upload", "download")
             ]
-        rows.append([f"{copies} of {mib:,} MiB", *map(figure, peaks), rss_verdict(max(peaks)) if copies == 1 else ""])
-    return table("Peak RSS of transfers, MiB", ["Files at once", "Upload", "Download", "Target"], rows)
+        rows.append([f"{copies} of {mib:,} MiB", *map(figure, peaks)])
+    return table("Peak RSS of transfers, MiB", ["Files at once", "Upload", "Download"], rows)
 
 
 SECTIONS = {

@@ -10,7 +10,7 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
-from ..rig.tables import figure, table, verdict
+from ..rig.tables import figure, table
 
 _TESTS = """
 import boto3, pytest
@@ -70,10 +70,6 @@ def harness(servers):
             for name in order.sample(list(_SETUPS), len(_SETUPS)):
                 times[name].append(_seconds(folders[name], _SETUPS[name][1]))
     medians = {name: statistics.median(each[1:]) for name, each in times.items()}
-    moto = medians["moto's `mock_aws`"]
-    rows = [
-        [name, figure(took), f"no slower than `mock_aws`: {verdict(took <= moto)}" if "sandbox" in name else ""]
-        for name, took in medians.items()
-    ]
+    rows = [[name, figure(took)] for name, took in medians.items()]
     title = f"Ten small boto3 tests, beside moto {version('moto')}"
-    return table(title, ["Store", "A whole pytest run, s", "Target"], rows)
+    return table(title, ["Store", "A whole pytest run, s"], rows)

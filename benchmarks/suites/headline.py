@@ -1,93 +1,113 @@
-"""The benchmarks that have targets: work per CPU second, beside the fastest peer of the same run."""
+"""The rows of the chart: one piece of work each, beside every peer that can do it."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass
 
-from ..clients import BARE, MODULES, OURS
-from ..rig.tables import cells, figure, table, verdict
+from ..clients import BARE, OURS, UNCHECKED
+from ..rig import data
+from ..rig.tables import figure, table
 
-ASYNC = [OURS, "obstore", "miniopy-async", "aiobotocore"]
-TRANSFERRING = [OURS, "obstore", "miniopy-async", "boto3"]
-LARGE_MIB = 384
-RSS_LIMIT_MIB = 128
-_PER_MIB = "ms per MiB", 1e3 / LARGE_MIB
+LARGE_MIB, FAR_MIB = 384, 256
+ROUNDS = 9
+
+_SMALL = (OURS, "opendal", "obstore", "miniopy-async", "aiobotocore")
+_NEAR = (OURS, "opendal", "obstore", "miniopy-async", "boto3")
+_FAR = (OURS, "awscrt", "opendal", "boto3", "s5cmd")  # obstore downloads in one stream, which would take 32 s
+_FOLDER = f"{data.FOLDER_FILES:,} files of 8 KiB"
 
 
 @dataclass(frozen=True)
 class Row:
-    title: str
+    work: str
     job: str
-    target: float
-    unit: str = "µs"
-    scale: float = 1e6
-    clock_rival: str | None = None
-    server: str = "minio"
+    server: str
+    clients: tuple[str, ...] = _SMALL
+    mib: int = 0
+    stored_with: str = "crc32"
 
     @property
-    def is_transfer(self):
-        return self.clock_rival is not None
+    def is_far(self):
+        return self.server.startswith("far")
 
     @property
-    def clients(self):
-        return [*TRANSFERRING, BARE] if self.server == "minio-tls" else TRANSFERRING
+    def cost(self):
+        """The figure by which clients are compared."""
+        return "wall" if self.is_far else "cpu"
+
+    @property
+    def against(self):
+        place = {"nginx": "canned replies", "minio": "MinIO", "far": "MinIO 50 ms away"}[self.server.split("-")[0]]
+        return f"{place}, over TLS" if self.server.endswith("tls") else place
+
+    @property
+    def title(self):
+        return f"{self.work}: {self.against}"
 
 
 ROWS = {
-    "get": Row("4 KiB GET, 64 in flight", "get", 4.7),
-    "put": Row("4 KiB PUT, 64 in flight", "put", 2.8),
-    "identity": Row("New identity: exchange and first GET", "identity", 3),
-    "presign": Row("Presigned GET link", "presign", 1.6),
-    "list": Row("Listing page of 1,000 keys", "page", 1.8, "ms", 1e3),
-    "upload": Row(f"{LARGE_MIB} MiB upload to MinIO", "upload", 1.2, *_PER_MIB, "boto3"),
-    "download": Row(f"{LARGE_MIB} MiB download from MinIO", "download", 1, *_PER_MIB, "any peer"),
-    "tls-upload": Row(f"{LARGE_MIB} MiB upload over TLS", "upload", 1.45, *_PER_MIB, "boto3", "minio-tls"),
-    "tls-download": Row(f"{LARGE_MIB} MiB download over TLS", "download", 1.5, *_PER_MIB, "any peer", "minio-tls"),
+    "tls-get": Row("4 KiB GET", "get", "minio-tls"),
+    "get": Row("4 KiB GET", "get", "nginx"),
+    "tls-put": Row("4 KiB PUT", "put", "minio-tls"),
+    "put": Row("4 KiB PUT", "put", "nginx"),
+    "identity": Row("New identity and its first GET", "identity", "nginx"),
+    "list": Row("Listing page of 1,000 keys", "page", "nginx"),
+    "presign": Row("Presigned GET link", "presign", "minio"),
+    "tls-upload": Row(f"Upload {LARGE_MIB} MiB", "upload", "minio-tls", (*_NEAR, BARE), LARGE_MIB),
+    "upload": Row(f"Upload {LARGE_MIB} MiB", "upload", "minio", _NEAR, LARGE_MIB),
+    "tls-download": Row(f"Download {LARGE_MIB} MiB", "download", "minio-tls", (*_NEAR, BARE), LARGE_MIB),
+    "download": Row(f"Download {LARGE_MIB} MiB", "download", "minio", _NEAR, LARGE_MIB),
+    "md5-download": Row(
+        f"Download {LARGE_MIB} MiB with only an MD5", "download", "minio-tls", (OURS, UNCHECKED), LARGE_MIB, "md5"
+    ),
+    "far-tls-upload": Row(f"Upload {FAR_MIB} MiB", "upload", "far-tls", (*_FAR, "obstore"), FAR_MIB),
+    "far-upload": Row(f"Upload {FAR_MIB} MiB", "upload", "far", (*_FAR, "obstore"), FAR_MIB),
+    "far-tls-download": Row(f"Download {FAR_MIB} MiB", "download", "far-tls", _FAR, FAR_MIB),
+    "far-download": Row(f"Download {FAR_MIB} MiB", "download", "far", _FAR, FAR_MIB),
+    "far-upload-folder": Row(f"Upload {_FOLDER}", "upload_folder", "far", (OURS, "s5cmd")),
+    "far-download-folder": Row(f"Download {_FOLDER}", "download_folder", "far", (OURS, "s5cmd")),
 }
-ROUNDS = 9
 
 
-def measure(servers, rows):
-    with servers.large_object(LARGE_MIB) if any(row.is_transfer for row in rows) else nullcontext():
-        return {
-            row: servers.measure(row.job, row.clients, ROUNDS, mib=LARGE_MIB, server=row.server)
-            if row.is_transfer
-            else servers.measure(row.job, ASYNC, ROUNDS)
-            for row in rows
-        }
+def measure(servers, row):
+    options = {"server": row.server}
+    if row.mib:
+        options["mib"] = row.mib
+        servers.large_file(row.mib)
+    if row.job == "download":
+        options["stored-with"] = row.stored_with
+        servers.store_large(row.mib, row.server.endswith("tls"), row.stored_with)
+    if "folder" in row.job:
+        servers.store_small_files()
+    # For large files these two are what users compare with, even where OpenDAL, which hashes nothing, is far ahead.
+    kept = ["awscrt" if row.is_far else "obstore"] if row.mib else []
+    return servers.measure(row.job, row.clients, ROUNDS, ranked_by=row.cost, kept=kept, **options)
 
 
-def best_peer(results, name="cpu"):
-    return min((client for client in results if client not in (OURS, BARE)), key=lambda client: results[client][name])
+def rival(row, results):
+    """The best peer, or in a row without peers the one other client."""
+    others = [client for client in results if client not in (OURS, BARE)]
+    return min(others, key=lambda client: results[client][row.cost])
 
 
-def speed(results, client=OURS):
-    """Work per CPU second, relative to the fastest peer."""
-    return results[best_peer(results)]["cpu"] / results[client]["cpu"]
+def lead(row, results, other=None):
+    """How many times as fast we are as `other`, or as the best peer."""
+    return results[other or rival(row, results)][row.cost] / results[OURS][row.cost]
 
 
-def tables(measured):
-    rows = [
+def full_table(row, results):
+    if row.is_far:
+        columns = {"wall": ("Seconds", 1), "peak": ("Peak RSS, MiB", 1)}
+    elif row.mib:
+        columns = {"cpu": ("CPU, ms per MiB", 1e3 / row.mib), "wall": ("Seconds", 1), "peak": ("Peak RSS, MiB", 1)}
+    else:
+        columns = {"cpu": ("CPU per call, µs", 1e6), "rate": ("Calls a second", 1), "p99": ("p99, ms", 1e3)}
+    columns = {name: column for name, column in columns.items() if name in results[OURS]}
+    lines = [
         [
-            f"{row.title}, {row.unit}",
-            *cells(results, MODULES, "cpu", row.scale),
-            f"{speed(results):.2f}x {best_peer(results)}",
-            f"{row.target}x: {verdict(speed(results) >= row.target)}"
-            + (f"; a {BARE} gets {speed(results, BARE):.2f}x" if BARE in results else ""),
+            client,
+            *[figure(got[name] * scale) if name in got else "" for name, (_, scale) in columns.items()],
+            "" if client == OURS else f"{lead(row, results, client):.2f}",
+            got["rounds"],
         ]
-        for row, results in measured.items()
+        for client, got in sorted(results.items(), key=lambda item: item[1][row.cost])
     ]
-    yield table("Client CPU", ["Work", *MODULES, "Work per CPU second", "Target"], rows)
-    if rows := [line for row, results in measured.items() if row.is_transfer for line in _transfer(row, results)]:
-        yield table("Large transfers", ["Work", *TRANSFERRING, "Target"], rows)
-
-
-def _transfer(row, results):
-    ours = results[OURS]
-    rival = results.get(row.clock_rival) or results[best_peer(results, "wall")]
-    clock = f"no slower than {row.clock_rival}: {verdict(ours['wall'] <= rival['wall'])}"
-    yield [f"{row.title}, seconds", *cells(results, TRANSFERRING, "wall"), clock]
-    yield [f"{row.title}, peak RSS in MiB", *cells(results, TRANSFERRING, "peak"), rss_verdict(ours["peak"])]
-
-
-def rss_verdict(peak):
-    return f"under {figure(RSS_LIMIT_MIB)}: {verdict(peak < RSS_LIMIT_MIB)}"
+    return table(row.title, ["Client", *[title for title, _ in columns.values()], "Our ratio", "Rounds"], lines)

@@ -1,6 +1,5 @@
-"""What the guards of links cost on MinIO: `python -m benchmarks.suites.links [--users N] [--rounds N]`."""
+"""What the guards of links cost on MinIO."""
 
-import argparse
 import asyncio
 import statistics
 import time
@@ -10,6 +9,7 @@ from sts_sdk.testing import Sandbox
 from sts_sdk.testing._host.valkey import Valkey
 
 from ..rig.meters import check
+from ..rig.tables import table
 
 HOME = Policy.for_prefix("photos", "users/{sub}/")
 _WORKERS, _GALLERY, _LINKS_A_ROUND = 4, 50, 500
@@ -62,10 +62,11 @@ async def microseconds(sandbox, method, policy, has_new_views, rounds):
 
 async def main(users, rounds):
     with Sandbox() as sandbox, Valkey() as valkey:
-        print("| | `strict_links=False` | Default |\n|---|---|---|")
         counts = [await exchanges_for_each_user(sandbox, valkey, users, is_strict) for is_strict in (False, True)]
-        print(f"| Exchanges for each user, in {_WORKERS} workers | {counts[0]:.2f} | {counts[1]:.2f} |")
-        print(f"| Requests for a gallery of {_GALLERY} | | {await requests_for_a_gallery(sandbox)} |")
+        rows = [
+            [f"Exchanges for each user, in {_WORKERS} workers", *[f"{count:.2f}" for count in counts]],
+            [f"Requests for a gallery of {_GALLERY}", "", await requests_for_a_gallery(sandbox)],
+        ]
         for method in ("presign_get", "presign_put"):
             for case, policy, has_new_views in (
                 ("a role", None, False),
@@ -73,11 +74,6 @@ async def main(users, rounds):
                 ("a home, a new view each", HOME, True),
             ):
                 plain, strict = await microseconds(sandbox, method, policy, has_new_views, rounds)
-                print(f"| CPU of `{method}`: {case} | {plain:.1f} µs | {strict:.1f} µs ({strict / plain - 1:+.0%}) |")
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--users", type=int, default=500)
-    parser.add_argument("--rounds", type=int, default=21)
-    asyncio.run(main(**vars(parser.parse_args())))
+                costs = f"{plain:.1f} µs", f"{strict:.1f} µs ({strict / plain - 1:+.0%})"
+                rows.append([f"CPU of `{method}`: {case}", *costs])
+    return table(f"The guards of links, in {rounds} rounds", ["What", "`strict_links=False`", "Default"], rows)

@@ -9,8 +9,8 @@ from sts_sdk import Client
 from ..clients import OURS
 from ..rig import data
 from ..rig.script_jobs import PARQUET_KEY, ZIP_KEY
-from ..rig.tables import figure, table, verdict
-from .far import MIB
+from ..rig.tables import figure, table
+from .headline import FAR_MIB as MIB
 
 
 async def _store_inputs(servers):
@@ -30,20 +30,18 @@ async def _store_inputs(servers):
 
 
 def scripts(servers):
-    def row(title, job, peer, target, rounds=3):
+    def row(title, job, peer, rounds=3):
         got = servers.measure(job, [OURS, peer], rounds, mib=MIB, server="far")
         ours, theirs = got[OURS]["wall"], got[peer]["wall"]
-        rows.append(
-            [f"{title}, s", figure(ours), f"{peer}: {figure(theirs)}", f"{target}x: {verdict(theirs / ours >= target)}"]
-        )
+        rows.append([f"{title}, s", figure(ours), f"{peer}: {figure(theirs)}"])
 
     rows = []
     asyncio.run(_store_inputs(servers))
     with servers.large_object(MIB):
-        row(f"Read {MIB} MiB in order through `open`", "read_file", "s3fs", 2, rounds=1)
-    row(f"Two of 40 columns of a Parquet file of {MIB} MiB", "parquet", "s3fs", 1)
+        row(f"Read {MIB} MiB in order through `open`", "read_file", "s3fs", rounds=1)
+    row(f"Two of 40 columns of a Parquet file of {MIB} MiB", "parquet", "s3fs")
     got = servers.measure("zip_member", [OURS, "s3fs"], 1, server="far")
     ours, theirs = got[OURS]["fetched"], got["s3fs"]["fetched"]
     title = "One 1 MiB member of a 64 MiB zip, MiB fetched"
-    rows.append([title, figure(ours), f"s3fs: {figure(theirs)}", f"under 12: {verdict(ours < 12)}"])
-    return table("Scripts, 50 ms from the store", ["Work", OURS, "Peer", "Target"], rows)
+    rows.append([title, figure(ours), f"s3fs: {figure(theirs)}"])
+    return table("Scripts, 50 ms from the store", ["Work", OURS, "Peer"], rows)

@@ -169,8 +169,9 @@ def main(seconds):
             "Uploads left behind": _uploads_left(sandbox, soak.large_keys),
             "Temporary files left behind": len(list(soak.folder.iterdir())),
         }
-    print(table(f"Soak of {seconds} s", ["What", "Count"], [[name, f"{count:,}"] for name, count in counts.items()]))
+    text = table(f"Soak of {seconds} s", ["What", "Count"], [[name, f"{count:,}"] for name, count in counts.items()])
     samples = [[moment, *values] for moment, values in soak.samples.items()]
-    print("\n" + table("The process during the soak", ["Moment", "RSS, MiB", "Open files", "Tasks"], samples))
+    text += "\n\n" + table("The process during the soak", ["Moment", "RSS, MiB", "Open files", "Tasks"], samples)
     if soak.counts["wrong"] or soak.errors:
-        raise SystemExit("The soak saw errors or wrong bytes.")
+        raise SystemExit(f"{text}\n\nThe soak saw errors or wrong bytes.")
+    return text

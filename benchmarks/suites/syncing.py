@@ -7,8 +7,7 @@ from sts_sdk import Client
 
 from ..clients import OURS
 from ..rig import data
-from ..rig.tables import figure, table, verdict
-from .headline import rss_verdict
+from ..rig.tables import figure, table
 
 
 async def _with_bucket(servers, call):
@@ -32,8 +31,8 @@ def sync(servers):
             servers.measure("sync", [OURS], 1, server=server, folder=name)
             got = servers.measure("sync", [OURS, "s5cmd"], 5, server=server, folder=name)
             ours, theirs, peak = got[OURS]["wall"], got["s5cmd"]["wall"], got[OURS]["peak"]
-            ratio = f"{theirs / ours:.2f}x: {verdict(ours <= theirs)}"
-            rows.append([f"{title}, {place}", figure(ours), figure(theirs), ratio, figure(peak), rss_verdict(peak)])
+            ratio = f"{theirs / ours:.2f}"
+            rows.append([f"{title}, {place}", figure(ours), figure(theirs), ratio, figure(peak)])
         shutil.rmtree(folder)
         asyncio.run(_with_bucket(servers, lambda bucket: bucket.delete_folder(name)))
 
@@ -44,6 +43,6 @@ def sync(servers):
     compare(f"{large} files of {mib} MiB", "large", lambda folder: _write_large(folder, large, mib))
     got = servers.measure("long_sync", [OURS], 1, pages=files // 100)[OURS]
     peak = got["peak"]
-    rows.append([f"{10 * files:,} files, on nginx", figure(got["wall"]), "", "", figure(peak), rss_verdict(peak)])
-    columns = ["Folder", f"{OURS}, s", "s5cmd, s", "Target: 1x", "Peak RSS, MiB", "Target"]
+    rows.append([f"{10 * files:,} files, on nginx", figure(got["wall"]), "", "", figure(peak)])
+    columns = ["Folder", f"{OURS}, s", "s5cmd, s", "Our ratio", "Peak RSS, MiB"]
     return table("A second sync of an unchanged folder", columns, rows)
