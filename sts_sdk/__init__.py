@@ -8,9 +8,9 @@ else:
     # Loaded on first use: pytest imports this package in every run, for the plugin inside it.
     def __getattr__(name):
         if name == "__all__" or not name.startswith("_"):
-            from . import _api
+            from ._api import _exports
 
-            globals().update({exported: getattr(_api, exported) for exported in _api.__all__}, __all__=_api.__all__)
+            globals().update(_exports, __all__=list(_exports))
         if name not in globals():
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return globals()[name]

@@ -33,8 +33,6 @@ from .models import BucketInfo, Credentials, Event, Stats
 if TYPE_CHECKING:
     import httpx
 
-__all__ = ["Client"]
-
 
 class ClientOptions(TypedDict, total=False):
     """The keyword arguments of `Client`, which gives the meaning and default of each."""

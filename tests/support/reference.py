@@ -25,7 +25,7 @@ _HEADER = """# API reference
 
 [`Bucket`](#bucket) lists the errors that any call can raise. The keys of `**options` are under
 [`WriteOptions`](#writeoptions), [`ObjectOptions`](#objectoptions) and [`ReadOptions`](#readoptions)."""
-# The prefix of a module's headings, and the module that has its `__all__`.
+# The prefix of a module's headings, and the module that lists its exports.
 _MODULES = {
     "sts_sdk": ("", "_api"),
     "sts_sdk.blocking": ("blocking.", "blocking"),
@@ -92,6 +92,10 @@ def _find(path):
         return None
 
 
+def _exports(path):
+    return _package()[path].exports or [name for name in _package()[path].members if not name.startswith("_")]
+
+
 def our_names(annotation):
     """The names in an annotation that this package defines."""
     words = annotation.iterate(flat=True) if isinstance(annotation, griffe.Expr) else ()
@@ -127,7 +131,7 @@ def chapters():
     """Each chapter's title, with its introduction and entries."""
     result = {}
     for title, (prefix, path) in _MODULES.items():
-        sources = {str(name): _find(f"sts_sdk.{path}.{name}") for name in _package()[path].exports}
+        sources = {str(name): _find(f"sts_sdk.{path}.{name}") for name in _exports(path)}
         exported, entries = {source.path for source in sources.values()}, []
         for name, source in sorted(sources.items(), key=_reading_order):
             members = list(_members(source, prefix + name, exported)) if source.is_class else []
@@ -237,7 +241,7 @@ def _definition(alias):
     words = []
     for word in alias.value.iterate(flat=True):
         inner = isinstance(word, griffe.ExprName) and _find(word.canonical_path)
-        is_private = inner and inner.is_attribute and inner.name not in _package()["_api"].exports
+        is_private = inner and inner.is_attribute and inner.name not in _exports("_api")
         words.append(_definition(inner) if is_private else str(word))
     return "".join(words)
 
