@@ -14,22 +14,17 @@ from pathlib import Path
 from typing import Any, Self, Unpack
 
 from sts_sdk import blocking
-from sts_sdk._auth.identities import WebIdentity
-from sts_sdk._auth.policy import PolicyLike
+from sts_sdk._api import Client, ClientArguments, Credentials, Error, InvalidArgument, PolicyLike, WebIdentity
 from sts_sdk._http.network import without_proxy
-from sts_sdk.client import Client, ClientArguments
-from sts_sdk.errors import Error, InvalidArgument
-from sts_sdk.models import Credentials
 
 from ._cluster import ceph, minio, reset, seaweedfs
 from ._cluster.nodes import Cluster, PortInUse
-from ._cluster.options import ALLOW_ALL, SandboxOptions, policy_document
-from ._cluster.recipe import Contents, Recipe
+from ._cluster.store import Contents, Store, policy_document
 from ._host.net import HOST
 from ._issuer.jwts import checked_claims
 from ._issuer.server import Issuer
 
-STORES: dict[str, Recipe] = {"minio": minio, "seaweedfs": seaweedfs, "ceph": ceph}
+STORES: dict[str, type[Store]] = {"minio": minio.Minio, "seaweedfs": seaweedfs.SeaweedFs, "ceph": ceph.Ceph}
 
 
 class Sandbox:
@@ -61,16 +56,7 @@ class Sandbox:
         server_env: Mapping[str, str] | None = None,
     ) -> None:
         _check_options(store, nodes, tls)
-        env = dict(server_env or {})
-        if not all(isinstance(text, str) for item in env.items() for text in item):
-            raise InvalidArgument("server_env must hold only strings, as names and as values.")
-        root = Credentials(
-            env.get("MINIO_ROOT_USER") or f"root{secrets.token_hex(8)}",
-            env.get("MINIO_ROOT_PASSWORD") or secrets.token_hex(20),
-        )
-        policy = policy_document(ALLOW_ALL if role_policy is None else role_policy, "role_policy")
-        self._settings = SandboxOptions(nodes, tls, policy, root, env)
-        self._store = store
+        self._store = STORES[store](nodes, tls, role_policy, dict(server_env or {}))
         self._binary = None if binary is None else os.fspath(binary)
         self._owner = os.getpid()
         self._lock = threading.RLock()
@@ -82,7 +68,7 @@ class Sandbox:
         self._first_contents: Contents = {}
 
     def __repr__(self) -> str:
-        return f"<Sandbox {self._store}, {self.endpoint if self._started else 'not running'}>"
+        return f"<Sandbox {self.store}, {self.endpoint if self._started else 'not running'}>"
 
     def __enter__(self) -> Self:
         return self.start()
@@ -113,7 +99,7 @@ class Sandbox:
             InvalidArgument: `binary` or the variable names no program.
             Error: The download failed, or STS_SDK_NO_DOWNLOAD forbids it.
         """
-        return STORES[self._store].program(self._binary)
+        return self._store.program(self._binary)
 
     def start(self) -> Self:
         """Start the servers if needed, and wait until every node can exchange a token and write to all drives.
@@ -139,7 +125,7 @@ class Sandbox:
 
     def _launch(self, program: Path) -> Self:
         with ExitStack() as stack:
-            cluster = Cluster(stack, STORES[self._store], program, self._settings, self._closed)
+            cluster = Cluster(stack, self._store, program, self._closed)
             try:
                 cluster.start()
                 self._first_conditions = reset.conditions(cluster)
@@ -182,7 +168,7 @@ class Sandbox:
     @property
     def store(self) -> str:
         """Which store this is: "minio", "seaweedfs" or "ceph"."""
-        return self._store
+        return self._store.name
 
     @property
     def endpoint(self) -> str:
@@ -192,12 +178,12 @@ class Sandbox:
     @property
     def endpoints(self) -> list[str]:
         """The URL of each node."""
-        return [self._cluster.url(node.front.port if node.front else node.launch.port) for node in self._cluster.nodes]
+        return [self._store.url(node.front.port if node.front else node.launch.port) for node in self._cluster.nodes]
 
     @property
     def sts_endpoint(self) -> str:
         """The URL of a proxy to a live node. `stop_sts` stops it while the store stays up."""
-        return self._cluster.url(self._cluster.sts.port)
+        return self._store.url(self._cluster.sts.port)
 
     def stop_sts(self) -> None:
         """Make `sts_endpoint` refuse connections, and close its open ones."""
@@ -265,24 +251,22 @@ class Sandbox:
     @property
     def role_arn(self) -> str:
         """The role that `token` can assume."""
-        return STORES[self._store].role_arn(self._settings)
+        return self._store.role_arn
 
     @property
     def custom_role_arn(self) -> str:
         """The role that `custom_token` can assume. It has the same policy. MinIO only."""
-        self._require_minio("custom_role_arn")
-        return minio.custom_role_arn(self._settings)
+        return self._minio("custom_role_arn").custom_role_arn
 
     @property
     def kms_key_id(self) -> str:
         """The key for server-side encryption. MinIO only."""
-        self._require_minio("kms_key_id")
-        return minio.KMS_KEY_ID
+        return self._minio("kms_key_id").kms_key_id
 
     @property
     def root_credentials(self) -> Credentials:
         """The keys of the store's root user."""
-        return self._settings.root
+        return self._store.root
 
     @property
     def issuer(self) -> Issuer:
@@ -359,7 +343,7 @@ class Sandbox:
         Raises:
             InvalidArgument: The store is not MinIO, or `claims` is not a dict.
         """
-        self._require_minio("custom_token")
+        self._minio("custom_token")
         return self.issuer.custom_token(subject, claims=claims)
 
     def _token_source(self, subject: str, claims: Mapping[str, Any] | None) -> Callable[[], str]:
@@ -385,7 +369,7 @@ class Sandbox:
             "endpoint": self.endpoints,
             "identity": WebIdentity(self._token_source(subject, claims), role_arn=self.role_arn),
             "sts_endpoint": self.sts_endpoint,
-            "region": self._settings.region,
+            "region": self._store.region,
             "ssl_context": self.ssl_context(),
             "trust_env": False,
         }
@@ -434,8 +418,8 @@ class Sandbox:
             "AWS_WEB_IDENTITY_TOKEN_FILE": str(token_file),
             "AWS_ROLE_ARN": self.role_arn,
             "AWS_ROLE_SESSION_NAME": "sts-sandbox",
-            "AWS_REGION": self._settings.region,
-            "AWS_DEFAULT_REGION": self._settings.region,
+            "AWS_REGION": self._store.region,
+            "AWS_DEFAULT_REGION": self._store.region,
             "AWS_EC2_METADATA_DISABLED": "true",
             **({"AWS_CA_BUNDLE": str(self.ca_file)} if self.ca_file else {}),
         }
@@ -451,8 +435,8 @@ class Sandbox:
             InvalidArgument: The store is not MinIO, or it refuses the policy.
             Error: The store does not answer.
         """
-        self._require_minio("add_policy")
-        self._cluster.live_node().client.add_policy(name, policy_document(document, "document"))
+        store = self._minio("add_policy")
+        store.add_policy(self._cluster.live_node().client, name, policy_document(document, "document"))
 
     def add_user(self, name: str, policy: str) -> Credentials:
         """Create or replace a user with long-term keys. MinIO only.
@@ -468,10 +452,10 @@ class Sandbox:
             InvalidArgument: The store is not MinIO, it has no such policy, or it refuses the name.
             Error: The store does not answer.
         """
-        self._require_minio("add_user")
+        store = self._minio("add_user")
         if not isinstance(policy, str):
             raise InvalidArgument("policy must be a policy's name. To name a policy document, call add_policy first.")
-        return self._cluster.live_node().client.add_user(name, policy)
+        return store.add_user(self._cluster.live_node().client, name, policy)
 
     @property
     def _cluster(self) -> Cluster:
@@ -479,9 +463,10 @@ class Sandbox:
             raise Error("The sandbox is not running. Use it inside `with Sandbox() as sandbox:`.")
         return self._started
 
-    def _require_minio(self, feature: str) -> None:
-        if self._store != "minio":
-            raise InvalidArgument(f"{feature} is not available on {self._store}. Use Sandbox(store='minio').")
+    def _minio(self, feature: str) -> minio.Minio:
+        if not isinstance(self._store, minio.Minio):
+            raise InvalidArgument(f"{feature} is not available on {self.store}. Use Sandbox(store='minio').")
+        return self._store
 
 
 def _check_options(store: str, nodes: int, tls: bool) -> None:

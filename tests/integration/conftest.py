@@ -13,7 +13,6 @@ import pytest
 
 from sts_sdk import Error
 from sts_sdk.testing import Sandbox
-from sts_sdk.testing._cluster import ceph as _ceph
 from sts_sdk.testing._host.valkey import Valkey
 from tests.support import cli, programs
 from tests.support.nginx import CACHING, Proxied, nginx
@@ -42,7 +41,7 @@ def seaweedfs():
 @pytest.fixture(scope="session")
 def ceph_program():
     try:
-        return _ceph.program(None)
+        return Sandbox("ceph").install()
     except Error as error:
         programs.give_up(str(error))
 

@@ -5,7 +5,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from sts_sdk.testing import Faults
-from sts_sdk.testing._cluster import minio
+from sts_sdk.testing._cluster.minio import Minio
 from sts_sdk.testing._faults.proxy import FaultProxy
 from sts_sdk.testing._host.net import Listener
 
@@ -13,7 +13,7 @@ from sts_sdk.testing._host.net import Listener
 @contextmanager
 def faults_before(url):
     """Yields the proxy's URL and its `Faults`."""
-    proxy = FaultProxy(minio.EXPIRED, minio.HEADERS)
+    proxy = FaultProxy(Minio.expired, Minio.headers)
     proxy.faults = Faults()
     with closing(Listener(partial(proxy.serve, port=urlsplit(url).port))) as listener:
         listener.start()

@@ -62,4 +62,5 @@ def ldap_server() -> Iterator[Directory]:
 
 def attach_policy(sandbox: Sandbox, user: str) -> None:
     """Give an LDAP user the policy readwrite. MinIO refuses the exchange of a user who has none."""
-    sandbox._cluster.live_node().client._admin().attach_policy_ldap(["readwrite"], user=user_dn(user))
+    with sandbox._store.admin(sandbox._cluster.live_node().client, "Attaching a policy") as admin:
+        admin.attach_policy_ldap(["readwrite"], user=user_dn(user))

@@ -15,7 +15,7 @@ import pytest
 from filelock import FileLock
 
 from sts_sdk._stores.profiles import minio_role
-from sts_sdk.testing._cluster.recipe import ROLE
+from sts_sdk.testing._cluster.store import ROLE
 from sts_sdk.testing._host.install import cache_folder, find_program
 from tests.support import programs
 

@@ -1,12 +1,17 @@
 """How to run Ceph: one monitor, one OSD that keeps its data in memory, and radosgw. No manager, so no telemetry."""
 
+import hashlib
 import json
 import os
 import secrets
 import shutil
+import time
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import quote, urlencode
 
+from sts_sdk._core.signing import Signer
 from sts_sdk.errors import Error
 
 from .._faults.rules import InjectedError
@@ -15,81 +20,88 @@ from .._host.install import cache_folder, find_program
 from .._host.net import HOST
 from .._issuer.jwts import CLIENT_ID
 from .._issuer.server import Issuer
-from .admin import NodeClient
-from .options import SandboxOptions
-from .recipe import ROLE, Contents, Launch, Step
+from .store import ROLE, Contents, Launch, NodeClient, Step, Store, trust_policy
 
-PORTS_PER_NODE = 2
-LIVE_PATH = HEALTH_PATH = "/swift/healthcheck"
-EXPIRED = InjectedError(403, "AccessDenied", "")
-HEADERS = {"x-amz-request-id": "tx000000000000000000000-0000000000-0-default"}
 _PACKAGES = ("ceph-mon", "ceph-osd", "radosgw")
 _COMPANIONS = ("ceph-mon", "ceph-osd", "radosgw-admin")
+# Ceph looks for these under /usr.
+_LIBRARIES = {"plugin": "ceph", "erasure_code": "ceph/erasure-code", "osd_class": "rados-classes"}
 _INSTALL = (
     f"Install Ceph: `apt-get install --no-install-recommends {' '.join(_PACKAGES)}` on Debian and Ubuntu, "
     "or `dnf install ceph-mon ceph-osd ceph-radosgw` on Fedora. It runs only on Linux."
 )
 
 
-def program(binary: str | None) -> Path:
-    """Find or unpack `radosgw`. The other programs are beside it, or on PATH."""
-    if binary or all(map(shutil.which, ("radosgw", *_COMPANIONS))):
-        return find_program("radosgw", binary=binary)
-    try:
-        return debian.unpack(*_PACKAGES) / "usr/bin/radosgw"
-    except Error as error:
-        raise Error(f"Ceph is not on PATH, and its packages could not be unpacked: {error}\n{_INSTALL}") from None
-
-
-def role_arn(settings: SandboxOptions) -> str:
-    """The role that the issuer's tokens can assume."""
-    return f"arn:aws:iam:::role/{ROLE}"
-
-
-def provision(client: NodeClient, settings: SandboxOptions, issuer: Issuer) -> None:
-    """Register the issuer, and a role that trusts it."""
-    provider = {"Url": issuer.url, "ClientIDList.member.1": CLIENT_ID}
-    client.call_iam("CreateOpenIDConnectProvider", provider | {"ThumbprintList.member.1": issuer._signer.thumbprint})
-    trust = {
-        "Effect": "Allow",
-        "Action": ["sts:AssumeRoleWithWebIdentity"],
-        "Principal": {"Federated": [f"arn:aws:iam:::oidc-provider/{issuer.url.partition('://')[2]}"]},
-    }
-    role = {"RoleName": ROLE}
-    trust_policy = json.dumps({"Version": "2012-10-17", "Statement": [trust]})
-    client.call_iam("CreateRole", role | {"AssumeRolePolicyDocument": trust_policy, "MaxSessionDuration": "43200"})
-    client.call_iam("PutRolePolicy", role | {"PolicyName": ROLE, "PolicyDocument": json.dumps(settings.role_policy)})
-
-
-def prepare(settings: SandboxOptions, program: Path, folder: Path, ports: list[int], issuer_url: str) -> list[Launch]:
+class Ceph(Store):
     """The node is radosgw. The monitor and the OSD start before it, and outlive its restarts."""
-    monitor, osd, admin = (_companion(program, name) for name in _COMPANIONS)
-    env = {"CEPH_CONF": str(folder / "ceph.conf")}
-    options = _cluster_options(folder, ports[1]) | _gateway_options(ports[0])
-    if program.is_relative_to(cache_folder()):
-        root = program.parents[2]
-        env |= debian.library_env(root)
-        # Ceph looks for these under /usr.
-        for name, path in (("plugin", "ceph"), ("erasure_code", "ceph/erasure-code"), ("osd_class", "rados-classes")):
-            options |= {f"{name}_dir": found for found in root.glob(f"usr/lib/*/{path}")}
-        env["LD_LIBRARY_PATH"] += "".join(f"{os.pathsep}{found}" for found in root.glob("usr/lib/*/ceph"))
-    lines = [f'{name} = "{value}"\n' for name, value in options.items()]
-    (folder / "ceph.conf").write_text("".join(["[global]\n", *lines]))
-    (folder / "osd").mkdir()
-    # A bucket belongs to the token's subject that made it. Only an admin can see everybody's.
-    root_user = [
-        *("user", "create", "--uid=root", "--display-name=root", "--admin", "--caps=roles=*;oidc-provider=*;buckets=*"),
-        *("--max-buckets=0", "--access-key", settings.root.access_key, "--secret", settings.root.secret_key),
-    ]
-    this_monitor = ["--id=a", f"--public-addr={options['mon_host']}"]
-    steps = (
-        Step(monitor, [*this_monitor, "--mkfs"]),
-        Step(monitor, [*this_monitor, "-f"], ready_line="mons a in quorum"),
-        Step(osd, ["--id=0", "--mkfs"]),
-        Step(osd, ["--id=0", "-f"], ready_line="1 total, 1 up, 1 in"),
-        Step(admin, root_user),
-    )
-    return [Launch(ports[0], ["-f"], env, steps=steps)]
+
+    name = "ceph"
+    role_arn = f"arn:aws:iam:::role/{ROLE}"
+    ports_per_node = 2
+    live_path = health_path = "/swift/healthcheck"
+    expired = InjectedError(403, "AccessDenied", "")
+    headers: Mapping[str, str] = {"x-amz-request-id": "tx000000000000000000000-0000000000-0-default"}
+
+    def program(self, binary: str | None) -> Path:
+        """Find or unpack `radosgw`. The other programs are beside it, or on PATH."""
+        if binary or all(map(shutil.which, ("radosgw", *_COMPANIONS))):
+            return find_program("radosgw", binary=binary)
+        try:
+            return debian.unpack(*_PACKAGES) / "usr/bin/radosgw"
+        except Error as error:
+            raise Error(f"Ceph is not on PATH, and its packages could not be unpacked: {error}\n{_INSTALL}") from None
+
+    def prepare(self, program: Path, folder: Path, ports: list[int], issuer_url: str) -> list[Launch]:
+        monitor, osd, admin = (_companion(program, name) for name in _COMPANIONS)
+        env = {"CEPH_CONF": str(folder / "ceph.conf")}
+        options = _cluster_options(folder, ports[1]) | _gateway_options(ports[0])
+        if program.is_relative_to(cache_folder()):
+            root = program.parents[2]
+            env |= debian.library_env(root)
+            for name, path in _LIBRARIES.items():
+                options |= {f"{name}_dir": found for found in root.glob(f"usr/lib/*/{path}")}
+            env["LD_LIBRARY_PATH"] += "".join(f"{os.pathsep}{found}" for found in root.glob("usr/lib/*/ceph"))
+        lines = [f'{name} = "{value}"\n' for name, value in options.items()]
+        (folder / "ceph.conf").write_text("".join(["[global]\n", *lines]))
+        (folder / "osd").mkdir()
+        # A bucket belongs to the token's subject that made it. Only an admin can see everybody's.
+        root_user = ["user", "create", "--uid=root", "--display-name=root", "--admin", "--max-buckets=0"]
+        keys = ["--access-key", self.root.access_key, "--secret", self.root.secret_key]
+        this_monitor = ["--id=a", f"--public-addr={options['mon_host']}"]
+        steps = (
+            Step(monitor, [*this_monitor, "--mkfs"]),
+            Step(monitor, [*this_monitor, "-f"], ready_line="mons a in quorum"),
+            Step(osd, ["--id=0", "--mkfs"]),
+            Step(osd, ["--id=0", "-f"], ready_line="1 total, 1 up, 1 in"),
+            Step(admin, [*root_user, "--caps=roles=*;oidc-provider=*;buckets=*", *keys]),
+        )
+        return [Launch(ports[0], ["-f"], env, steps=steps)]
+
+    def provision(self, client: NodeClient, issuer: Issuer) -> None:
+        """Register the issuer, and a role that trusts it."""
+        lists = {"ClientIDList.member.1": CLIENT_ID, "ThumbprintList.member.1": issuer._signer.thumbprint}
+        self._call_iam(client, "CreateOpenIDConnectProvider", Url=issuer.url, **lists)
+        trust = json.dumps(trust_policy([f"arn:aws:iam:::oidc-provider/{issuer.url.partition('://')[2]}"]))
+        self._call_iam(client, "CreateRole", RoleName=ROLE, AssumeRolePolicyDocument=trust, MaxSessionDuration="43200")
+        policy = json.dumps(self.role_policy)
+        self._call_iam(client, "PutRolePolicy", RoleName=ROLE, PolicyName=ROLE, PolicyDocument=policy)
+
+    def _call_iam(self, client: NodeClient, action: str, **fields: str) -> None:
+        """Send an action of the IAM API as root. It is no error if what it creates exists already."""
+        body = urlencode({"Action": action, "Version": "2010-05-08", **fields}, quote_via=quote).encode()
+        headers = {"host": client.address, "content-type": "application/x-www-form-urlencoded"}
+        headers["x-amz-content-sha256"] = hashlib.sha256(body).hexdigest()
+        Signer(self.root).sign_headers(time.time(), self.region, "sts", "POST", "/", "", headers)
+        client.send("POST", f"{client.url}/", also=(409,), body=body, headers=headers)
+
+    def contents(self, client: NodeClient) -> Contents:
+        """Every user's buckets."""
+        with client.s3() as root:
+            return {("bucket", name): None for name in json.loads(root.bucket("admin").request("GET", "bucket").body)}
+
+    def remove_bucket(self, client: NodeClient, name: str) -> None:
+        """Purge it through the admin API, which ignores locks."""
+        client.delete("admin", "bucket", also=(404,), query={"bucket": name, "purge-objects": "true"})
 
 
 def _companion(gateway: Path, name: str) -> Path:
@@ -141,14 +153,3 @@ def _gateway_options(port: int) -> dict[str, object]:
         "rgw_gc_obj_min_wait": 5,
         "rgw_gc_processor_period": 2,
     }
-
-
-def contents(client: NodeClient, launches: list[Launch]) -> Contents:
-    """Every user's buckets."""
-    with client.s3() as root:
-        return {("bucket", name): None for name in json.loads(root.bucket("admin").request("GET", "bucket").body)}
-
-
-def remove_bucket(client: NodeClient, launches: list[Launch], name: str) -> None:
-    """Purge it through the admin API, which ignores locks."""
-    client.delete("admin", "bucket", also=(404,), query={"bucket": name, "purge-objects": "true"})

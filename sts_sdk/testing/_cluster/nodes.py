@@ -15,13 +15,11 @@ from pathlib import Path
 from sts_sdk.errors import Error, InvalidArgument
 
 from .._faults.proxy import FaultProxy
-from .._host.net import HOST, Listener, Port, relay
+from .._host.net import Listener, Port, relay
 from .._host.tls import Authority
 from .._host.workspace import Workspace, kill
 from .._issuer.server import Issuer
-from .admin import NodeClient
-from .options import SandboxOptions
-from .recipe import Contents, Launch, Recipe, Step
+from .store import Contents, Launch, NodeClient, Step, Store
 
 _START_TIMEOUT = 90
 _STOP_TIMEOUT = 10
@@ -46,33 +44,30 @@ class NodeProcess:
 
     @property
     def live(self) -> bool:
-        """Whether it runs and is not paused."""
         return self.process is not None and self.process.poll() is None and not self.paused
 
 
 class Cluster:
     """The nodes, issuer and STS proxy of a running sandbox. Closing `stack` releases them all."""
 
-    def __init__(
-        self, stack: ExitStack, store: Recipe, program: Path, settings: SandboxOptions, closed: threading.Event
-    ) -> None:
-        self._store, self._program, self._settings, self._closed = store, program, settings, closed
+    def __init__(self, stack: ExitStack, store: Store, program: Path, closed: threading.Event) -> None:
+        self.store, self._program, self._closed = store, program, closed
         self._fronts = ExitStack()
         self.proxy: FaultProxy | None = None
         self._probing = threading.Lock()  # Test writes share one key, and restarts may run concurrently.
         self._workspace = stack.enter_context(closing(Workspace()))
         self.folder = self._workspace.folder
-        self.authority = Authority(self.folder / "certs") if settings.tls else None
+        self.authority = Authority(self.folder / "certs") if store.tls else None
         issuer = Issuer(ssl_context=self.authority.server_context() if self.authority else None)
         self.issuer = stack.enter_context(issuer)  # First: MinIO looks for its issuer only while it boots.
 
-        count = settings.nodes * store.PORTS_PER_NODE
+        count = store.nodes * store.ports_per_node
         ports = [stack.enter_context(closing(Port())).number for _ in range(count)]
         self.nodes: list[NodeProcess] = []
         self._companions: list[tuple[Path, subprocess.Popen[bytes]]] = []
-        for index, launch in enumerate(store.prepare(settings, program, self.folder, ports, issuer.url)):
-            client = NodeClient(launch.port, settings, self.authority.client_context() if self.authority else None)
-            stack.callback(client.close)
+        for index, launch in enumerate(store.prepare(program, self.folder, ports, issuer.url)):
+            client = NodeClient(launch.port, store, self.authority.client_context() if self.authority else None)
+            stack.callback(client.http.clear)
             for path in launch.outside_files:
                 self._workspace.remove_on_close(path)
             self.nodes.append(NodeProcess(launch, client, self.folder / f"node{index}.log"))
@@ -86,17 +81,13 @@ class Cluster:
     def intercept(self) -> FaultProxy:
         """From now on, give out addresses that lead through the fault proxy."""
         if self.proxy is None:
-            self.proxy = FaultProxy(self._store.EXPIRED, self._store.HEADERS, self.authority)
+            self.proxy = FaultProxy(self.store.expired, self.store.headers, self.authority)
             for node in self.nodes:
                 front = Listener(partial(self.proxy.serve, port=node.launch.port))
                 node.front = self._fronts.enter_context(closing(front))
                 if node.process:
                     front.start()
         return self.proxy
-
-    def url(self, port: int) -> str:
-        """The URL of one of the sandbox's ports."""
-        return f"{'https' if self._settings.tls else 'http'}://{HOST}:{port}"
 
     @property
     def can_answer(self) -> bool:
@@ -105,12 +96,7 @@ class Cluster:
         return majority and not any(node.paused for node in self.nodes)
 
     def contents(self) -> Contents:
-        """What the store holds."""
-        return self._store.contents(self.live_node().client, [node.launch for node in self.nodes])
-
-    def remove_bucket(self, name: str) -> None:
-        """Remove a bucket with its versions, open uploads and locked objects."""
-        self._store.remove_bucket(self.live_node().client, [node.launch for node in self.nodes], name)
+        return self.store.contents(self.live_node().client)
 
     def start(self) -> None:
         """Run every node, and return once each can exchange a token and write to all drives."""
@@ -127,7 +113,6 @@ class Cluster:
         return next((node for node in self.nodes if node.ready and node.live), self.nodes[0])
 
     def kill(self, index: int) -> None:
-        """Kill a node with SIGKILL."""
         node = self._node(index)
         node.ready = node.paused = False
         if node.front:
@@ -161,10 +146,10 @@ class Cluster:
         parts = []
         for index, node in enumerate(self.nodes):
             text = node.log.read_text(errors="replace") if node.log.exists() else ""
-            for name, value in {**node.launch.env, **self._settings.server_env}.items():
+            for name, value in {**node.launch.env, **self.store.server_env}.items():
                 if value and any(word in name for word in ("PASSWORD", "SECRET", "TOKEN")):
                     text = text.replace(value, "***")
-            lines = text.replace(self._settings.root.secret_key, "***").splitlines()
+            lines = text.replace(self.store.root.secret_key, "***").splitlines()
             parts += [f"--- node {index} ---", *(lines[-last:] if last else lines)]
         return "\n".join(parts)
 
@@ -177,7 +162,7 @@ class Cluster:
         node.process = self._run(node, [self._program, *node.launch.arguments])
 
     def _run(self, node: NodeProcess, command: Sequence[str | Path]) -> subprocess.Popen[bytes]:
-        return self._workspace.spawn(command, {**node.launch.env, **self._settings.server_env}, node.log)
+        return self._workspace.spawn(command, {**node.launch.env, **self.store.server_env}, node.log)
 
     def _run_step(self, node: NodeProcess, step: Step) -> None:
         process = self._run(node, [step.program, *step.arguments])
@@ -194,22 +179,22 @@ class Cluster:
 
     def _check_start(self) -> None:
         for node in self.nodes:
-            node.client.check_health(self._store.HEALTH_PATH)
-        self._store.provision(self.nodes[0].client, self._settings, self.issuer)
+            node.client.send("GET", node.client.url + self.store.health_path)
+        self.store.provision(self.nodes[0].client, self.issuer)
         self._check_exchange_and_write(self.nodes)
 
     def _check_restart(self, node: NodeProcess) -> None:
         if not self.can_answer:
-            node.client.check_health(self._store.LIVE_PATH)
+            node.client.send("GET", node.client.url + self.store.live_path)
         else:
-            node.client.check_health(self._store.HEALTH_PATH)
+            node.client.send("GET", node.client.url + self.store.health_path)
             self._check_exchange_and_write([node])
 
     def _check_exchange_and_write(self, new_nodes: list[NodeProcess]) -> None:
         # The health check passes before OpenID is set up, so try a token exchange.
         if self.issuer.running:
             for node in new_nodes:
-                node.client.check_exchange(self._store.role_arn(self._settings), self.issuer.token("sandbox-probe"))
+                node.client.check_exchange(self.store.role_arn, self.issuer.token("sandbox-probe"))
         # It also passes with three drives of four. A node can take 15 s to find the last drive, and until then
         # losing any other drive would make its writes fail.
         with self._probing:

@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from sts_sdk.errors import Error
 
 from .nodes import Cluster, NodeProcess
-from .recipe import Contents
+from .store import Contents
 
 Conditions = dict[str, Any]
 """Outages, the state of each node, and the issuer's settings."""
@@ -69,20 +68,10 @@ def changes(before: Contents, after: Contents) -> Contents:
 def remove_all_but(cluster: Cluster, kept: Contents) -> Contents:
     """Remove what is not in `kept`, and give its policies their documents back. Returns what is left."""
     client, found, failures = cluster.live_node().client, cluster.contents(), []
-
-    def remove_bucket(name: str) -> None:
-        with client.s3() as root, suppress(Error):
-            root.bucket(name).delete_folder("", versions=True)
-        cluster.remove_bucket(name)  # by force, if locked versions are left
-
-    remove = {"bucket": remove_bucket, "user": client.remove_user, "policy": client.remove_policy}
     # Users sort before policies, which cannot be removed while a user has them.
     for kind, name in sorted(changes(kept, found), reverse=True):
         try:
-            if (kind, name) in kept:
-                client.add_policy(name, kept[kind, name])
-            else:
-                remove[kind](name)
+            cluster.store.restore(client, kind, name, kept)
         except Error as error:
             failures.append(str(error))
     if failures:

@@ -14,7 +14,7 @@ import pytest
 from sts_sdk.errors import Error
 
 from .._cluster import reset
-from .._cluster.recipe import Contents
+from .._cluster.store import Contents
 from .._sandbox import Sandbox
 
 _NEVER_AWAITED = r"coroutine '(?:Bucket|Client)\.([a-z]\w*)' was never awaited"  # Python's own warning

@@ -164,7 +164,7 @@ def _sts_bucket_name(sts_sandbox: "Sandbox") -> Iterator[str]:
     yield name
     if cluster.can_answer:
         with contextlib.suppress(Error):  # What is left goes with the sandbox.
-            cluster.remove_bucket(name)
+            cluster.store.remove_bucket(cluster.live_node().client, name)
 
 
 @pytest.fixture

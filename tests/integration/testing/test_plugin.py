@@ -2,7 +2,7 @@
 
 import pytest
 
-from sts_sdk.testing._cluster import minio
+from sts_sdk.testing import Sandbox
 
 pytestmark = pytest.mark.slow
 
@@ -100,7 +100,7 @@ def test_it(reports, turn):
 @pytest.fixture(autouse=True)
 def server_binary(monkeypatch):
     """pytester moves HOME, and with it the cache that holds the server."""
-    monkeypatch.setenv("STS_SDK_MINIO", str(minio.program(None)))
+    monkeypatch.setenv("STS_SDK_MINIO", str(Sandbox().install()))
 
 
 @pytest.fixture

@@ -2,12 +2,12 @@
 
 import pytest
 
-from sts_sdk.testing._cluster import minio
+from sts_sdk.testing import Sandbox
 
 
 @pytest.mark.slow
 def test_a_dropped_call_fails_whatever_the_filters_and_other_warnings_pass(pytester, monkeypatch):
-    monkeypatch.setenv("STS_SDK_MINIO", str(minio.program(None)))
+    monkeypatch.setenv("STS_SDK_MINIO", str(Sandbox().install()))
     pytester.makepyfile("""
         import pytest
 
