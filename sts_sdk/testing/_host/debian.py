@@ -6,14 +6,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from sts_sdk._base.extras import needs_extra
 from sts_sdk.errors import Error
 
-from .install import cache_folder, require_downloads_allowed
-
-_TIMEOUT = 600
+from .install import TIMEOUT, cache_folder, require_downloads_allowed, run_quietly
 
 
 def unpack(*packages: str) -> Path:
@@ -28,7 +27,7 @@ def unpack(*packages: str) -> Path:
         from filelock import FileLock
     try:
         root.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{root}.lock", timeout=_TIMEOUT):
+        with FileLock(f"{root}.lock", timeout=TIMEOUT):
             if not root.exists():
                 print(f"sts_sdk: unpacking {', '.join(packages)} from apt into {root} (once)", file=sys.stderr)
                 _fetch(packages, root)
@@ -46,31 +45,16 @@ def library_env(root: Path) -> dict[str, str]:
 def _fetch(packages: tuple[str, ...], root: Path) -> None:
     with tempfile.TemporaryDirectory(dir=root.parent) as name:
         scratch = Path(name)
-
-        def run(*command: str | Path) -> str:
-            return subprocess.run(
-                command,
-                cwd=scratch,
-                check=True,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                timeout=_TIMEOUT,
-            ).stdout
-
+        run = partial(run_quietly, cwd=scratch, check=True, timeout=TIMEOUT)
         # Package lists of our own: this needs no root, and no earlier `apt-get update`.
         (scratch / "lists/partial").mkdir(parents=True)
         (scratch / "cache/archives/partial").mkdir(parents=True)
-        apt = [
-            "apt-get",
-            f"-oDir::State::Lists={scratch}/lists",
-            f"-oDir::Cache={scratch}/cache",
-            f"-oAPT::Sandbox::User={getpass.getuser()}",
-        ]
-        run(*apt, "update")
-        plan = run(*apt, "install", "--simulate", "--no-install-recommends", *packages)
+        apt = ["apt-get", f"-oDir::State::Lists={scratch}/lists", f"-oDir::Cache={scratch}/cache"]
+        apt.append(f"-oAPT::Sandbox::User={getpass.getuser()}")
+        run([*apt, "update"])
+        plan = run([*apt, "install", "--simulate", "--no-install-recommends", *packages]).stdout
         missing = {line.split()[1] for line in plan.splitlines() if line.startswith("Inst ")}
-        run(*apt, "download", *missing.union(packages))
+        run([*apt, "download", *missing.union(packages)])
         for archive in scratch.glob("*.deb"):
-            run("dpkg", "-x", archive, "tree")
+            run(["dpkg", "-x", archive, "tree"])
         (scratch / "tree").rename(root)  # In one step, so that an interrupted fetch leaves no `root`.

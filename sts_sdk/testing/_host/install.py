@@ -5,6 +5,7 @@ import platform
 import shutil
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from sts_sdk._base.extras import needs_extra
 from sts_sdk.errors import Error, InvalidArgument
 
 _FETCH = Path(__file__).with_name("conda.py")
-_TIMEOUT = 600
+TIMEOUT = 600
+
+run_quietly = partial(subprocess.run, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
 
 def cache_folder() -> Path:
@@ -22,7 +25,6 @@ def cache_folder() -> Path:
 
 
 def require_downloads_allowed(what: str) -> None:
-    """Raise if the user has forbidden downloads."""
     if os.environ.get("STS_SDK_NO_DOWNLOAD", "").strip().lower() not in ("", "0", "false", "no", "off"):
         raise Error(
             f"{what} is neither on PATH nor in {cache_folder()}, and STS_SDK_NO_DOWNLOAD forbids downloading it. "
@@ -77,13 +79,7 @@ def _fetch(package: str, version: str | None, program: Path, marker: Path) -> st
     specs = [f"{package} =={version}", package] if version else [package]
     try:
         # rattler can crash while the interpreter exits, so it runs in a child whose exit code is ignored.
-        done = subprocess.run(
-            [sys.executable, "-P", _FETCH, program, marker, str(_TIMEOUT), *specs],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=2 * _TIMEOUT,
-        )
+        done = run_quietly([sys.executable, "-P", _FETCH, program, marker, str(TIMEOUT), *specs], timeout=2 * TIMEOUT)
     except subprocess.TimeoutExpired:
-        return f"it did not finish in {2 * _TIMEOUT} s."
+        return f"it did not finish in {2 * TIMEOUT} s."
     return done.stderr.strip()[-1000:] or f"the package has no bin/{program.name}."

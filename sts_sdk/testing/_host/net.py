@@ -43,7 +43,6 @@ class Listener:
 
     @property
     def running(self) -> bool:
-        """Whether connections are accepted."""
         return self._active is not None
 
     def start(self) -> None:
@@ -96,7 +95,6 @@ class Listener:
 
 
 def reset_on_close(connection: socket.socket) -> None:
-    """Make a connection end with a TCP reset."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET)
 
 

@@ -24,7 +24,6 @@ class Authority:
         key.write_bytes(server.private_key_pem.bytes())
 
     def server_context(self, *, asks_for_certificate: bool = False) -> ssl.SSLContext:
-        """A context for a server on loopback."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(*self._server_files)
         if asks_for_certificate:

@@ -38,7 +38,6 @@ class Valkey:
             raise Error(f"{self._program} did not start:\n{log.read_text()}")
 
     def kill(self) -> None:
-        """End it at once."""
         kill(self._process)
 
     def freeze(self) -> None:

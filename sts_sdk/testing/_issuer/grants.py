@@ -44,21 +44,13 @@ class Grants:
         self.client_secret = secrets.token_urlsafe(24)
         self._signer = signer
         self._lock = threading.RLock()
-        self._refresh: dict[str, User] = {}
-        self._custom: dict[str, User] = {}
+        self.refresh_tokens: dict[str, User] = {}
+        self.custom_tokens: dict[str, User] = {}
         self._devices: dict[str, _Device] = {}
-
-    def refresh_token(self, user: User) -> str:
-        """A refresh token that works once."""
-        return self._remember(self._refresh, user)
-
-    def custom_token(self, user: User) -> str:
-        """A token that `identify` accepts."""
-        return self._remember(self._custom, user)
 
     def identify(self, token: str) -> Reply:
         """Handle a request from MinIO's identity plugin."""
-        if (user := self._custom.get(token)) is None:
+        if (user := self.custom_tokens.get(token)) is None:
             return 403, {"reason": "the sandbox did not issue this token"}
         return 200, {"user": user.subject, "maxValiditySeconds": 43_200, "claims": user.claims}
 
@@ -69,7 +61,7 @@ class Grants:
         user_code = "-".join("".join(secrets.choice("BCDFGHJKLMNPQRSTVWXZ") for _ in range(4)) for _ in "12")
         device = _Device(user_code, time.monotonic() + _DEVICE_LIFETIME)
         return 200, {
-            "device_code": self._remember(self._devices, device),
+            "device_code": self.issue(self._devices, device),
             "user_code": user_code,
             "verification_uri": verification_uri,
             "verification_uri_complete": f"{verification_uri}?user_code={user_code}",
@@ -95,7 +87,7 @@ class Grants:
             return 200, self._access_token(User(CLIENT_ID, {}), ttl)
         with self._lock:
             if kind == "refresh_token":
-                user = self._refresh.pop(form.get("refresh_token", ""), None)
+                user = self.refresh_tokens.pop(form.get("refresh_token", ""), None)
                 return _oauth_error("invalid_grant") if user is None else self._sign_in(user, ttl)
             if kind == DEVICE_GRANT:
                 return self._poll_device(form.get("device_code", ""), ttl)
@@ -122,7 +114,7 @@ class Grants:
         return 200, {
             **self._access_token(user, ttl),
             "id_token": self._signer.sign(user.subject, ttl, {"token_use": "id", **user.claims}),
-            "refresh_token": self.refresh_token(user),
+            "refresh_token": self.issue(self.refresh_tokens, user),
         }
 
     def _authenticates(self, form: Mapping[str, str], authorization: str, *, needs_secret: bool) -> bool:
@@ -139,7 +131,8 @@ class Grants:
             return not needs_secret
         return secrets.compare_digest(secret.encode(), self.client_secret.encode())
 
-    def _remember(self, table: dict[str, _T], value: _T) -> str:
+    def issue(self, table: dict[str, _T], value: _T) -> str:
+        """A new token, under which `table` remembers `value`."""
         token = secrets.token_urlsafe(24)
         with self._lock:
             table[token] = value

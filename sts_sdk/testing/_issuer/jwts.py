@@ -50,28 +50,18 @@ class TokenSigner:
     def keys(self, keys: list[_Key]) -> None:
         self._keys = keys
 
-    def rotate(self) -> None:
-        """Sign with a new key from now on."""
-        self.keys = [new_key(), self.keys[0]]
-
     @property
     def thumbprint(self) -> str:
         """The SHA-1 of the newest key's certificate."""
         return self.keys[0].certificate.fingerprint(hashes.SHA1()).hex()
 
     def jwks(self) -> dict[str, Any]:
-        """The public keys, as a JSON Web Key Set."""
-        return {
-            "keys": [
-                {
-                    **RSAAlgorithm.to_jwk(key.public_key(), as_dict=True),
-                    "kid": kid,
-                    "alg": "RS256",
-                    "x5c": [base64.b64encode(certificate.public_bytes(Encoding.DER)).decode()],
-                }
-                for kid, key, certificate in self.keys
-            ]
-        }
+        keys = []
+        for kid, key, certificate in self.keys:
+            chain = [base64.b64encode(certificate.public_bytes(Encoding.DER)).decode()]
+            numbers = RSAAlgorithm.to_jwk(key.public_key(), as_dict=True)
+            keys.append({**numbers, "kid": kid, "alg": "RS256", "x5c": chain})
+        return {"keys": keys}
 
     def sign(self, subject: str, ttl: float | timedelta, claims: Mapping[str, Any], *, forged: bool = False) -> str:
         """A JWT in which `claims` override the defaults, and a claim of None is left out."""
@@ -89,12 +79,8 @@ class TokenSigner:
             **claims,
         }
         kid, key, _ = self.keys[0]
-        return jwt.encode(
-            {name: value for name, value in payload.items() if value is not None},
-            self._unpublished_key if forged else key,
-            algorithm="RS256",
-            headers={"kid": kid},
-        )
+        given = {name: value for name, value in payload.items() if value is not None}
+        return jwt.encode(given, self._unpublished_key if forged else key, "RS256", {"kid": kid})
 
     @cached_property
     def _unpublished_key(self) -> rsa.RSAPrivateKey:

@@ -14,7 +14,7 @@ from sts_sdk.errors import Error
 
 from .._host.net import HOST, Listener
 from .grants import DEVICE_GRANT, Grants, Reply, User
-from .jwts import CLIENT_ID, TokenSigner, checked_claims
+from .jwts import CLIENT_ID, TokenSigner, checked_claims, new_key
 
 _TIMEOUT = 30
 _MAX_BODY = 1 << 20
@@ -124,7 +124,7 @@ class Issuer:
 
     def rotate_keys(self) -> None:
         """Sign with a new key. The previous one stays published until the next rotation."""
-        self._signer.rotate()
+        self._signer.keys = [new_key(), self._signer.keys[0]]
 
     def refresh_token(self, subject: str, *, claims: Mapping[str, Any] | None = None) -> str:
         """A refresh token for `subject`. It is rotated on each use. The newest 10,000 are remembered.
@@ -139,7 +139,7 @@ class Issuer:
         Raises:
             InvalidArgument: `claims` is not a dict.
         """
-        return self._grants.refresh_token(User(subject, checked_claims(claims)))
+        return self._grants.issue(self._grants.refresh_tokens, User(subject, checked_claims(claims)))
 
     def custom_token(self, subject: str, *, claims: Mapping[str, Any] | None = None) -> str:
         """An opaque token that the issuer accepts as MinIO's identity plugin. The newest 10,000 are remembered.
@@ -154,7 +154,7 @@ class Issuer:
         Raises:
             InvalidArgument: `claims` is not a dict.
         """
-        return self._grants.custom_token(User(subject, checked_claims(claims)))
+        return self._grants.issue(self._grants.custom_tokens, User(subject, checked_claims(claims)))
 
     def approve_device(self, user_code: str, subject: str, *, claims: Mapping[str, Any] | None = None) -> None:
         """Approve a pending device sign-in, as the user `subject` would in a browser.

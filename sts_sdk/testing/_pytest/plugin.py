@@ -12,19 +12,18 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+import sts_sdk as sdk  # It loads each name on first use, and so does `testing`.
+from sts_sdk import testing
+
 if TYPE_CHECKING:
-    from ... import blocking
-    from ...bucket import Bucket
-    from ...client import Client
-    from .._faults.rules import Faults
-    from .._sandbox import Sandbox
+    from sts_sdk import Bucket, Client, blocking
+    from sts_sdk.testing import Faults, Sandbox
 
 _EARLY_SANDBOX = pytest.StashKey["Sandbox"]()
 _HOUR = 3600
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    """Declare the ini options."""
     for name, text in {
         "sts_reset": "After each test, remove the buckets, users and policies that it made in the sandbox.",
         "sts_environ_on_import": "Start the sandbox and set the AWS_* variables before any conftest.py is imported.",
@@ -35,15 +34,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Carry out `sts_environ_on_import`."""
     if early_config.getini("sts_environ_on_import") and not early_config.known_args_namespace.help:
-        from ...errors import Error
-        from .. import Sandbox
         from .environ import pointed_at
 
         stack = contextlib.ExitStack()
         early_config.add_cleanup(stack.close)
         try:
-            sandbox = early_config.stash[_EARLY_SANDBOX] = stack.enter_context(Sandbox())
-        except Error as error:
+            sandbox = early_config.stash[_EARLY_SANDBOX] = stack.enter_context(testing.Sandbox())
+        except sdk.Error as error:
             raise pytest.UsageError(f"sts_environ_on_import could not start the sandbox: {error}") from None
         sandbox._cluster.intercept()  # No test is collected yet, so any may want faults.
         stack.enter_context(pointed_at(sandbox, stack.enter_context(pytest.MonkeyPatch.context()), 12 * _HOUR))
@@ -97,8 +94,6 @@ def sts_sandbox(sts_sandbox_options: dict[str, Any], pytestconfig: pytest.Config
     Yields:
         The running `Sandbox`.
     """
-    from .. import Sandbox
-
     if early := pytestconfig.stash.get(_EARLY_SANDBOX, None):
         if sts_sandbox_options:
             pytest.fail(
@@ -108,7 +103,7 @@ def sts_sandbox(sts_sandbox_options: dict[str, Any], pytestconfig: pytest.Config
             )
         yield early
     else:
-        with Sandbox(**sts_sandbox_options) as sandbox:
+        with testing.Sandbox(**sts_sandbox_options) as sandbox:
             yield sandbox
 
 
@@ -144,11 +139,10 @@ def sts_user(sts_sandbox: "Sandbox", sts_client: "Client") -> Callable[..., "Cli
     Returns:
         A function of a subject. `claims` go into the token, and other options to `WebIdentity`.
     """
-    from ..._auth.identities import WebIdentity
 
     def sign_in(subject: str, *, claims: Mapping[str, Any] | None = None, **options: Any) -> "Client":
         options.setdefault("role_arn", sts_sandbox.role_arn)
-        return sts_client.with_identity(WebIdentity(sts_sandbox._token_source(subject, claims), **options))
+        return sts_client.with_identity(sdk.WebIdentity(sts_sandbox._token_source(subject, claims), **options))
 
     return sign_in
 
@@ -156,14 +150,12 @@ def sts_user(sts_sandbox: "Sandbox", sts_client: "Client") -> Callable[..., "Cli
 @pytest.fixture
 def _sts_bucket_name(sts_sandbox: "Sandbox") -> Iterator[str]:
     """Made and removed past the fault proxy, so that neither is logged or fails."""
-    from ...errors import Error
-
     cluster, name = sts_sandbox._cluster, f"test-{os.urandom(8).hex()}"
     with cluster.live_node().client.s3() as root:
         root.create_bucket(name)
     yield name
     if cluster.can_answer:
-        with contextlib.suppress(Error):  # What is left goes with the sandbox.
+        with contextlib.suppress(sdk.Error):  # What is left goes with the sandbox.
             cluster.store.remove_bucket(cluster.live_node().client, name)
 
 
@@ -222,8 +214,6 @@ def sts_faults(sts_sandbox: "Sandbox") -> Iterator["Faults"]:
     Yields:
         The `Faults`, which end with the test.
     """
-    from .. import Faults
-
     if sts_sandbox._cluster.proxy is None:
         warnings.warn(
             "No test or fixture has sts_faults as an argument, so clients that were built before now get no faults. "
@@ -231,7 +221,7 @@ def sts_faults(sts_sandbox: "Sandbox") -> Iterator["Faults"]:
             stacklevel=1,
         )
     proxy = sts_sandbox._cluster.intercept()
-    proxy.faults = faults = Faults()
+    proxy.faults = faults = testing.Faults()
     yield faults
     proxy.faults = None
     faults._end()
