@@ -84,7 +84,7 @@ from .models import Event as Event
 from .models import Stats as Stats
 from .models import WriteResult as WriteResult
 
-_exports = {name: value for name, value in sorted(globals().items()) if not name.startswith("_")}
+_exports = {name: value for name, value in sorted(globals().items()) if name[0].isalpha()}  # pytest adds "@..."
 
 # Tracebacks and pickles then name `sts_sdk.Client`, not a private module that may move.
 for _value in _exports.values():
