@@ -34,7 +34,12 @@ def conditions(named):
 
 
 def caption(record):
-    return f"Measured on {record['date']}: {record['machine']}. {record['versions']}."
+    return f"Measured on {record['date']}: {record['machine']}. {record['versions']}.{_note(record)}"
+
+
+def _note(record):
+    """Written by hand into results.json, on figures that a later change has outdated. A new run drops it."""
+    return f" {record['note']}" if "note" in record else ""
 
 
 def replace_block(page, name, text):
@@ -54,20 +59,23 @@ def save_row(name, record):
     replace_block(RESULTS, name, row_text(name, record))
 
 
-def _saved():
+def saved_rows():
     records = json.loads(FIGURES.read_text())
     return {row: records[name] for name, row in headline.ROWS.items() if name in records}
 
 
 def summarize():
-    saved = _saved()
+    saved = saved_rows()
     replace_block(SUMMARY, "ratios", ratios(saved))
     replace_block(SUMMARY, "behind", behind(saved))
     _draw({row: record["clients"] for row, record in saved.items() if UNCHECKED not in row.clients})
 
 
 def ratios(saved):
-    runs = sorted({(record["date"], record["machine"]) for record in saved.values()}, reverse=True)
+    def run_of(record):
+        return f"{record['date']}, on {record['machine']}.{_note(record)}"
+
+    runs = sorted(set(map(run_of, saved.values())), reverse=True)
     marks = {run: chr(ord("A") + number) for number, run in enumerate(runs)}
     lines = [
         [
@@ -76,11 +84,11 @@ def ratios(saved):
             "Elapsed time" if row.is_far else "CPU time",
             f"{headline.lead(row, record['clients']):.2f}×",  # noqa: RUF001
             headline.rival(row, record["clients"]),
-            marks[record["date"], record["machine"]],
+            marks[run_of(record)],
         ]
         for row, record in saved.items()
     ]
-    legend = "\n".join(f"- Run {mark}: {day}, on {cores}." for (day, cores), mark in marks.items())
+    legend = "\n".join(f"- Run {mark}: {run}" for run, mark in marks.items())
     return f"{grid(['Work', 'Against', 'By', 'Our speed', 'Beside', 'Run'], lines)}\n\n{legend}"
 
 

@@ -136,7 +136,7 @@ class Servers:
         for number in range(self.rounds_for(rounds)):
             if ranked_by and number in FAR_BEHIND:
                 costs = {client: [run[ranked_by] for run in results[client]] for client in clients}
-                clients = [client for client in clients if client in kept or _goes_on(client, costs, number)]
+                clients = [client for client in clients if client in kept or goes_on(client, costs, number)]
             for client in order.sample(clients, len(clients)):
                 command = [sys.executable, "-m", "benchmarks.rig.worker", self.file, job, client, *flags]
                 results[client].append(json.loads(subprocess.check_output(command, timeout=600)))
@@ -146,7 +146,7 @@ class Servers:
         }
 
 
-def _goes_on(client, costs, rounds_done):
+def goes_on(client, costs, rounds_done):
     if client == BARE:  # only a yardstick
         return rounds_done < max(FAR_BEHIND)
     best = min(statistics.median(each) for name, each in costs.items() if name not in (OURS, BARE))

@@ -1,10 +1,8 @@
 """One user beside another who is stalled or throttled; stalled readers; large tokens.
 
-Run `python -m benchmarks.suites.fairness [PART ...] [--scale 0.1]`. The store is a scripted one, in its own process,
-since a real one cannot be slow for one user.
+The store is a scripted one, in its own process, since a real one cannot be slow for one user.
 """
 
-import argparse
 import asyncio
 import base64
 import contextlib
@@ -173,28 +171,21 @@ async def tokens_of_many(url, scale):
     return _growth(f"{count:,} tokens of 45 kB, of as many users", before)
 
 
-_PARTS = {part.__name__: part for part in (neighbours, readers, tokens_of_one, tokens_of_many)}
+_PARTS = neighbours, readers, tokens_of_one, tokens_of_many
 
 
 def _measure(part, url, scale):
     return asyncio.run(part(url, scale))
 
 
-def main(names=(), scale=1.0):
+def main(scale):
     ports, rows = _SPAWN.Queue(), []
     (store := _SPAWN.Process(target=_store, args=(ports,), daemon=True)).start()
     try:
         url = f"http://127.0.0.1:{ports.get(timeout=30)}"
-        for name in names or _PARTS:
+        for part in _PARTS:
             with ProcessPoolExecutor(1, _SPAWN) as process:  # a new one for each, so that the peak is its own
-                rows += process.submit(_measure, _PARTS[name], url, scale).result()
+                rows += process.submit(_measure, part, url, scale).result()
     finally:
         store.terminate()
     return table("Between users", ["What", "Measured"], rows)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(_PARTS)}")
-    parser.add_argument("--scale", type=float, default=1.0, help="the share of the full sizes")
-    print(main(**vars(parser.parse_args())))
