@@ -20,7 +20,7 @@ from ._base.config import Duration, _Config
 from ._base.threads import process
 from ._core.runtime import Runtime
 from ._core.service import S3Service, StsService
-from ._core.signing import Login
+from ._core.signing import Login, Signer
 from ._core.store_facts import StoreFacts
 from ._s3 import buckets
 from ._s3.base.options import refuse_unknown
@@ -219,6 +219,10 @@ class Client:
             InvalidArgument: If the client has no identity.
         """
         return (await self._identity_login().obtain()).credentials
+
+    async def _signer_for_others(self) -> Signer:
+        """For a library that will not retry: credentials that last the second until its request arrives."""
+        return await self._identity_login().obtain(1)
 
     def _identity_login(self) -> Login:
         if self._login is None:

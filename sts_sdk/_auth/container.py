@@ -38,8 +38,7 @@ class ContainerCredentials(Identity):
         raise InvalidArgument(f"credentials from {_VARIABLE} cannot be narrowed: give `exec` a --policy-file")
 
     async def _fetch(self, context: Context) -> Credentials:
-        credentials = await context.call_user(f"asking {_VARIABLE}", self._ask)
-        assert isinstance(credentials, Credentials)
+        credentials: Credentials = await context.call_user(f"asking {_VARIABLE}", self._ask)
         return credentials
 
     def _ask(self) -> Credentials:

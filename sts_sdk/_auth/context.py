@@ -68,7 +68,7 @@ class Context:
             task.cancel()
             raise
 
-    async def call_user(self, what: str, function: Callable[..., object], *arguments: object) -> object:
+    async def call_user(self, what: str, function: Callable[..., object], *arguments: object) -> Any:
         """Run a caller's function within the client's timeout. A plain one may block, so it gets a thread."""
         try:
             async with asyncio.timeout(self._runtime.config.timeout):

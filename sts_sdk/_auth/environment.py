@@ -47,7 +47,6 @@ class Environment:
 
     @property
     def has_identity(self) -> bool:
-        """Whether any variable names an identity."""
         names = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "WEB_IDENTITY_TOKEN_FILE", "CONTAINER_CREDENTIALS_FULL_URI")
         return any(self[f"AWS_{name}"] for name in names)
 

@@ -189,6 +189,5 @@ class Summary(NamedTuple):
 
     @classmethod
     def of(cls, token: str) -> "Summary":
-        """Parse a token."""
         found = claims(token)
         return cls(expiry(found), str(found.get("iss"))[: MAX_ISSUER + 1]) if found else cls()

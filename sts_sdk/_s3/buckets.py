@@ -15,7 +15,6 @@ from .settings.subresource import has_object_lock
 
 
 async def create(target: Target, exist_ok: bool, object_lock: bool) -> None:
-    """Create the bucket."""
     if object_lock:
         target.require("PutObjectRetention")
     body = b""
@@ -67,7 +66,6 @@ async def _refuse_repeat(target: Target) -> None:
 
 
 async def exists(target: Target) -> bool:
-    """Whether the bucket exists."""
     try:
         await target.send(target.request("HeadBucket", "HEAD"), ignore)
     except NotFound:
@@ -76,7 +74,6 @@ async def exists(target: Target) -> bool:
 
 
 async def delete(target: Target) -> None:
-    """Delete the bucket if it is empty."""
     await target.sign_in()  # the reply of STS may show the dialect
     if not target.dialect.refuses_to_delete_full_bucket:
         await _require_empty(target)
@@ -104,8 +101,6 @@ async def _require_empty(target: Target) -> None:
 
 
 async def list_all(target: Target) -> list[BucketInfo]:
-    """Every bucket that the identity may see."""
-
     async def fetch(marker: Marker) -> Page[BucketInfo]:
         size = target.dialect.buckets_per_page
         query = {"max-buckets": str(size) if size else None, **marker}

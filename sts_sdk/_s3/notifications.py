@@ -49,7 +49,6 @@ class Notification:
 def listen(
     target: Target, prefix: str, *, suffix: str, events: Sequence[str], reconnect_for: Duration | None
 ) -> "Notifications":
-    """MinIO only: stream object events from now on."""
     patience = 0.0
     if reconnect_for is not None:
         patience = math.inf if reconnect_for == math.inf else seconds(reconnect_for, "reconnect_for")

@@ -8,7 +8,6 @@ from .._base.extras import needs_extra
 from ..blocking._loop import run
 from ..client import Client
 from ..models import Credentials
-from ._login import usable_signer
 
 if TYPE_CHECKING:
     import boto3
@@ -87,4 +86,4 @@ def _inner(client: Client | blocking.Client) -> Client:
 
 
 def _credentials(client: Client) -> Credentials:
-    return run(partial(usable_signer, client)).credentials
+    return run(client._signer_for_others).credentials

@@ -52,7 +52,6 @@ class StoreSession(boto3.Session):  # type: ignore[misc]
         )
 
     def client(self, service_name: str, *arguments: Any, **options: Any) -> Any:
-        """As in boto3."""
         if service_name == "s3":
             options["endpoint_url"] = options.get("endpoint_url") or self._store
             options["config"] = self._defaults.merge(options.get("config") or botocore.config.Config())

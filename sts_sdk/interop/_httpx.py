@@ -11,7 +11,6 @@ from .._s3.base.payload import with_body
 from ..blocking._loop import run
 from ..client import Client
 from ..errors import InvalidArgument
-from ._login import usable_signer
 
 
 class Auth(httpx.Auth):
@@ -21,12 +20,10 @@ class Auth(httpx.Auth):
         self._client = client
 
     def sync_auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
-        """Sign for a blocking client."""
         run(lambda: self._sign(request))
         yield request
 
     async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
-        """Sign for an async client."""
         await self._sign(request)
         yield request
 
@@ -35,7 +32,7 @@ class Auth(httpx.Auth):
         payload_hash = UNSIGNED
         if isinstance(request.stream, httpx.ByteStream):
             payload_hash = (await with_body(Request("", ""), request.content, "sha256")).payload_hash
-        signer = await usable_signer(self._client)
+        signer = await self._client._signer_for_others()
         raw_path, _, raw_query = request.url.raw_path.decode().partition("?")
         path = quote(unquote_to_bytes(raw_path))
         pairs = sorted((quote(name, ""), quote(value, "")) for name, value in parse_qsl(raw_query, True))

@@ -14,6 +14,5 @@ class Provider(providers.Provider):
         self._fetch = fetch
 
     def retrieve(self) -> credentials.Credentials:
-        """Credentials that are valid now."""
         keys = self._fetch()
         return credentials.Credentials(keys.access_key, keys.secret_key, keys.session_token, keys.expires_at)

@@ -58,7 +58,6 @@ class Sessions:
                 self._remove(next(iter(max(self._heavy, key=self._fraction).sizes if self._heavy else self._sessions)))
 
     def pop(self, key: bytes) -> Session | None:
-        """Remove the session with this key."""
         with self._lock():
             return self._remove(key)
 

@@ -40,7 +40,6 @@ class CachedLogin:
 
     @property
     def may_have_session_policy(self) -> bool:
-        """Whether the identity has one."""
         return self.identity._policy is not None
 
     def current(self, now: float) -> Signer | None:
@@ -91,7 +90,6 @@ class CachedLogin:
         return self._for_links
 
     def discard(self, signer: Signer) -> bool:
-        """See `Session.discard`."""
         return self._session is None or self._session.discard(signer, self._cache.runtime.clock.now())
 
     def forget(self, run_without_loop: Runner) -> None:
@@ -120,18 +118,15 @@ class StaticLogin:
         return self.identity.session_token is not None
 
     def current(self, now: float) -> Signer:
-        """The credentials."""
         return self._signer
 
     async def obtain(self, lifetime: float = 0) -> Signer:
-        """The credentials."""
         return self._signer
 
     def for_links(self) -> None:
         """None: temporary credentials cannot be narrowed, and narrowed keys still show their parent."""
 
     def discard(self, signer: Signer) -> bool:
-        """Always false: static credentials cannot be replaced."""
         return False
 
 

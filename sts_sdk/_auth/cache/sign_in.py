@@ -13,10 +13,10 @@ from ...errors import Error, ExchangeUnavailable, TokenRejected
 from ...models import Credentials
 from ..container import ContainerCredentials
 from ..context import Context
+from ..exchange import Exchange
 from ..identities import Identity
 from ..oidc.verifier import OidcVerifier
 from ..placeholders import refuse_shared_homes
-from ..sts.exchange import Exchange
 from .fleet import SharedCache, Sharing
 from .session import Session
 

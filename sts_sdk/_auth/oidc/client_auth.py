@@ -38,7 +38,6 @@ class ClientAuth:
         return True
 
     async def fields(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> AuthFields:
-        """The fields for one request."""
         return AuthFields({"client_id": client_id})
 
 
@@ -60,7 +59,6 @@ class ClientSecret(ClientAuth):
         return style != "basic_and_id" or refusal.code == "invalid_request" or "client_id" in str(refusal)
 
     async def fields(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> AuthFields:
-        """The secret, in the header or in the body."""
         if style == "post":
             return AuthFields({"client_id": client_id, "client_secret": self.secret})
         basic = b64encode(f"{quote_plus(client_id)}:{quote_plus(self.secret)}".encode()).decode()
@@ -78,7 +76,6 @@ class ClientAssertion(ClientAuth):
         return ["with_id", "without_id"]
 
     async def fields(self, context: Context, client_id: str, metadata: dict[str, Any], style: str) -> AuthFields:
-        """The assertion's current value."""
         try:
             assertion = await tokens.resolve(self._assertion, "client_assertion", context)
         except UnusableToken as error:  # the service's own set-up, and no end user's token

@@ -209,7 +209,6 @@ class DevicePrompt:
 
 
 def prompt_text(prompt: DevicePrompt) -> str:
-    """The line that asks a person to sign in."""
     return f"To sign in, open {prompt.url} and enter the code {prompt.code}"
 
 

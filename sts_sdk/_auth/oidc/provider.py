@@ -1,4 +1,4 @@
-"""An OIDC provider's endpoints, found by discovery and called with retries."""
+"""An OIDC provider's endpoints, found by discovery and called with retries, and what their errors mean."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from ..._base.arguments import Origin, nonempty, parse_origin
 from ..._base.sigv4 import encode_query
-from ..._core.reply_parsing import ErrorReply
+from ..._core.reply_parsing import ErrorReply, is_transient
 from ..._core.request import Decision, Request
 from ..._http.reply import Reply
 from ...errors import (
@@ -18,11 +18,12 @@ from ...errors import (
     ExchangeUnavailable,
     InvalidArgument,
     ServiceError,
+    TokenExpired,
+    TokenRejected,
     TransportError,
 )
 from ..context import Context
-from ..sts.errors import from_transport
-from . import errors
+from ..exchange import from_transport
 from .client_auth import ClientAuth
 
 Form = Mapping[str, str | None]
@@ -35,6 +36,22 @@ _MAX_REPLY = 1 << 20
 _OPERATIONS = {"token_endpoint": "OAuthToken", "device_authorization_endpoint": "OAuthDeviceAuthorization"}
 _SECRET_FIELDS = ("client_assertion", "code_verifier", "device_code", "refresh_token")
 _TENANT_ID = re.compile(r"\{tenantid\}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_TRANSIENT_CODES = ("server_error", "slow_down", "temporarily_unavailable")
+_NEEDS_PERSON = (TokenRejected, "The provider wants the user to sign in again")
+_DECLINED = (TokenRejected, "The sign-in was declined")
+_ABOUT_THE_LOGIN: dict[str, tuple[type[ExchangeError], str]] = {
+    "access_denied": _DECLINED,
+    "account_selection_required": _NEEDS_PERSON,
+    "authorization_declined": _DECLINED,
+    "bad_verification_code": (TokenRejected, "The provider does not know the device code: sign in again"),
+    "code_expired": (TokenExpired, "Sign in again"),
+    "consent_required": _NEEDS_PERSON,
+    "expired_token": (TokenExpired, "Sign in again"),
+    "interaction_required": _NEEDS_PERSON,
+    "invalid_grant": (TokenRejected, "The login has ended or was revoked: sign in again"),
+    "login_required": _NEEDS_PERSON,
+    "mfa_required": _NEEDS_PERSON,
+}
 
 
 class Call:
@@ -75,13 +92,13 @@ class Call:
             raise from_transport(error) from None
         except ServiceError:
             assert self._refusal is not None
-            raise errors.explain(self._refusal, self._request, grant_type) from None
+            raise _explain(self._refusal, self._request, grant_type) from None
 
     def _decide(self, reply: ErrorReply) -> Decision | None:
         self._refusal = reply
         if self.resend == "never":
             return Decision.FAIL
-        return Decision.RETRY if self.resend == "always" and errors.may_pass(reply) else None
+        return Decision.RETRY if self.resend == "always" and _may_pass(reply) else None
 
 
 class OAuthClient:
@@ -114,7 +131,7 @@ class OAuthClient:
                 answer = await self._post(context, endpoint, form, style, call or Call())
             except ExchangeError as error:
                 has_worked = style == self._accepted_styles.get(endpoint)
-                if errors.may_be_about_client_auth(error) and not (has_worked and error.code == "invalid_request"):
+                if _may_be_about_client_auth(error) and not (has_worked and error.code == "invalid_request"):
                     refusals.append(error)
                     continue
                 if error.status and not isinstance(error, ExchangeUnavailable):
@@ -187,6 +204,36 @@ async def fetch(context: Context, url: str, operation: str) -> dict[str, Any]:
     return await Call().send(context, url, build)
 
 
+def _may_pass(reply: ErrorReply) -> bool:
+    """Whether the same request may work later."""
+    return is_transient(reply.status) or reply.code in _TRANSIENT_CODES
+
+
+def _may_be_about_client_auth(error: ExchangeError) -> bool:
+    codes = ("invalid_client", "invalid_request", "unauthorized_client")
+    return isinstance(error, ExchangeMisconfigured) and (error.status == 401 or error.code in codes)
+
+
+def _explain(reply: ErrorReply, request: Request, grant_type: str | None) -> ExchangeError:
+    # Auth0 also says access_denied to a wrong secret, and to a service that may not use an audience.
+    denies_client = reply.code == "access_denied" and (
+        grant_type == "client_credentials" or (reply.status, reply.message) == (401, "Unauthorized")
+    )
+    kind: type[ExchangeError]
+    if _may_pass(reply):
+        kind, advice = ExchangeUnavailable, "Try again later"
+    elif 300 <= reply.status < 400:
+        kind, advice = ExchangeMisconfigured, "Redirects are not followed: give the issuer's own address"
+    elif grant_type and reply.code in _ABOUT_THE_LOGIN and not denies_client:
+        kind, advice = _ABOUT_THE_LOGIN[reply.code]
+        if grant_type == "client_credentials":  # a service has no user to sign in
+            advice = "Check the client's secret, key or assertion, and that the client may use this grant and scope"
+    else:
+        kind, advice = ExchangeMisconfigured, "Check the issuer, the client's id and credential, and the scope"
+    error = reply.to_error(str(request), request.secrets, advice)
+    return kind(str(error), status=error.status, code=error.code, request_id=error.request_id)
+
+
 def _combined(refusals: list[ExchangeError]) -> ExchangeError:
     """The first refusal, with what the others add: any of them may hold the real reason."""
     first = refusals[0]
@@ -220,7 +267,8 @@ def _json_object(reply: Reply) -> dict[str, Any]:
     found = json.loads(reply.body) if len(reply.body) <= _MAX_REPLY else None
     if not isinstance(found, dict):
         raise ValueError("it is not a JSON object of at most 1 MiB")
-    if errors.is_error(found):
+    has_token = any(found.get(name) for name in ("access_token", "id_token", "refresh_token"))
+    if (found.get("error") or found.get("errorCode")) and not has_token:  # though its status says success
         raise ErrorReply(reply)
     return found
 

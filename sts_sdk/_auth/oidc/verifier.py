@@ -49,7 +49,6 @@ class SigningKeys:
         self._next_fetch_at = dict.fromkeys(_CAUSES, -math.inf)
 
     def lists(self, key_id: object) -> bool:
-        """Whether a known key has this `kid`."""
         return any(key.id == key_id for key in self._keys)
 
     async def has_signer(self, key_id: object, is_signer: Callable[[Key], bool], context: Context) -> bool:

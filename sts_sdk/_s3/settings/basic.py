@@ -52,12 +52,10 @@ class CorsRule:
 
 
 async def get_versioning(target: Target) -> bool:
-    """Return whether writes make new versions."""
     return await read_setting(target, "versioning", _is_versioned) or False
 
 
 async def set_versioning(target: Target, enabled: bool) -> None:
-    """Turn versioning on, or suspend it."""
     if not isinstance(enabled, bool):
         raise InvalidArgument(f"enabled must be True or False, not {enabled!r}")
     status = xml.leaf("Status", "Enabled" if enabled else "Suspended")
@@ -66,12 +64,10 @@ async def set_versioning(target: Target, enabled: bool) -> None:
 
 
 async def get_policy(target: Target) -> dict[str, Any] | None:
-    """Return the bucket policy as a dict, or `None` if there is none."""
     return await read_setting(target, "policy", _json_policy)
 
 
 async def set_policy(target: Target, policy: PolicyLike | None) -> None:
-    """Replace the bucket policy."""
     text = None if policy is None else Policy(policy).to_json()
     if needs_subject(text):
         raise InvalidArgument("a bucket policy has no token to fill {sub} from")
@@ -84,12 +80,10 @@ async def set_policy(target: Target, policy: PolicyLike | None) -> None:
 
 
 async def get_cors(target: Target) -> list[CorsRule]:
-    """Return the CORS rules, which are empty if none are set."""
     return await read_setting(target, "cors", _cors_rules) or []
 
 
 async def set_cors(target: Target, rules: Iterable[CorsRule]) -> None:
-    """Replace the CORS rules."""
     rules = list(rules)
     elements = [
         xml.branch(
@@ -108,12 +102,10 @@ async def set_cors(target: Target, rules: Iterable[CorsRule]) -> None:
 
 
 async def get_encryption(target: Target) -> Encryption | None:
-    """Return the encryption that objects get when a write names none, or `None`."""
     return await read_setting(target, "encryption", _default_encryption)
 
 
 async def set_encryption(target: Target, encryption: Encryption | None) -> None:
-    """Set the default encryption of new objects."""
     if encryption is None:
         return await write_setting(target, "encryption", None)
     headers = encryption._headers if isinstance(encryption, Encryption) else {}

@@ -23,6 +23,8 @@ _ACTIONS = {
     "NoncurrentVersionExpiration": {"noncurrent_days": "NoncurrentDays", "keep_versions": "NewerNoncurrentVersions"},
     "AbortIncompleteMultipartUpload": {"abort_upload_days": "DaysAfterInitiation"},
 }
+_PATHS = {name: f".//{tag}" for name, tag in _SIZES.items()}
+_PATHS |= {name: f"{action}/{tag}" for action, fields in _ACTIONS.items() for name, tag in fields.items()}
 _KNOWN = {"Rule", "ID", "Status", "Filter", "And", "Prefix", "Tag", "Key", "Value", *_SIZES.values(), *_ACTIONS}
 _KNOWN |= {tag for fields in _ACTIONS.values() for tag in fields.values()}
 
@@ -67,12 +69,10 @@ class LifecycleRule:
 
 
 async def get_lifecycle(target: Target) -> list[LifecycleRule]:
-    """Return the lifecycle rules, which are empty if none are set."""
     return await read_setting(target, "lifecycle", _rules) or []
 
 
 async def set_lifecycle(target: Target, rules: Iterable[LifecycleRule]) -> None:
-    """Replace the lifecycle rules."""
     rules = list(rules)
     body = _document(rules)
     minimums = [rule.transition_minimum for rule in rules if rule.transition_minimum]
@@ -100,24 +100,17 @@ def _lost(rules: list[LifecycleRule], reply: Reply) -> list[str]:
     """The fields that no stored rule has as given. Stores sort rules, and name those that have no `id`."""
     stored = _rules(reply)
     kept = {_parts(one) for rule in stored for one in (rule, replace(rule, id=None))}
-    missing = [parts for rule in rules if (parts := _parts(rule)) not in kept]
-    return (
-        sorted({name for name, _ in min((missing[0] ^ one for one in kept), key=len, default=missing[0])})
-        if missing
-        else []
-    )
+    missing = next((parts for rule in rules if (parts := _parts(rule)) not in kept), None)
+    if missing is None:
+        return []
+    return sorted({name for name, _ in min((missing ^ one for one in kept), key=len, default=missing)})
 
 
 def _parts(rule: LifecycleRule) -> frozenset[tuple[str, object]]:
     # `larger_than=0` spares empty objects, but `keep_versions=0` spares nothing.
-    values = {name: getattr(rule, name) for names in (_SIZES, *_ACTIONS.values()) for name in names}
-    values |= {
-        "id": rule.id or None,
-        "enabled": rule.enabled,
-        "prefix": rule.prefix,
-        "tags": frozenset(rule.tags.items()),
-    }
-    return frozenset((values | {"keep_versions": rule.keep_versions or None}).items())
+    values = {name: getattr(rule, name) for name in ("enabled", "prefix", *_PATHS)}
+    values |= {"id": rule.id or None, "keep_versions": rule.keep_versions or None, "tags": frozenset(rule.tags.items())}
+    return frozenset(values.items())
 
 
 def _document(rules: list[LifecycleRule]) -> bytes | None:
@@ -156,9 +149,7 @@ def _rules(reply: Reply) -> list[LifecycleRule]:
 
 
 def _rule(element: Element, transition_minimum: str | None) -> LifecycleRule:
-    paths = {name: f".//{tag}" for name, tag in _SIZES.items()}
-    paths |= {name: f"{action}/{tag}" for action, fields in _ACTIONS.items() for name, tag in fields.items()}
-    found = {name: text for name, path in paths.items() if (text := element.findtext(path))}
+    found = {name: text for name, path in _PATHS.items() if (text := element.findtext(path))}
     unknown = [node.tag for node in element.iter() if node.tag not in _KNOWN and (node.text or len(node))]
     return LifecycleRule(
         id=element.findtext("ID") or None,

@@ -16,7 +16,6 @@ from .subresource import has_object_lock, read_object_setting, write_object_sett
 
 
 async def get_retention(target: Target, key: str, *, version_id: str | None = None) -> Retention | None:
-    """Return an object's retention, or `None` if it has none."""
     request = target.request("GetObjectRetention", "GET", key, {"retention": "", "versionId": version_id})
     return await read_object_setting(target, key, request, _retention)
 
@@ -29,7 +28,6 @@ async def set_retention(
     version_id: str | None = None,
     bypass_governance: bool = False,
 ) -> None:
-    """Set an object's retention, in a bucket with object lock."""
     mode, until = (None, None) if retention is None else retention._texts()
     body = xml.document("Retention", xml.leaf("Mode", mode), xml.leaf("RetainUntilDate", until))
     query = {"retention": "", "versionId": version_id}
@@ -45,13 +43,11 @@ async def set_retention(
 
 
 async def get_legal_hold(target: Target, key: str, *, version_id: str | None = None) -> bool:
-    """Return whether an object is under a legal hold."""
     request = target.request("GetObjectLegalHold", "GET", key, {"legal-hold": "", "versionId": version_id})
     return await read_object_setting(target, key, request, _is_held) or False
 
 
 async def set_legal_hold(target: Target, key: str, on: bool, *, version_id: str | None = None) -> None:
-    """Place or lift a legal hold, which keeps a version from being deleted."""
     body = xml.document("LegalHold", xml.leaf("Status", "ON" if on else "OFF"))
     query = {"legal-hold": "", "versionId": version_id}
     request = target.request("PutObjectLegalHold", "PUT", key, query, document=body)

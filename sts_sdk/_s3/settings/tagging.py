@@ -16,13 +16,11 @@ from .subresource import read_object_setting, read_setting, write_object_setting
 
 
 async def get_tags(target: Target, key: str, *, version_id: str | None = None) -> dict[str, str]:
-    """Return an object's tags."""
     query = {"tagging": "", "versionId": version_id}
     return await read_object_setting(target, key, target.request("GetObjectTagging", "GET", key, query), _tags) or {}
 
 
 async def set_tags(target: Target, key: str, tags: Mapping[str, str], *, version_id: str | None = None) -> None:
-    """Replace an object's tags."""
     query = {"tagging": "", "versionId": version_id}
     request = target.request("PutObjectTagging", "PUT", key, query, document=_tagging(tags))
     await guard_marker(target, key)
@@ -40,18 +38,15 @@ async def restore_tags(target: Target, written: WriteResult, encoded: str) -> No
 
 
 async def get_bucket_tags(target: Target) -> dict[str, str]:
-    """Return the bucket's tags, which are empty if none are set."""
     return await read_setting(target, "tagging", _tags) or {}
 
 
 async def set_bucket_tags(target: Target, tags: Mapping[str, str]) -> None:
-    """Replace the bucket's tags."""
     body = _tagging(tags) if pairs(tags, "tags") else None
     await write_setting(target, "tagging", body, lambda reply: [] if _tags(reply) == dict(tags) else ["some tags"])
 
 
 def tag_elements(tags: Mapping[str, str]) -> list[str]:
-    """One `Tag` element for each tag."""
     found = pairs(tags, "tags").items()
     if "" in tags:
         raise InvalidArgument("a tag's name is empty")

@@ -28,8 +28,8 @@ from sts_sdk import (
     WebIdentity,
 )
 from sts_sdk._auth.cache import local, sign_in
+from sts_sdk._auth.exchange import Exchange
 from sts_sdk._auth.policy import fill_from
-from sts_sdk._auth.sts.exchange import Exchange
 from tests.support.scripted import KEYS, sts_error, until
 
 HOME = Policy.for_prefix("box", "users/{sub}/")

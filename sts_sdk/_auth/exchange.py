@@ -1,21 +1,25 @@
-"""One exchange at STS: the request, and reading its reply."""
+"""One exchange at STS: its request and reply, and which of "bad token", "try later" and "misconfigured" it met."""
 
 import asyncio
+import json
+import math
 import re
 from functools import lru_cache, partial
 from hashlib import sha256
 
-from ..._base import xml
-from ..._base.sigv4 import encode_query
-from ..._core.engine import send
-from ..._core.reply_parsing import ErrorReply, document
-from ..._core.request import Decision, Request
-from ..._core.retry import Attempts
-from ..._core.service import StsService
-from ..._core.signing import Login
-from ..._http.reply import Reply
-from ..._stores import GENERIC
-from ...errors import (
+from .._base import xml
+from .._base.sigv4 import encode_query
+from .._core.clock import http_date
+from .._core.engine import send
+from .._core.reply_parsing import TRANSIENT_CODES, ErrorReply, document, is_transient
+from .._core.request import Decision, Request
+from .._core.retry import Attempts
+from .._core.service import StsService
+from .._core.signing import Login
+from .._http.failures import TlsRefused
+from .._http.reply import Reply
+from .._stores import GENERIC, Dialect, StsRule
+from ..errors import (
     ExchangeError,
     ExchangeMisconfigured,
     ExchangeUnavailable,
@@ -24,16 +28,39 @@ from ...errors import (
     TokenRejected,
     TransportError,
 )
-from ...models import Credentials
-from .. import tokens
-from ..identities import Identity, Parameters
-from ..policy import fill_from, needs_subject, spelled_out
-from . import errors
+from ..models import Credentials
+from . import tokens
+from .identities import Identity, Parameters
+from .policy import fill_from, needs_subject, spelled_out
 
 _SECRET_FIELDS = ("WebIdentityToken", "Token", "WebIdentityAccessToken", "LDAPPassword")
 _KEY_TAGS = ("AccessKeyId", "SecretAccessKey", "SessionToken", "Expiration")
 _SUBJECT_TAGS = ("SubjectFromWebIdentityToken", "SubjectFromToken", "AssumedUser")
 _FORM_HEADERS = {"content-type": "application/x-www-form-urlencoded"}
+_MAX_MESSAGE = 1000  # a store's own words come first
+_WORD = re.compile(r"[a-z0-9]+")
+_ESCAPE = re.compile(r"\\(u....|.)")
+_LONG_TOKEN = 4096
+_EARLY = "not valid yet|not yet valid|before issued|in the future"
+_MAX_EARLY_SECONDS = 10
+
+# The codes of the STS API itself.
+_BY_CODE: dict[str, type[ExchangeError]] = {
+    "ExpiredToken": TokenExpired,
+    "ExpiredTokenException": TokenExpired,
+    "IDPRejectedClaim": TokenRejected,
+    "InvalidClientCertificate": TokenRejected,
+    "InvalidClientTokenId": TokenRejected,
+    "InvalidIdentityToken": TokenRejected,
+    "RegionDisabledException": ExchangeMisconfigured,
+    **dict.fromkeys(TRANSIENT_CODES, ExchangeUnavailable),
+}
+_ADVICE = {
+    TokenExpired: "Get a new token",
+    TokenRejected: "Check that it comes from the identity provider, and for the audience, that the store trusts",
+    ExchangeUnavailable: "Try again later",
+    ExchangeMisconfigured: "Check role_arn, policy, duration and the store's STS settings; `sts-sdk doctor` helps",
+}
 
 
 class Exchange:
@@ -103,9 +130,9 @@ class Exchange:
         try:
             credentials = await send(self._sts, request, signed_by, self._parse, attempts)
         except ServiceError as error:
-            raise errors.explain(self._sts.store.dialect, self._error_class, error) from None
+            raise self._explain(error) from None
         except TransportError as error:
-            raise errors.from_transport(error) from None
+            raise from_transport(error) from None
         if "{sub}" in (self._policy or "") and credentials.subject != self._claimed_subject():
             raise ExchangeMisconfigured(
                 f"the store accepted the subject {credentials.subject!r:.80}, but {{sub}} was filled with the "
@@ -121,18 +148,25 @@ class Exchange:
         if self._may_refuse_wildcards(reply):
             self._sts.store.refuses_wildcard_actions, self._error_class = True, ExchangeMisconfigured
             return Decision.FAIL
-        kind = errors.classify(self._sts.store.dialect, self._identity, self._token, reply)
+        kind = _classify(self._sts.store.dialect, self._identity, self._token, reply)
         # For an expired token, a store may refetch the provider's JWKS and report only that fetch's error.
         if kind is not ExchangeMisconfigured and reply.status in (400, 403) and self._token_has_expired():
             kind = TokenExpired
         self._error_class = kind
-        self._early = errors.seconds_until_valid(self._token, reply) if kind is TokenRejected else None
+        self._early = _seconds_until_valid(self._token, reply) if kind is TokenRejected else None
         if kind is ExchangeUnavailable:
             return Decision.RETRY
         if self._identity._signed_by is not None:
             return None  # the usual rules correct a wrong clock, region or signing credentials
         # A node that is still starting knows no roles.
         return Decision.TRY_OTHER_NODES if kind is ExchangeMisconfigured else Decision.FAIL
+
+    def _explain(self, error: ServiceError) -> ExchangeError:
+        kind, causes = self._error_class, self._sts.store.dialect.denial_causes
+        advice = _ADVICE[kind]
+        if causes and kind is TokenRejected and error.status == 403:
+            advice += f". This store gives the same answer for {causes}"
+        return kind(f"{error}. {advice}", status=error.status, code=error.code, request_id=error.request_id)
 
     def _may_refuse_wildcards(self, reply: ErrorReply) -> bool:
         is_about_policy = self._sts.store.dialect is GENERIC and re.search("action|polic", reply.message, re.IGNORECASE)
@@ -167,3 +201,82 @@ def _shared_fields(action: str, role_arn: str | None, session_name: str | None, 
             "DurationSeconds": None if duration is None else str(duration),
         }
     )
+
+
+def _classify(dialect: Dialect, identity: Identity, token: str, reply: ErrorReply) -> type[ExchangeError]:
+    """The error class for a refused exchange: by the dialect's rules, the standard code, or else the status."""
+    standard = _BY_CODE.get(reply.code)
+    is_too_long = reply.status in (413, 414, 431) or reply.code == dialect.link_too_long_code
+    if is_too_long and len(token) > _LONG_TOKEN:
+        return TokenRejected
+    for rule in dialect.sts_rules:
+        # For a standard code or a transient status, a rule applies only if it names the error code.
+        names_code = reply.code in rule.code.split("|")
+        if (names_code or not (standard or is_transient(reply.status))) and _applies(rule, identity, token, reply):
+            return rule.error
+    if standard:
+        return standard
+    if is_transient(reply.status):
+        return ExchangeUnavailable
+    # A denial with no known reason is most likely the token's fault.
+    is_denial = reply.code in ("InvalidParameterValue", "AccessDenied")
+    return TokenRejected if is_denial and identity._signed_by is None else ExchangeMisconfigured
+
+
+def _applies(rule: StsRule, identity: Identity, token: str, reply: ErrorReply) -> bool:
+    if not (re.fullmatch(rule.code, reply.code) and re.fullmatch(rule.action, identity._action)):
+        return False
+    if not _says_in_own_words(rule.message, reply.message, token):
+        return False
+    if rule.only_if is None:
+        return True
+    claims = tokens.claims(token, 0) and tokens.claims(token)
+    holds = {
+        "token_is_json": True,
+        "token_never_expires": "exp" not in claims and identity._duration is None,
+        "token_has_no_subject": not claims.get("sub"),
+    }
+    return bool(claims) and holds[rule.only_if]
+
+
+def _seconds_until_valid(token: str, reply: ErrorReply) -> float | None:
+    """How long to wait, if `reply` refuses a fresh token because the provider's clock is a little ahead."""
+    claims = tokens.claims(token)
+    starts = [start for name in ("iat", "nbf") if isinstance(start := claims.get(name), int | float)]
+    try:
+        early = max(starts) - http_date(reply.header(b"date") or "").timestamp()
+    except (ValueError, OverflowError):
+        return None
+    # Some stores give no reason. `Date` is cut to the second, and stamped a little after the check.
+    is_the_reason = early > 0 if not reply.message else early > -2 and _says_in_own_words(_EARLY, reply.message, token)
+    return max(0, math.ceil(early)) if is_the_reason and early <= _MAX_EARLY_SECONDS else None
+
+
+def from_transport(error: TransportError) -> ExchangeError:
+    """The caller's error when no usable reply came."""
+    return (ExchangeMisconfigured if isinstance(error, TlsRefused) else ExchangeUnavailable)(str(error))
+
+
+def _says_in_own_words(pattern: str, message: str, token: str) -> bool:
+    """Whether `pattern` matches `message` at its start, or in words that are not all found in `token`."""
+    if len(message) > _MAX_MESSAGE:
+        message = message[:_MAX_MESSAGE].rpartition(" ")[0]  # a cut word would not be found in the token
+    message, token_words = message.lower(), None
+    for match in re.finditer(pattern, message, re.IGNORECASE):
+        if match.start() == 0:
+            return True
+        token_words = _words_of(token) if token_words is None else token_words
+        touched = [
+            word for word in _WORD.finditer(message) if word.end() > match.start() and word.start() < match.end()
+        ]
+        if not {word[0] for word in touched} <= token_words:
+            return True
+    return False
+
+
+def _words_of(token: str) -> set[str]:
+    """The words of the token as sent, and of its header and claims, with and without their escapes."""
+    texts = [token, *[tokens.segment_text(token, segment) for segment in (0, 1)]]
+    texts += [json.dumps(tokens.claims(token, segment)) for segment in (0, 1)]
+    text = " ".join(texts).lower()
+    return {*_WORD.findall(text), *_WORD.findall(_ESCAPE.sub(" ", text))}

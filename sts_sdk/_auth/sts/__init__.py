@@ -1,1 +1,0 @@
-"""One exchange at STS, and what its errors mean."""
