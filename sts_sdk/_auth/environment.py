@@ -10,6 +10,7 @@ from ..errors import InvalidArgument
 from ..models import Credentials
 from .container import ContainerCredentials
 from .identities import AssumeRole, Identity, WebIdentity
+from .tokens import Token
 
 
 class Environment:
@@ -50,10 +51,12 @@ class Environment:
         names = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "WEB_IDENTITY_TOKEN_FILE", "CONTAINER_CREDENTIALS_FULL_URI")
         return any(self[f"AWS_{name}"] for name in names)
 
-    def identity(self, **narrowing: Any) -> Identity | Credentials:
-        """Static keys come first, as in every AWS SDK. With `narrowing` they assume a role."""
+    def identity(self, token: Token | None = None, **narrowing: Any) -> Identity | Credentials:
+        """Unless a `token` is given, static keys come first, as in every AWS SDK. With `narrowing` they assume a role."""
         access_key, secret_key = self["AWS_ACCESS_KEY_ID"], self["AWS_SECRET_ACCESS_KEY"]
         options = {"role_arn": self["AWS_ROLE_ARN"], "session_name": self["AWS_ROLE_SESSION_NAME"], **narrowing}
+        if token is not None:
+            return WebIdentity(token, **options)
         if access_key and secret_key:
             keys = Credentials(access_key, secret_key, self["AWS_SESSION_TOKEN"])
             return AssumeRole(keys, **options) if narrowing else keys

@@ -9,7 +9,6 @@ from ..testing import Sandbox
 
 
 def run() -> None:
-    """Start a sandbox and walk through it."""
     _step("Starting MinIO and an OIDC issuer on loopback")
     with Sandbox() as sandbox:
         _show(f"store {sandbox.endpoint}, issuer {sandbox.issuer.url}")
@@ -19,9 +18,8 @@ def run() -> None:
 
 async def _walk_through(sandbox: Sandbox) -> None:
     async with Client(sandbox.endpoint, trust_env=False) as store:
-        await store.with_identity(WebIdentity(sandbox.token("admin"), role_arn=sandbox.role_arn)).create_bucket(
-            "photos"
-        )
+        admin = store.with_identity(WebIdentity(sandbox.token("admin"), role_arn=sandbox.role_arn))
+        await admin.create_bucket("photos")
 
         _step("Exchanging alice's ID token for credentials that reach only photos/users/{sub}/")
         home = Policy.for_prefix("photos", "users/{sub}/")

@@ -13,7 +13,6 @@ import click
 
 from .. import blocking
 from .._auth.environment import Environment
-from .._auth.identities import WebIdentity
 from .._auth.oidc.grants import DeviceCode, DevicePrompt, prompt_text
 from .._auth.oidc.provider import issuer_url
 from .._auth.tokens import Token
@@ -88,7 +87,6 @@ class Flags:
         self.oauth_client = (issuer_url(flags["issuer"]), flags["client_id"].strip()) if flags["issuer"] else None
 
     def client_arguments(self) -> dict[str, Any]:
-        """`Client`'s arguments."""
         if self.oauth_client:
             login = saved_login.read()
             if login is None or (login.issuer, login.client_id) != self.oauth_client:
@@ -98,18 +96,12 @@ class Flags:
         if not self.environment.has_identity and (login := saved_login.read()):
             self.fill_in_from(login)
             return self.signing_in_with(SavedToken(login))
-        return self.environment.client_arguments({"on_event": say_skipped, "identity": None}) | {
-            "identity": self.environment.identity(**self.narrowing)
-        }
+        return self.signing_in_with(None)
 
-    def signing_in_with(self, token: Token) -> dict[str, Any]:
-        """`Client`'s arguments, with a token from an identity provider."""
-        role: dict[str, Any] = {
-            "role_arn": self.environment["AWS_ROLE_ARN"],
-            "session_name": self.environment["AWS_ROLE_SESSION_NAME"],
-        }
-        identity = WebIdentity(token, **role | self.narrowing)
-        return self.environment.client_arguments({"on_event": say_skipped, "identity": identity})
+    def signing_in_with(self, token: Token | None) -> dict[str, Any]:
+        """`Client`'s arguments, with a token from an identity provider or else the identity that the variables name."""
+        arguments = self.environment.client_arguments({"on_event": say_skipped, "identity": None})
+        return arguments | {"identity": self.environment.identity(token, **self.narrowing)}
 
     def keep_limits_of(self, login: SavedLogin) -> None:
         """For a command that repeats the login's issuer: its policy always holds, and at its own store the rest too."""

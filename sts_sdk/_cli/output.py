@@ -23,7 +23,6 @@ def say(message: str) -> None:
 
 
 def say_failures(error: BatchError) -> None:
-    """Name each key or file that failed."""
     for name, cause in itertools.islice(error.failures.items(), _MOST_FAILURES):
         say(f"failed {name!r}: {cause}")
     if len(error.failures) > _MOST_FAILURES:

@@ -42,8 +42,7 @@ def cat(client: blocking.Client, urls: tuple[str, ...]) -> None:
 @with_client
 def cp(client: blocking.Client, source: str, target: str, recursive: bool, content_type: str | None) -> None:
     """Copy a file, or a folder's contents, to, from or within the store. "-" is stdin or stdout."""
-    origin, to = _places(source, target, recursive)
-    _refuse_type_of_download(to, content_type)
+    origin, to = _places(source, target, recursive, content_type)
     if isinstance(origin, str):
         assert isinstance(to, Remote)
         return _upload(client.bucket(to.bucket), origin, to, content_type)
@@ -65,8 +64,7 @@ def cp(client: blocking.Client, source: str, target: str, recursive: bool, conte
 @with_client
 def mv(client: blocking.Client, source: str, target: str, recursive: bool, content_type: str | None) -> None:
     """Copy as cp does, and then delete the source. If any copy fails, nothing is deleted."""
-    origin, to = _places(source, target, recursive)
-    _refuse_type_of_download(to, content_type)
+    origin, to = _places(source, target, recursive, content_type)
     if any(isinstance(place, str) and _is_stream(place) for place in (origin, to)):
         raise click.UsageError("a pipe or device cannot be moved, or moved to: use cp")
     if isinstance(origin, str) and Path(origin).is_block_device():
@@ -96,7 +94,7 @@ def sync(
     client: blocking.Client, source: str, target: str, delete: bool, exclude: tuple[str, ...], dry_run: bool
 ) -> None:
     """Copy what is new or changed from a local folder to s3://bucket/folder, or the other way."""
-    origin, to = _places(source, target, recursive=False)
+    origin, to = _places(source, target)
     if (isinstance(origin, Remote) and isinstance(to, Remote)) or "-" in (source, target):
         raise click.UsageError("one of SOURCE and TARGET must be a local folder: use cp within the store and for pipes")
     remote, path = (origin, target) if isinstance(origin, Remote) else (to, source)
@@ -113,7 +111,7 @@ def sync(
     click.echo(summary, err=True)
 
 
-def _places(source: str, target: str, recursive: bool) -> tuple[Place, Place]:
+def _places(source: str, target: str, recursive: bool = False, content_type: str | None = None) -> tuple[Place, Place]:
     """SOURCE and TARGET, of which at least one is in the store."""
     if not source or not target:
         raise click.UsageError("SOURCE or TARGET is empty")
@@ -126,6 +124,8 @@ def _places(source: str, target: str, recursive: bool) -> tuple[Place, Place]:
         outer, inner = sorted([origin.key, destination.folder])
         if inner.startswith(outer):
             raise click.UsageError("one folder lies within the other, so the copy could overwrite its own source")
+    if not destination and content_type is not None:
+        raise click.UsageError("--content-type is for objects, and TARGET is local: leave it out")
     return origin or source, destination or target
 
 
@@ -137,11 +137,6 @@ def _destination(origin: Place, to: Place) -> str:
     if isinstance(to, Remote):
         return to.key + name if to.is_folder else to.key
     return place(os.path.realpath(to), "", name) if os.path.isdir(to) or to.endswith(("/", os.sep)) else to
-
-
-def _refuse_type_of_download(to: Remote | str, content_type: str | None) -> None:
-    if isinstance(to, str) and content_type is not None:
-        raise click.UsageError("--content-type is for objects, and TARGET is local: leave it out")
 
 
 def _upload(bucket: blocking.Bucket, source: str, to: Remote, content_type: str | None) -> None:
