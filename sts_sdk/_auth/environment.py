@@ -52,7 +52,7 @@ class Environment:
         return any(self[f"AWS_{name}"] for name in names)
 
     def identity(self, token: Token | None = None, **narrowing: Any) -> Identity | Credentials:
-        """Unless a `token` is given, static keys come first, as in every AWS SDK. With `narrowing` they assume a role."""
+        """With no `token`, static keys come first, as in every AWS SDK. With `narrowing` they assume a role."""
         access_key, secret_key = self["AWS_ACCESS_KEY_ID"], self["AWS_SECRET_ACCESS_KEY"]
         options = {"role_arn": self["AWS_ROLE_ARN"], "session_name": self["AWS_ROLE_SESSION_NAME"], **narrowing}
         if token is not None:

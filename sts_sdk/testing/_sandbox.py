@@ -87,13 +87,10 @@ class Sandbox:
         await asyncio.to_thread(self.close)
 
     def install(self) -> Path:
-        """Find the server, or download it, without starting it.
+        """Return the path of the server's program. Download it if needed, and do not start it.
 
         It is `binary`, else what STS_SDK_MINIO or STS_SDK_WEED names, else the one on PATH, else a copy in the user's
         cache. That is fetched once, from conda-forge, or for Ceph from Debian's packages.
-
-        Returns:
-            The program's path.
 
         Raises:
             InvalidArgument: `binary` or the variable names no program.
@@ -102,10 +99,7 @@ class Sandbox:
         return self._store.program(self._binary)
 
     def start(self) -> Self:
-        """Start the servers if needed, and wait until every node can exchange a token and write to all drives.
-
-        Returns:
-            This sandbox.
+        """Return this sandbox, started if needed, once every node can exchange a token and write to all drives.
 
         Raises:
             InvalidArgument: The store refuses `role_policy`, or `binary` names no program.
@@ -158,11 +152,7 @@ class Sandbox:
         reset.remove_all_but(self._cluster, self._first_contents)
 
     def logs(self) -> str:
-        """The servers' log output. Still available after `close` or a failed start.
-
-        Returns:
-            Each node's output, with secrets redacted.
-        """
+        """Return each node's output, with secrets redacted. It is still there after `close` or a failed start."""
         return self._started.logs() if self._started else self._last_logs
 
     @property
@@ -202,10 +192,7 @@ class Sandbox:
         self._cluster.issuer.start()
 
     def kill_node(self, index: int) -> None:
-        """Kill a node, to simulate a crash.
-
-        Args:
-            index: The node, from 0, in the order of `endpoints`.
+        """Kill the node at `index` in `endpoints`, to simulate a crash.
 
         Raises:
             InvalidArgument: There is no such node.
@@ -213,10 +200,7 @@ class Sandbox:
         self._cluster.kill(index)
 
     def pause_node(self, index: int) -> None:
-        """Freeze a node: it accepts connections and never answers.
-
-        Args:
-            index: The node, from 0, in the order of `endpoints`.
+        """Freeze the node at `index` in `endpoints`: it accepts connections and never answers.
 
         Raises:
             InvalidArgument: There is no such node, or it was killed.
@@ -224,10 +208,7 @@ class Sandbox:
         self._cluster.set_paused(index, True)
 
     def resume_node(self, index: int) -> None:
-        """Resume a paused node.
-
-        Args:
-            index: The node, from 0, in the order of `endpoints`.
+        """Resume the paused node at `index` in `endpoints`.
 
         Raises:
             InvalidArgument: There is no such node, or it was killed.
@@ -235,12 +216,9 @@ class Sandbox:
         self._cluster.set_paused(index, False)
 
     def restart_node(self, index: int) -> None:
-        """Restart a node with the same port and data, and wait until it has rejoined the cluster.
+        """Restart the node at `index` in `endpoints` with the same port and data, and wait until it has rejoined.
 
         While another node is paused or no majority is up, it returns as soon as the node answers.
-
-        Args:
-            index: The node, from 0, in the order of `endpoints`.
 
         Raises:
             InvalidArgument: There is no such node.
@@ -280,13 +258,10 @@ class Sandbox:
         return authority.ca_file if authority else None
 
     def ssl_context(self, client_name: str | None = None) -> ssl.SSLContext | None:
-        """A new context that trusts the sandbox.
+        """Return a new context that trusts the sandbox, or `None` without `tls`.
 
         Args:
             client_name: Also hold a client certificate, for which MinIO grants the policy of this name.
-
-        Returns:
-            The context, or `None` without `tls`.
 
         Raises:
             InvalidArgument: `client_name` is given without `tls`, or is not 1 to 64 bytes long.
@@ -299,7 +274,7 @@ class Sandbox:
     def token(
         self, subject: str, ttl: float | timedelta = 3600, *, claims: Mapping[str, Any] | None = None, **more: Any
     ) -> str:
-        """A signed JWT to exchange with `role_arn`. On MinIO, one with `policy="readwrite"` also works with no role.
+        """Return a signed JWT for `role_arn`. On MinIO, one with `policy="readwrite"` also works with no role.
 
         Args:
             subject: The user, as the token's `sub`.
@@ -307,23 +282,17 @@ class Sandbox:
             claims: More claims. They override the defaults, and `None` leaves one out.
             **more: Claims as keywords. They win over `claims`.
 
-        Returns:
-            The token.
-
         Raises:
             InvalidArgument: `ttl` is not a length of time, or `claims` is not a dict.
         """
         return self.issuer.token(subject, ttl, claims=claims, **more)
 
     def forged_token(self, subject: str, *, claims: Mapping[str, Any] | None = None) -> str:
-        """A JWT with the issuer's `kid` but another key's signature, which the store must reject.
+        """Return a JWT with the issuer's `kid` but another key's signature, which the store must reject.
 
         Args:
             subject: The user, as the token's `sub`.
             claims: More claims. They override the defaults, and `None` leaves one out.
-
-        Returns:
-            The token.
 
         Raises:
             InvalidArgument: `claims` is not a dict.
@@ -331,14 +300,11 @@ class Sandbox:
         return self.issuer.forged_token(subject, claims=claims)
 
     def custom_token(self, subject: str, *, claims: Mapping[str, Any] | None = None) -> str:
-        """An opaque token for AssumeRoleWithCustomToken. The newest 10,000 work. MinIO only.
+        """Return an opaque token for AssumeRoleWithCustomToken. The newest 10,000 work. MinIO only.
 
         Args:
             subject: The user.
             claims: The claims that the issuer reports to MinIO for this token.
-
-        Returns:
-            The token.
 
         Raises:
             InvalidArgument: The store is not MinIO, or `claims` is not a dict.
@@ -352,15 +318,12 @@ class Sandbox:
     def client(
         self, subject: str = "tester", *, claims: Mapping[str, Any] | None = None, **options: Unpack[ClientArguments]
     ) -> Client:
-        """A new async client signed in as `subject`, with a new token for each exchange.
+        """Return a new async client, which you close. It signs in as `subject`, with a new token for each exchange.
 
         Args:
             subject: The user, as the token's `sub`.
             claims: More claims. They override the defaults, and `None` leaves one out.
             **options: `ClientArguments`: any of `Client`'s arguments, by name. They win over the sandbox's.
-
-        Returns:
-            The `Client`. Close it when you are done.
 
         Raises:
             InvalidArgument: `claims` or an option is invalid.
@@ -378,15 +341,12 @@ class Sandbox:
     def blocking_client(
         self, subject: str = "tester", *, claims: Mapping[str, Any] | None = None, **options: Unpack[ClientArguments]
     ) -> blocking.Client:
-        """A new blocking client signed in as `subject`, with a new token for each exchange.
+        """Return a new blocking client, which you close. It signs in as `subject`, with a new token each time.
 
         Args:
             subject: The user, as the token's `sub`.
             claims: More claims. They override the defaults, and `None` leaves one out.
             **options: `ClientArguments`: any of `Client`'s arguments, by name. They win over the sandbox's.
-
-        Returns:
-            The `blocking.Client`. Close it when you are done.
 
         Raises:
             InvalidArgument: `claims` or an option is invalid.
@@ -396,15 +356,12 @@ class Sandbox:
     def environ(
         self, subject: str, *, ttl: float | timedelta = 3600, claims: Mapping[str, Any] | None = None
     ) -> dict[str, str]:
-        """The AWS_* variables that sign any AWS SDK in to the sandbox as `subject`.
+        """Return the AWS_* variables that sign any AWS SDK in to the sandbox as `subject`. It sets none of them.
 
         Args:
             subject: The user, as the token's `sub`.
             ttl: How long the token lasts, in seconds or as a `timedelta`. If negative, it has expired.
             claims: More claims. They override the defaults, and `None` leaves one out.
-
-        Returns:
-            The variables. It sets none of them.
 
         Raises:
             InvalidArgument: `ttl` is not a length of time, or `claims` is not a dict.

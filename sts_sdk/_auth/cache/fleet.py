@@ -43,39 +43,20 @@ class SharedCache(Protocol):
         """What the client derives its keys from: 32 characters or more, the same in every worker, and never stored."""
 
     async def get(self, key: str) -> bytes | None:
-        """Return a value, or `None` if there is none.
-
-        Args:
-            key: The entry's name.
-        """
+        """Return the value of `key`, or `None` if there is none."""
 
     async def set(self, key: str, value: bytes, seconds: float) -> None:
-        """Store a value, over any other.
-
-        Args:
-            key: The entry's name.
-            value: The bytes to keep.
-            seconds: How long until it expires.
-        """
+        """Store `value` under `key`, over any other, until `seconds` have passed."""
 
     async def add(self, key: str, value: bytes, seconds: float) -> bool:
-        """Store a value unless the key exists. It must be atomic, since workers use it as a lock.
-
-        Args:
-            key: The entry's name.
-            value: The bytes to keep.
-            seconds: How long until it expires.
+        """Store `value` for `seconds` unless `key` exists. It must be atomic, since workers use it as a lock.
 
         Returns:
             True if it was stored.
         """
 
     async def delete(self, key: str) -> None:
-        """Remove an entry, if it exists.
-
-        Args:
-            key: The entry's name.
-        """
+        """Remove the entry of `key`, if it exists."""
 
 
 class _Down(Exception):

@@ -60,10 +60,7 @@ class Issuer:
         self.close()
 
     def start(self) -> Self:
-        """Start accepting connections. Does nothing if it is already running.
-
-        Returns:
-            This issuer.
+        """Return this issuer, which now accepts connections. It may be running already.
 
         Raises:
             Error: It is closed.
@@ -91,7 +88,7 @@ class Issuer:
     def token(
         self, subject: str, ttl: float | timedelta = 3600, *, claims: Mapping[str, Any] | None = None, **more: Any
     ) -> str:
-        """A signed JWT, such as a user gets by signing in.
+        """Return a signed JWT, such as a user gets by signing in.
 
         Args:
             subject: The user, as the token's `sub`.
@@ -99,23 +96,17 @@ class Issuer:
             claims: More claims. They override the defaults, and `None` leaves one out.
             **more: Claims as keywords. They win over `claims`.
 
-        Returns:
-            The token.
-
         Raises:
             InvalidArgument: `ttl` is not a length of time, or `claims` is not a dict.
         """
         return self._signer.sign(subject, ttl, checked_claims(claims) | more)
 
     def forged_token(self, subject: str, *, claims: Mapping[str, Any] | None = None) -> str:
-        """A JWT with the current key's `kid` but another key's signature, which a verifier must reject.
+        """Return a JWT with the current key's `kid` but another key's signature, which a verifier must reject.
 
         Args:
             subject: The user, as the token's `sub`.
             claims: More claims. They override the defaults, and `None` leaves one out.
-
-        Returns:
-            The token.
 
         Raises:
             InvalidArgument: `claims` is not a dict.
@@ -127,14 +118,11 @@ class Issuer:
         self._signer.keys = [new_key(), self._signer.keys[0]]
 
     def refresh_token(self, subject: str, *, claims: Mapping[str, Any] | None = None) -> str:
-        """A refresh token for `subject`. It is rotated on each use. The newest 10,000 are remembered.
+        """Return a refresh token for `subject`. It is rotated on each use. The newest 10,000 are remembered.
 
         Args:
             subject: The user.
             claims: More claims for every token that it, and its successors, are traded for.
-
-        Returns:
-            The refresh token.
 
         Raises:
             InvalidArgument: `claims` is not a dict.
@@ -142,14 +130,11 @@ class Issuer:
         return self._grants.issue(self._grants.refresh_tokens, User(subject, checked_claims(claims)))
 
     def custom_token(self, subject: str, *, claims: Mapping[str, Any] | None = None) -> str:
-        """An opaque token that the issuer accepts as MinIO's identity plugin. The newest 10,000 are remembered.
+        """Return an opaque token that the issuer accepts as MinIO's identity plugin. It remembers the newest 10,000.
 
         Args:
             subject: The user.
             claims: The claims that the issuer reports to MinIO for this token.
-
-        Returns:
-            The token.
 
         Raises:
             InvalidArgument: `claims` is not a dict.
@@ -170,10 +155,7 @@ class Issuer:
         self._grants.decide_device(user_code, User(subject, checked_claims(claims)))
 
     def deny_device(self, user_code: str) -> None:
-        """Deny a pending device sign-in.
-
-        Args:
-            user_code: The code that the device shows.
+        """Deny the pending sign-in of the device that shows `user_code`.
 
         Raises:
             InvalidArgument: No sign-in is waiting on that code.

@@ -77,11 +77,7 @@ def pytest_fixture_setup(
 
 @pytest.fixture(scope="session")
 def sts_sandbox_options() -> dict[str, Any]:
-    """The arguments of `sts_sandbox`. Override it in a conftest.py, say for your own role policy.
-
-    Returns:
-        Keyword arguments for `Sandbox`. By default, none.
-    """
+    """Return `Sandbox`'s keyword arguments, by default none. Override it in a conftest.py, say for a role policy."""
     return {}
 
 
@@ -161,21 +157,16 @@ def _sts_bucket_name(sts_sandbox: "Sandbox") -> Iterator[str]:
 
 @pytest.fixture
 def sts_bucket(sts_client: "Client", _sts_bucket_name: str) -> "Bucket":
-    """A new, empty bucket of `sts_client`, which is removed after the test.
+    """Return a new, empty bucket of `sts_client`, which is removed after the test.
 
-    Returns:
-        The async `Bucket`. A plain test that calls it and never awaits the call fails.
+    A plain test that calls it and never awaits the call fails.
     """
     return sts_client.bucket(_sts_bucket_name)
 
 
 @pytest.fixture
 def sts_blocking_bucket(sts_blocking_client: "blocking.Client", _sts_bucket_name: str) -> "blocking.Bucket":
-    """The same bucket as `sts_bucket`, for plain tests.
-
-    Returns:
-        The `blocking.Bucket`.
-    """
+    """Return the same bucket as `sts_bucket`, for plain tests."""
     return sts_blocking_client.bucket(_sts_bucket_name)
 
 
