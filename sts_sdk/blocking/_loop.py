@@ -52,12 +52,9 @@ class _Inbox(CallQueue):
     """A queue between real threads, which knows the calls that have no result yet."""
 
     def __init__(self) -> None:
-        self._items: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        self._queue = SimpleQueue()
         self._pid = process.id
         self.unanswered: set[concurrent.futures.Future[Any]] = set()
-
-    def post(self, call: Callable[[], object] | None) -> None:
-        self._items.put(call)
 
     def submit(self, function: Callable[[], T]) -> "concurrent.futures.Future[T]":
         self.unanswered.add(result := super().submit(function))
@@ -72,7 +69,7 @@ class _Inbox(CallQueue):
 
     def take(self, seconds: float | None = None) -> Callable[[], object] | None:
         """The next item. Raises `Empty` after `seconds`."""
-        return self._items.get(timeout=seconds)
+        return self._queue.get(timeout=seconds)
 
     def refuse_the_rest(self) -> None:
         """Fail the queued calls, which nobody will run now."""
@@ -96,12 +93,12 @@ class _GreenletInbox(_Inbox):
 
     def take(self, seconds: float | None = None) -> Callable[[], object] | None:
         deadline = math.inf if seconds is None else time.monotonic() + seconds
-        while self._items.empty() and (left := deadline - time.monotonic()) > 0:
+        while self._queue.empty() and (left := deadline - time.monotonic()) > 0:
             require_same_process(self._pid)  # unlike a thread, a waiting greenlet lives on in a forked child
             self._arrival = import_module("gevent.event").Event()
             self._arrival.wait(min(left, _FORK_CHECK_SECONDS))
         require_same_process(self._pid)
-        return self._items.get_nowait()
+        return self._queue.get_nowait()
 
     def spawn(self) -> CallQueue:
         """A queue that a new greenlet serves, since the caller's sockets work only on the caller's hub."""

@@ -21,12 +21,7 @@ async def get_retention(target: Target, key: str, *, version_id: str | None = No
 
 
 async def set_retention(
-    target: Target,
-    key: str,
-    retention: Retention | None,
-    *,
-    version_id: str | None = None,
-    bypass_governance: bool = False,
+    target: Target, key: str, retention: Retention | None, version_id: str | None, bypass_governance: bool
 ) -> None:
     mode, until = (None, None) if retention is None else retention._texts()
     body = xml.document("Retention", xml.leaf("Mode", mode), xml.leaf("RetainUntilDate", until))
