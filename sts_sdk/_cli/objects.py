@@ -42,7 +42,7 @@ def ls(client: blocking.Client, url: str | None, recursive: bool, as_json: bool)
     """List the buckets, or the keys that start with s3://bucket/prefix."""
     if url is None:
         for entry in client.list_buckets():
-            click.echo(_json(dataclasses.asdict(entry)) if as_json else f"s3://{entry.name}/")
+            click.echo(_json(dataclasses.asdict(entry)) if as_json else f"s3://{shown(entry.name)}/")
         return
     remote, item = required(url), None
     bucket = client.bucket(remote.bucket)

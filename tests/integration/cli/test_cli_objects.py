@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from sts_sdk import BucketInfo, blocking
 from sts_sdk._cli import output
 from sts_sdk._transfer.folders import move, transfer
 
@@ -132,6 +133,11 @@ def test_a_folder_is_copied_in_parallel(sts_sdk, box, url, monkeypatch):
     box.write("a/1"), box.write("a/2")
     sts_sdk("cp", "-r", f"{url}/a", f"{url}/b")
     assert box.keys() == ["a/1", "a/2", "b/1", "b/2"]
+
+
+def test_the_name_of_a_bucket_sends_no_escape_code(sts_sdk, monkeypatch):
+    monkeypatch.setattr(blocking.Client, "list_buckets", lambda _: [BucketInfo("a\x9b2J", None)])
+    assert sts_sdk("ls").out == "s3://'a\\x9b2J'/\n"
 
 
 def test_failures_are_named_up_to_a_limit(sts_sdk, box, url, monkeypatch):
