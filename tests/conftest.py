@@ -102,8 +102,8 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
-async def server():
-    async with Scripted() as scripted:
+async def server(request):
+    async with Scripted(tls=getattr(request, "param", None) == "tls") as scripted:
         yield scripted
 
 

@@ -14,12 +14,12 @@ from ..errors import Error, IntegrityError, ProtocolError, TransportError
 from .failures import Stale, silence
 from .file_range import FileRange
 from .lane import Lane
+from .network import TLS_READ_AHEAD
 from .reply import SMALL_READ, Body, Reply
 from .sendfile import HAS_SENDFILE, FileSender, bytes_acked
 
 MAX_HEAD = 64 << 10
 _ONE_WRITE = 64 << 10  # a body up to this size is sent in one write with the headers
-_TLS_READ_AHEAD = 128 << 10  # reading goes on at a quarter of this, which must hold a whole record
 _SLICE = 512 << 10  # the transport copies what the socket does not take, so write in small slices
 
 
@@ -122,7 +122,8 @@ class Connection(asyncio.BufferedProtocol):
         """Close the socket at once, and fail the reply in progress."""
         self.reusable = False
         self._stop_sending()
-        self._transport.abort()
+        if hasattr(self, "_transport"):  # not while connecting
+            self._transport.abort()
         if self.reply is not None:
             self.reply.finish(error or TransportError("the connection was closed"))
 
@@ -227,7 +228,7 @@ class Connection(asyncio.BufferedProtocol):
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_ONE_WRITE)  # under TLS the default is eight times that
         if limit_reading := getattr(transport, "set_read_buffer_limits", None):  # TLS reads ahead for each connection
-            limit_reading(_TLS_READ_AHEAD)
+            limit_reading(TLS_READ_AHEAD)
 
     def get_buffer(self, sizehint: int) -> memoryview:
         """The buffer for the next read. Until the headers have ended, a read stops at `MAX_HEAD`."""

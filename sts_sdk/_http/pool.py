@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .._base.arguments import Origin
 from .._base.semaphore import User
@@ -21,7 +21,6 @@ _INBOX_SIZE = 256 << 10
 _RECLAIM_SECONDS = 0.1  # how often we look for unread bodies while requests are waiting
 _FEWEST_PARKED = 16
 _HTTPX_CONNECTIONS = 100  # its default
-_NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305
 
 
 class Pool:
@@ -97,22 +96,17 @@ class Pool:
     async def _dial(self, origin: Origin, lane: Lane) -> Connection:
         if self._idle and len(self._open) + len(self._connecting) >= self._config.max_connections:
             self._drop(next(iter(next(iter(self._idle.values())))))
-        # uvloop has no such option, and tries a name's addresses one after the other.
-        can_race = isinstance(self._loop, asyncio.BaseEventLoop) and not origin.host.replace(".", "").isdecimal()
-        options: dict[str, Any] = {"happy_eyeballs_delay": _NEXT_ADDRESS_SECONDS} if can_race else {}
+        connection = Connection(origin, self._inbox, self._outbox, self._take_back)
         deadline = asyncio.timeout(self._config.connect_timeout)
         try:
             async with deadline:
                 self._connecting[deadline] = lane
-                _, connection = await self._loop.create_connection(
-                    lambda: Connection(origin, self._inbox, self._outbox, self._take_back),
-                    origin.host,
-                    origin.port,
-                    ssl=await self._network.tls_context() if origin.scheme == "https" else None,
-                    **options,
-                )
-        except OSError as error:
-            raise connect_failure(origin, error) from None
+                await self._network.connect(origin, connection)
+        except BaseException as error:
+            connection.abort()  # cancelled just after a handshake, aiofastnet closes the socket and goes on reading it
+            if isinstance(error, OSError):
+                raise connect_failure(origin, error) from None
+            raise
         finally:
             self._connecting.pop(deadline, None)
         if self._closed:

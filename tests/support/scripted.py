@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 import inspect
 import socket
+import ssl
 import struct
 import time
 from collections import deque
@@ -13,6 +15,7 @@ from email.utils import formatdate
 from urllib.parse import parse_qsl, unquote
 
 import h11
+import trustme
 
 from sts_sdk import Client, Credentials, WebIdentity
 
@@ -105,13 +108,22 @@ def reset(writer):
     writer.transport.abort()
 
 
+@functools.cache
+def tls_contexts():
+    """A server's context for 127.0.0.1, and a client's that trusts it."""
+    authority, server = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(server)
+    return server, ssl.create_default_context(cadata=authority.cert_pem.bytes().decode())
+
+
 class Scripted:
     """Answers from the `s3` and `sts` queues, and from `on_s3` and `on_sts` when those are empty.
 
     An entry is an `Answer`, a `Raw`, or a (maybe async) function from the request to one.
     """
 
-    def __init__(self):
+    def __init__(self, tls=False):
+        self._tls = tls
         self.s3, self.sts = deque(), deque()
         self.on_s3, self.on_sts = self.like_a_store, self.grant
         self.requests, self.exchanges = [], []
@@ -121,9 +133,10 @@ class Scripted:
         self._clients = []
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=1024)
+        context = tls_contexts()[0] if self._tls else None
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=1024, ssl=context)
         self.port = self._server.sockets[0].getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http{'s' * self._tls}://127.0.0.1:{self.port}"
         return self
 
     async def __aexit__(self, *_):
@@ -135,6 +148,8 @@ class Scripted:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def client(self, identity=KEYS, **options):
+        if self._tls and not options.get("http_client"):
+            options.setdefault("ssl_context", tls_contexts()[1])
         self._clients.append(Client(options.pop("endpoint", self.url), identity, **options))
         return self._clients[-1]
 
@@ -173,7 +188,7 @@ class Scripted:
         self.connections += 1
         self.open += 1
         try:
-            with contextlib.suppress(ConnectionError, h11.ProtocolError, asyncio.CancelledError):
+            with contextlib.suppress(ConnectionError, ssl.SSLError, h11.ProtocolError, asyncio.CancelledError):
                 while (request := await self._read(reader, writer)) and await self._answer(request, reader):
                     pass
         finally:

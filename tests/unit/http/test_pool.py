@@ -90,6 +90,7 @@ async def test_a_connection_closed_as_it_is_reused_is_replaced(server, transport
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("server", "transport"), [(None, "own"), (None, "httpx"), ("tls", "own")], indirect=True)
 async def test_a_storm_of_cancellations_leaks_nothing_and_mixes_nothing(server, transport):
     chance = random.Random(1)
 
