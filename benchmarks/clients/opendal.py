@@ -76,10 +76,11 @@ class Adapter:
                     await writer.write(block)
 
     async def download(self, key, path):
-        with path.open("wb") as file:
-            async with await self.operator.open(key, "rb", **_FAR if self.server.is_far else {}) as reader:
-                while block := await reader.read(MIB):
-                    file.write(block)
+        # Its blocking file reads into one buffer, which takes less CPU than async reads, ranges or parallel chunks.
+        block, settings = memoryview(bytearray(MIB)), _FAR if self.server.is_far else {}
+        with path.open("wb") as file, self.operator.to_operator().open(key, "rb", **settings) as reader:
+            while count := reader.readinto(block):
+                file.write(block[:count])
 
     def blocking_get(self):
         return nullcontext(self.operator.to_operator().read)
