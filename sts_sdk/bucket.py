@@ -81,7 +81,7 @@ class Bucket:
         key: str,
         data: Data,
         *,
-        checksum: Checksum = "sha256",
+        checksum: Checksum = "auto",
         progress: Progress | None = None,
         part_size: int = PART_SIZE,
         concurrency: int | None = None,
@@ -96,7 +96,7 @@ class Bucket:
             key: The object's key.
             data: Anything bytes-like, a binary file (read from its position, and left open), or a sync or async
                 iterable of bytes.
-            checksum: `"sha256"` signs each body's hash. `"md5"` and `"crc32"` send that too. `"none"` hashes nothing.
+            checksum: `"auto"` sends the cheapest digest that the store checks. See `Checksum` for the others.
             progress: Called with the size in bytes of each finished piece. It must not block.
             part_size: The bytes in a part, 5 MiB to 5 GiB. By default 8 MiB. It grows to stay within 10,000 parts.
             concurrency: How many parts go at once. By default, as many as make it faster.
@@ -297,7 +297,7 @@ class Bucket:
         key: str,
         path: str | os.PathLike[str],
         *,
-        checksum: Checksum = "sha256",
+        checksum: Checksum = "auto",
         progress: Progress | None = None,
         part_size: int = PART_SIZE,
         concurrency: int | None = None,
@@ -308,7 +308,7 @@ class Bucket:
         Args:
             key: The object's key.
             path: The file.
-            checksum: `"sha256"` signs each body's hash. `"md5"` and `"crc32"` send that too. `"none"` hashes nothing.
+            checksum: `"auto"` sends the cheapest digest that the store checks. See `Checksum` for the others.
             progress: Called with the size in bytes of each finished piece. It must not block.
             part_size: The bytes in a part, 5 MiB to 5 GiB. By default 8 MiB. It grows to stay within 10,000 parts.
             concurrency: How many parts go at once. By default, as many as make it faster.
@@ -385,7 +385,7 @@ class Bucket:
         prefix: str,
         path: str | os.PathLike[str],
         *,
-        checksum: Checksum = "sha256",
+        checksum: Checksum = "auto",
         progress: Progress | None = None,
         concurrency: int | None = None,
         **options: Unpack[WriteOptions],
@@ -398,7 +398,7 @@ class Bucket:
         Args:
             prefix: The folder in the bucket. `site` means `site/`.
             path: The local folder.
-            checksum: `"sha256"` signs each body's hash. `"md5"` and `"crc32"` send that too. `"none"` hashes nothing.
+            checksum: `"auto"` sends the cheapest digest that the store checks. See `Checksum` for the others.
             progress: Called with the size in bytes of each finished piece. It must not block.
             concurrency: How many files go at once. By default, as many as make it faster.
             **options: `WriteOptions`, for each file: content_type, content_encoding, content_disposition,
@@ -457,7 +457,7 @@ class Bucket:
         delete: bool = False,
         exclude: str | Iterable[str] = (),
         dry_run: bool = False,
-        checksum: Checksum = "sha256",
+        checksum: Checksum = "auto",
         progress: Progress | None = None,
         concurrency: int | None = None,
         **options: Unpack[WriteOptions],
@@ -472,7 +472,7 @@ class Bucket:
             delete: Once all files are stored, delete objects that have no file, except the excluded or skipped.
             exclude: Globs such as `*.log` or `build/cache`. One without a slash matches at any depth.
             dry_run: Only compare.
-            checksum: `"sha256"` signs each body's hash. `"md5"` and `"crc32"` send that too. `"none"` hashes nothing.
+            checksum: `"auto"` sends the cheapest digest that the store checks. See `Checksum` for the others.
             progress: Called with the size in bytes of each finished piece. It must not block.
             concurrency: How many files go at once. By default, as many as make it faster.
             **options: `WriteOptions`, for each file: content_type, content_encoding, content_disposition,
@@ -756,7 +756,7 @@ class Bucket:
         await resumable.abort_upload(self._target, ticket)
 
     async def create_multipart_upload(
-        self, key: str, *, checksum: Checksum = "sha256", **options: Unpack[ObjectOptions]
+        self, key: str, *, checksum: Checksum = "auto", **options: Unpack[ObjectOptions]
     ) -> str:
         """Begin an upload whose parts you send yourself. It is safe to retry, but each call begins another upload.
 
@@ -781,7 +781,7 @@ class Bucket:
         number: int,
         data: bytes | bytearray | memoryview,
         *,
-        checksum: Checksum = "sha256",
+        checksum: Checksum = "auto",
         encryption: Encryption | None = None,
     ) -> Part:
         """Upload one part. It is safe to retry: a part that is sent again replaces the earlier one.
@@ -791,7 +791,7 @@ class Bucket:
             upload_id: From `create_multipart_upload`.
             number: From 1 to 10,000.
             data: The bytes. All parts but the last need at least 5 MiB.
-            checksum: `"sha256"` signs each body's hash. `"md5"` and `"crc32"` send that too. `"none"` hashes nothing.
+            checksum: `"auto"` sends the cheapest digest that the store checks. See `Checksum` for the others.
             encryption: The customer key, if the upload began with one.
 
         Returns:

@@ -19,8 +19,12 @@ if TYPE_CHECKING:
 Duration = float | timedelta
 """A length of time: seconds or a `timedelta`."""
 
-Checksum = Literal["sha256", "md5", "crc32", "none"]
-"""How an upload is protected: the signed SHA-256 alone, that and MD5 or CRC32, or no hashing."""
+Checksum = Literal["auto", "sha256", "md5", "crc32", "none"]
+"""What an upload carries, so that the store refuses a damaged body.
+
+`"auto"` is the cheapest digest that the store is known to check, and without TLS a signed SHA-256 too. `"sha256"` signs
+each body's hash, `"md5"` and `"crc32"` send that digest as well, and `"none"` hashes nothing.
+"""
 
 
 def _option(default: Any, read: Callable[[Any, str], object]) -> Any:

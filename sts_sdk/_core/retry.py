@@ -28,6 +28,7 @@ _WRONG_REGION = {
     "InvalidRegion",
 }
 _RETRIED_CODES = TRANSIENT_CODES | {"InternalError"}  # which can also come inside a 200
+_RETRIED_CODES |= {"BadDigest", "XAmzContentChecksumMismatch", "XAmzContentSHA256Mismatch"}  # damaged on the way
 
 
 class Attempts(Demand):
@@ -128,14 +129,12 @@ class Attempts(Demand):
         self._report(request, error, 0)
 
     def _recover(self, reply: ErrorReply, node: Node, signer: Signer) -> bool:
-        """Recover from clock skew, a damaged body or rejected credentials. False for other or repeated errors."""
+        """Recover from clock skew or rejected credentials. False for other or repeated errors."""
         assert self._login is not None
         if reply.status not in (400, 401, 403):
             return False
         if reply.code == "RequestTimeTooSkewed" or reply.shows_skew:
             return self._allow("clock", 2)  # the reply's Date has already corrected our clock
-        if reply.code == "BadDigest":
-            return self._allow("digest")  # the body was damaged on its way
         now = self._runtime.clock.now()
         # Some stores answer expired credentials as they do a policy's denial.
         may_have_lapsed = reply.code == "AccessDenied" and not signer.is_surely_valid(now + 1)

@@ -41,6 +41,7 @@ class StoreFacts:
                 f"the endpoint has the path {path!r}, which this store would take for a bucket: leave it out"
             )
         self.endpoint_for_buckets = cloud.for_buckets if cloud else None
+        self.has_tls = all(origin.scheme == "https" for origin in config.endpoints)
         self.buckets_needing_md5: set[str] = set()
         self.refuses_wildcard_actions = False  # in a session policy, as its STS has said
         self.default_sts = cloud.sts if cloud else None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .._base.arguments import choice
+from .._stores import MD5, SHA256
 from ..errors import InvalidArgument
 from .base.headers import header_name, header_value, pairs
 from .base.payload import with_body
@@ -48,5 +49,5 @@ async def request(
     call = target.request(method, method, ... if key == "" else key, pairs(query or {}, "query"), checked)
     is_conditional = any(name.startswith("if-") for name in checked)
     call = call._replace(repeatable=method in ("GET", "HEAD") or not (method == "POST" or is_conditional))
-    call = await with_body(call, body, "md5" if body and "content-md5" not in checked else "sha256")
+    call = await with_body(call, body, SHA256 | MD5 if body and "content-md5" not in checked else SHA256)
     return await target.send(call, lambda reply: Response(reply.status, decode_headers(reply.raw_headers), reply.body))

@@ -39,6 +39,9 @@ class Need(StrEnum):
 
 
 Table = Mapping[Need, tuple[Route, ...]]
+Digests = frozenset[str]
+
+SHA256, MD5, CRC32 = Digests(["sha256"]), Digests(["md5"]), Digests(["crc32"])
 
 _ALL = tuple(Route)
 _COPIES = (Route.COPY, Route.COPY_IN_PARTS)
@@ -77,6 +80,7 @@ class WriteRules:
     overlooks_unknown_version: bool = False  # and removes the current object
 
     # The form of requests
+    digests: Digests = SHA256 | MD5  # the cheapest that it is known to check. Any store takes these, and checks one
     needs_md5: bool = False  # it checks no other digest
     needs_unquoted_if_match: bool = False
     command_metadata: tuple[str, ...] = ()  # metadata names that make a PUT write other keys
@@ -115,6 +119,7 @@ _MINIO = WriteRules(
     },
     hidden_keys=re.compile(r"__XLDIR__(?:/|\Z)"),
     command_metadata=("snowball-auto-extract",),
+    digests=CRC32,
 )
 # Its own rate limit headers came after `If-None-Match: *`. Those of gateways also say when the limit is reset.
 _MINIO_SINCE_MID_2024 = {b"x-ratelimit-limit": r"\d+", b"x-ratelimit-remaining": r"\d+", b"x-ratelimit-reset": ""}
@@ -122,9 +127,10 @@ _ANY_MINIO = replace(
     _MINIO,
     drops={**_MINIO.drops, Need.LOCK: (Route.COPY,)},
     doubts=_conditions(*_ALL),
+    digests=SHA256 | CRC32,  # the oldest pass over a CRC
     releases=((_MINIO_SINCE_MID_2024, _MINIO),),
 )
-_OLD_MINIO = replace(_ANY_MINIO, turns_object_into_folder=True, destroys_keys_below=True)
+_OLD_MINIO = replace(_ANY_MINIO, turns_object_into_folder=True, destroys_keys_below=True, digests=SHA256)
 MINIO = replace(_ANY_MINIO, releases=(*_ANY_MINIO.releases, ({b"x-xss-protection": ".+"}, _OLD_MINIO)))
 
 _SEAWEEDFS = WriteRules(
@@ -146,6 +152,7 @@ _SEAWEEDFS = WriteRules(
     overlooks_unknown_version=True,
     deletes_marker_for_key=True,
     checks_batch_delete=False,
+    digests=MD5,
     needs_md5=True,
     has_full_object_crc=False,
     takes_source_condition_on_part=False,  # it never holds for a source that was uploaded in parts
@@ -165,20 +172,22 @@ CEPH = WriteRules(
     doubts={Need.LOCK: (Route.PUT,), Need.VERSION_ID: _ALL_BUT_PUT},
     follow_ups={Need.TAGS: _ALL_BUT_PUT},
     drops_with_versioning=dict.fromkeys(("Enabled", "Suspended"), _conditions(Route.PUT)),
+    digests=SHA256,
     needs_unquoted_if_match=True,
     needs_every_part_named=True,
 )
 
-AWS = WriteRules(drops=_conditions(Route.COPY))
+AWS = WriteRules(drops=_conditions(Route.COPY), digests=CRC32)
 
 R2 = WriteRules(
     drops={**_conditions(Route.COPY), Need.GZIP: _ALL},  # it would serve the object inflated
+    digests=MD5,
     needs_equal_parts=True,
     has_full_object_crc=False,
     takes_source_condition_on_part=False,
 )
 
-GCS = WriteRules(drops=_conditions(*_ALL), has_full_object_crc=False)
+GCS = WriteRules(drops=_conditions(*_ALL), digests=MD5, has_full_object_crc=False)
 
 # A key that some store treats in its own way. Before one is written, the client must know which store it has.
 is_special_key = re.compile(r"\\|/\Z|__XLDIR__|\.uploads|\.versions").search

@@ -17,7 +17,6 @@ from .._s3.base.options import (
     ReadOptions,
     Write,
     WriteOptions,
-    checksum_kind,
     customer_key_headers,
     object_headers,
     plan_write,
@@ -100,15 +99,14 @@ async def copy(
                 target, routed._replace(headers=expected, needs=routed.needs | {Need.REPLACEMENT}), result
             )
         if routed.route is Route.COPY_IN_PARTS:
-            async with open_upload(target, routed) as upload_id:
+            async with open_upload(target, routed) as upload:
                 is_pinned = target.dialect.writes.takes_source_condition_on_part
-                parts = await _copy_parts(target, routed, upload_id, info.size, origin | pin if is_pinned else origin)
+                parts = await _copy_parts(target, routed, upload.id, info.size, origin | pin if is_pinned else origin)
                 if not is_pinned:
                     await get.stat(source, source_key, **reading_options)
-                return await multipart.complete(target, routed, upload_id, parts)
+                return await multipart.complete(target, routed, upload, parts)
     async with target.until_closed(), get.stream(source, source_key, **reading_options) as body:
-        checksum = checksum_kind("sha256", options)
-        return await store(target, (await as_upload(write))._replace(checksum=checksum), body)
+        return await store(target, (await as_upload(write))._replace(checksum="auto"), body)
 
 
 def _needs_of_source(target: Target, info: ObjectInfo) -> set[Need]:

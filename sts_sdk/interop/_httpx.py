@@ -8,6 +8,7 @@ import httpx
 from .._base.sigv4 import UNSIGNED
 from .._core.request import Request
 from .._s3.base.payload import with_body
+from .._stores import SHA256
 from ..blocking._loop import run
 from ..client import Client
 from ..errors import InvalidArgument
@@ -31,7 +32,7 @@ class Auth(httpx.Auth):
         self._refuse_other_hosts(request.url)
         payload_hash = UNSIGNED
         if isinstance(request.stream, httpx.ByteStream):
-            payload_hash = (await with_body(Request("", ""), request.content, "sha256")).payload_hash
+            payload_hash = (await with_body(Request("", ""), request.content, SHA256)).payload_hash
         signer = await self._client._signer_for_others()
         raw_path, _, raw_query = request.url.raw_path.decode().partition("?")
         path = quote(unquote_to_bytes(raw_path))

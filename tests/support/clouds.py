@@ -223,7 +223,8 @@ class Cloud:
     def multipart(self, request, key):
         if "uploads" in request.query:
             self.uploads[upload_id := f"upload-{len(self.requests)}"] = {}
-            return Answer(body=xml("InitiateMultipartUploadResult", UploadId=upload_id))
+            echoed = {name: text for name, text in request.headers.items() if "-checksum-" in name}
+            return Answer(body=xml("InitiateMultipartUploadResult", UploadId=upload_id), headers=echoed)
         if (parts := self.uploads.get(upload_id := request.query["uploadId"])) is None:
             return error(404, "NoSuchUpload")
         if request.method == "PUT":

@@ -11,13 +11,13 @@ from sts_sdk.testing._host.net import Listener
 
 
 @contextmanager
-def faults_before(url):
-    """Yields the proxy's URL and its `Faults`."""
-    proxy = FaultProxy(Minio.expired, Minio.headers)
+def faults_before(url, authority=None):
+    """Yields the proxy's URL and its `Faults`. For TLS, pass the sandbox's certificate authority."""
+    proxy = FaultProxy(Minio.expired, Minio.headers, authority)
     proxy.faults = Faults()
     with closing(Listener(partial(proxy.serve, port=urlsplit(url).port))) as listener:
         listener.start()
-        yield f"http://127.0.0.1:{listener.port}", proxy.faults
+        yield f"{urlsplit(url).scheme}://127.0.0.1:{listener.port}", proxy.faults
 
 
 def hits(faults):

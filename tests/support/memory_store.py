@@ -106,10 +106,10 @@ class MemoryStore(Scripted):
             for key in re.findall("<Key>(.*?)</Key>", request.body.decode()):
                 self.objects.pop(key, None)
             return _document("DeleteResult", "")
-        prefix, after = request.query["prefix"], request.query.get("continuation-token", "")
+        prefix, after = request.query.get("prefix", ""), request.query.get("continuation-token", "")
         keys = sorted(key for key in self.objects if key.startswith(prefix) and key > after)
         page = keys[: int(request.query["max-keys"])]
-        return listing(page, page[-1] if len(page) < len(keys) else None)
+        return listing(page, page[-1] if 0 < len(page) < len(keys) else None)
 
     def _on_object(self, request, key):
         if request.method == "PUT":

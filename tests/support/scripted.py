@@ -176,7 +176,8 @@ class Scripted:
     def like_a_store(self, request):
         if "uploads" in request.query:
             tag = "InitiateMultipartUploadResult"
-            return Answer(body=f"<{tag}><UploadId>UPLOAD</UploadId></{tag}>")
+            echoed = {name: text for name, text in request.headers.items() if "-checksum-" in name}
+            return Answer(body=f"<{tag}><UploadId>UPLOAD</UploadId></{tag}>", headers=echoed)
         if request.method == "POST" and "uploadId" in request.query:
             return Answer(body="<CompleteMultipartUploadResult><ETag>whole-2</ETag></CompleteMultipartUploadResult>")
         if request.method == "DELETE":

@@ -276,8 +276,8 @@ def read_request(target: Target, method: str, key: str, options: ReadOptions, ex
 
 def checksum_kind(checksum: Checksum, options: ObjectOptions) -> Checksum:
     """Read the `checksum` option. Stores lock an object only if it comes with an MD5 or a CRC."""
-    kind = checksum if checksum == "sha256" else choice(checksum, "checksum", *get_args(Checksum))
-    return "md5" if kind != "crc32" and (options.get("retention") or options.get("legal_hold")) else kind
+    kind = checksum if checksum == "auto" else choice(checksum, "checksum", *get_args(Checksum))
+    return "md5" if kind in ("sha256", "none") and (options.get("retention") or options.get("legal_hold")) else kind
 
 
 def governance_header(bypass: bool) -> dict[str, str]:

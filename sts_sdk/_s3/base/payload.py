@@ -1,53 +1,50 @@
 """The body of a request, and its digests."""
 
-import zlib
 from base64 import b64encode
 from hashlib import md5, sha256
+from typing import cast
 
+from ..._base.crc import as_base64, crc32
 from ..._base.sigv4 import UNSIGNED
 from ..._base.threads import off_loop
 from ..._core.request import Request
 from ..._http.file_range import FileRange
 from ..._http.reply import Body
+from ..._stores import CRC32, MD5, SHA256, Digests
+
+CRC_HEADER = "x-amz-checksum-crc32"
+NAMED_DIGESTS = {"sha256": SHA256, "md5": SHA256 | MD5, "crc32": SHA256 | CRC32, "none": Digests()}
 
 _HASH_ON_LOOP = 128 << 10
-_NO_HEADERS: dict[str, str] = {}
 
 
-async def with_body(request: Request, body: Body, checksum: str) -> Request:
+async def with_body(request: Request, body: Body, digests: Digests) -> Request:
     """`request` with a body and its digests. Large bodies are hashed on a thread."""
-    if is_quick(body, checksum):
-        payload_hash, digests = digest(body, checksum)
-    else:
-        payload_hash, digests = await off_loop(digest, body, checksum)
-    headers = {**request.headers, **digests} if digests else request.headers
-    return request._replace(headers=headers, body=body, payload_hash=payload_hash)
+    hashed, headers = digest(body, digests) if is_quick(body, digests) else await off_loop(digest, body, digests)
+    return request._replace(headers={**request.headers, **headers}, body=body, payload_hash=hashed)
 
 
-def is_quick(body: Body, checksum: str) -> bool:
+def is_quick(body: Body, digests: Digests) -> bool:
     """Whether `digest` may run on the event loop."""
-    return checksum == "none" or (len(body) <= _HASH_ON_LOOP and not isinstance(body, FileRange))
+    return not digests or (len(body) <= _HASH_ON_LOOP and not isinstance(body, FileRange))
 
 
-def digest(body: Body, checksum: str) -> tuple[str, dict[str, str]]:
-    """The SHA-256 of `body` in hex, and the header for `checksum`."""
-    if checksum == "none":
-        return UNSIGNED, _NO_HEADERS
-    if checksum == "sha256" and not isinstance(body, FileRange):
-        return sha256(body).hexdigest(), _NO_HEADERS
-    signed, crc = sha256(), 0
-    content = md5(usedforsecurity=False) if checksum == "md5" else None
-    for block in body.blocks() if isinstance(body, FileRange) else (body,):
-        signed.update(block)
+def digest(body: Body, digests: Digests) -> tuple[str, dict[str, str]]:
+    """The payload hash to sign, and the headers for the other digests, from one pass over `body`."""
+    signed = sha256() if "sha256" in digests else None
+    content = md5(usedforsecurity=False) if "md5" in digests else None
+    crc = 0 if "crc32" in digests else None
+    for block in body.blocks() if digests and isinstance(body, FileRange) else (cast(bytes, body),):
+        if signed is not None:
+            signed.update(block)
         if content is not None:
             content.update(block)
-        elif checksum == "crc32":
-            crc = zlib.crc32(block, crc)
+        if crc is not None:
+            crc = crc32(block, crc)
+    headers = {} if crc is None else {CRC_HEADER: as_base64(crc)}
     if content is not None:
-        return signed.hexdigest(), {"content-md5": b64encode(content.digest()).decode()}
-    if checksum == "crc32":
-        return signed.hexdigest(), {"x-amz-checksum-crc32": b64encode(crc.to_bytes(4)).decode()}
-    return signed.hexdigest(), _NO_HEADERS
+        headers["content-md5"] = b64encode(content.digest()).decode()
+    return UNSIGNED if signed is None else signed.hexdigest(), headers
 
 
 def byte_view(data: object) -> memoryview | None:

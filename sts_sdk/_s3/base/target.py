@@ -24,11 +24,11 @@ from ..._core.signing import Login, Signer
 from ..._core.store_facts import DEFAULT_REGION, LinkFacts
 from ..._core.telemetry import Telemetry
 from ..._http.reply import Reply
-from ..._stores import Dialect
+from ..._stores import MD5, SHA256, Dialect, Digests
 from ...errors import InvalidArgument, ServiceError, TransportError
 from ...models import Credentials
 from .names import MAX_KEY, check_key, checked_query, is_plain_key
-from .payload import digest, is_quick
+from .payload import NAMED_DIGESTS, digest, is_quick
 
 __all__ = ["DEFAULT_REGION", "Attempts", "Signer", "Target"]
 
@@ -131,7 +131,7 @@ class Target:
         path, encoded = "" if key is ... else self.path(key), checked_query(query) if query else ""
         if not document:
             return Request(operation, method, self.name, path, encoded, headers or {})
-        payload_hash, digests = digest(document, "md5")
+        payload_hash, digests = digest(document, SHA256 | MD5)
         return Request(
             operation, method, self.name, path, encoded, {**(headers or {}), **digests}, document, payload_hash
         )
@@ -176,24 +176,33 @@ class Target:
         reply_to_get.close()
         return parse(reply_to_get)
 
+    def digests(self, checksum: str) -> Digests:
+        """What the `checksum` option means on this store, as far as it is known by now."""
+        store = self.service.store
+        rules = store.dialect.writes
+        if checksum != "auto":
+            return SHA256 | MD5 if rules.needs_md5 and checksum != "none" else NAMED_DIGESTS[checksum]
+        if self.login is None:  # a SHA-256 is sent only with a signature
+            return rules.digests - SHA256 or MD5
+        return rules.digests if store.has_tls else rules.digests | SHA256  # nothing else stops a forged body then
+
     async def send_body(
-        self, request: Request, checksum: str, parse: Callable[[Reply], T], attempts: Attempts | None = None
+        self, request: Request, digests: Digests, parse: Callable[[Reply], T], attempts: Attempts | None = None
     ) -> T:
-        """Send an object or a part with its digests. A bucket with default retention also demands an MD5."""
+        """Send an object or a part with its digests. A bucket with default retention demands an MD5 or a CRC."""
         store, body = self.service.store, request.body
-        is_demanded = checksum != "crc32" and self.name in store.buckets_needing_md5
-        if is_demanded or (store.dialect.writes.needs_md5 and checksum != "none"):
-            checksum = "md5"
-        hashed, digests = digest(body, checksum) if is_quick(body, checksum) else await off_loop(digest, body, checksum)
+        if self.name in store.buckets_needing_md5 and "crc32" not in digests:
+            digests |= MD5
+        hashed, headers = digest(body, digests) if is_quick(body, digests) else await off_loop(digest, body, digests)
         # As `_replace` of headers, body and payload hash, which is slower. Every PUT passes here.
-        signed = Request._make((*request[:5], {**request.headers, **digests}, body, hashed, *request[8:]))
+        signed = Request._make((*request[:5], {**request.headers, **headers}, body, hashed, *request[8:]))
         try:
             return await send(self.service, signed, self.login, parse, attempts)
         except ServiceError as error:
-            if digests or error.code != "InvalidRequest" or "content-md5" not in str(error).lower():
+            if headers or error.code != "InvalidRequest" or "content-md5" not in str(error).lower():
                 raise
         store.note_needs_md5(self.name)
-        return await self.send_body(request, "md5", parse, attempts)
+        return await self.send_body(request, digests | MD5, parse, attempts)
 
     # Asking the store what it is
 

@@ -2,14 +2,15 @@
 
 import asyncio
 import contextlib
+from base64 import b64decode
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from hashlib import md5
-from typing import Unpack, cast
+from typing import NamedTuple, Unpack, cast
 
-from ..._base import xml
+from ..._base import crc, xml
 from ..._base.arguments import integer, nonempty, seconds
 from ..._base.config import Checksum, Duration
 from ..._base.sigv4 import encode_path
@@ -17,7 +18,7 @@ from ..._core.clock import http_date
 from ..._core.reply_parsing import ErrorReply, document, ignore
 from ..._core.request import Decision, Request
 from ..._http.reply import Body, Reply
-from ..._stores import Need, Route
+from ..._stores import CRC32, MD5, SHA256, Need, Route
 from ...errors import AccessDenied, Error, IntegrityError, InvalidArgument, NotFound, ProtocolError, ServiceError
 from ...models import WriteResult
 from ..base.batch import Failures
@@ -25,7 +26,7 @@ from ..base.headers import bare_etag
 from ..base.names import checked_query
 from ..base.options import Encryption, ObjectOptions, Write, WriteOptions, plan_write, refuse_unknown
 from ..base.paging import Listing, Marker, Page, is_truncated, key_decoder, key_marker, under
-from ..base.payload import byte_view, with_body
+from ..base.payload import CRC_HEADER, byte_view, with_body
 from ..base.target import Attempts, Target
 from .put_delete import find_outcome
 from .route import as_failed_condition, choose, conditions, confirm
@@ -36,6 +37,7 @@ MAX_PART = 5 << 30
 _SETTLING_DELAYS = (0.1, 0.4, 1.5)
 _MAX_LISTED_SENDS = 200_000
 _TIME_RESOLUTION = 1
+_WHOLE_CRC = {"x-amz-checksum-type": "FULL_OBJECT"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,24 +57,43 @@ class Part:
     crc32: str | None = None
 
 
+class Upload(NamedTuple):
+    """An upload that has begun."""
+
+    id: str
+    has_crc: bool = False  # so each part needs one, and Complete repeats them
+    checks_whole_crc: bool = False  # as the store has said
+
+
 async def create_multipart_upload(
-    target: Target, key: str, *, checksum: Checksum = "sha256", **options: Unpack[ObjectOptions]
+    target: Target, key: str, *, checksum: Checksum = "auto", **options: Unpack[ObjectOptions]
 ) -> str:
     """Begin an upload whose parts you send yourself."""
     refuse_unknown(options, ObjectOptions.__optional_keys__)
-    write = plan_write(target, key, cast(WriteOptions, options), checksum)
+    # Unless the caller says so, we cannot know that each part will come with a CRC.
+    write = plan_write(target, key, cast(WriteOptions, options), "none" if checksum == "auto" else checksum)
     target.path(key)
-    return await create(target, await choose(target, write, [Route.PARTS], [Need.MARKER_CONTENT], is_ours=False))
+    return (await create(target, await choose(target, write, [Route.PARTS], [Need.MARKER_CONTENT], is_ours=False))).id
 
 
-async def create(target: Target, write: Write, attempts: Attempts | None = None) -> str:
-    """Begin an upload whose route is chosen, and return its id."""
-    headers = write.headers
-    if write.checksum == "crc32" and target.dialect.writes.has_full_object_crc:
-        headers = headers | {"x-amz-checksum-algorithm": "CRC32", "x-amz-checksum-type": "FULL_OBJECT"}
+async def create(target: Target, write: Write, attempts: Attempts | None = None) -> Upload:
+    """Begin an upload whose route is chosen."""
+    has_crc = "crc32" in target.digests(write.checksum) and target.dialect.writes.has_full_object_crc
+    headers = write.headers | ({"x-amz-checksum-algorithm": "CRC32", **_WHOLE_CRC} if has_crc else {})
+
+    def parse(reply: Reply) -> Upload:
+        root = document(reply, "InitiateMultipartUploadResult", "InitiateMultipartUpload")
+        is_whole = has_crc and reply.header(b"x-amz-checksum-type") == "FULL_OBJECT"
+        return Upload(xml.required(root, "UploadId"), has_crc, is_whole)
+
     request = target.request("CreateMultipartUpload", "POST", write.key, {"uploads": ""}, headers)
-    roots = ("InitiateMultipartUploadResult", "InitiateMultipartUpload")
-    return await target.send(request, lambda reply: xml.required(document(reply, *roots), "UploadId"), attempts)
+    upload = await target.send(request, parse, attempts)
+    if write.checksum == "auto" and has_crc and not upload.checks_whole_crc:
+        # An older release. It would keep a CRC of the parts' CRCs, which a reader may take for that of the bytes.
+        with contextlib.suppress(AccessDenied):
+            await abort(target, write.key, upload.id, is_cleanup=True)
+        return await create(target, write._replace(checksum="none"), attempts)
+    return upload
 
 
 async def upload_part(
@@ -82,35 +103,33 @@ async def upload_part(
     number: int,
     data: bytes | bytearray | memoryview,
     *,
-    checksum: Checksum = "sha256",
+    checksum: Checksum = "auto",
     encryption: Encryption | None = None,
 ) -> Part:
     """Upload one part."""
     if (body := byte_view(data)) is None:
         raise InvalidArgument(f"a part must be bytes, not {type(data).__name__}")
-    return await send_part(
-        target, plan_write(target, key, {"encryption": encryption}, checksum), upload_id, number, body
-    )
+    write = plan_write(target, key, {"encryption": encryption}, checksum)
+    upload = Upload(upload_id, has_crc=checksum == "crc32" and target.dialect.writes.has_full_object_crc)
+    return await send_part(target, write, upload, number, body)
 
 
-async def send_part(target: Target, write: Write, upload_id: str, number: int, body: Body) -> Part:
+async def send_part(target: Target, write: Write, upload: Upload, number: int, body: Body) -> Part:
     """Upload a part from memory or from a file."""
-    request = part_request(target, "UploadPart", write.key, upload_id, number, write.customer_key)
-    crc32, checksum = None, write.checksum
-    if checksum == "crc32" and not target.dialect.writes.has_full_object_crc:
-        checksum = "md5"
-    if checksum == "crc32":  # Complete must repeat it
-        request = await with_body(request, body, "crc32")
-        crc32 = request.headers["x-amz-checksum-crc32"]
+    request = part_request(target, "UploadPart", write.key, upload.id, number, write.customer_key)
+    digests = target.digests(write.checksum)
 
     def parse(reply: Reply) -> Part:
         if not (etag := bare_etag(reply.header(b"etag"))):
             raise ValueError("it has no ETag")
-        return Part(number, etag, len(body), crc32)
+        return Part(number, etag, len(body), request.headers.get(CRC_HEADER))
 
-    if crc32 is not None:
+    if upload.has_crc:
+        request = await with_body(request, body, digests | CRC32)
         return await target.send(request, parse)
-    return await target.send_body(request._replace(body=body), checksum, parse)
+    if "crc32" in digests:
+        digests = digests - CRC32 | (SHA256 if write.checksum == "auto" and target.login else MD5)
+    return await target.send_body(request._replace(body=body), digests, parse)
 
 
 def part_request(
@@ -135,10 +154,10 @@ async def complete_multipart_upload(
     options: WriteOptions = {"if_absent": if_absent, "if_match": if_match, "encryption": encryption}
     target.path(key)
     write = await choose(target, plan_write(target, key, options, "sha256"), [Route.PARTS])
-    return await complete(target, write, upload_id, parts)
+    return await complete(target, write, Upload(upload_id), parts)
 
 
-async def complete(target: Target, write: Write, upload_id: str, parts: Iterable[Part]) -> WriteResult:
+async def complete(target: Target, write: Write, upload: Upload, parts: Iterable[Part]) -> WriteResult:
     """Finish an upload whose route is chosen."""
     parts = list(parts)
     if not all(isinstance(part, Part) for part in parts):
@@ -146,12 +165,15 @@ async def complete(target: Target, write: Write, upload_id: str, parts: Iterable
     if not (ordered := sorted(parts, key=lambda part: part.number)):
         raise InvalidArgument("an upload needs at least one part")
     body = xml.document("CompleteMultipartUpload", *map(_part_element, ordered))
-    headers = write.customer_key | ({"x-amz-checksum-type": "FULL_OBJECT"} if ordered[0].crc32 else {})
-    request = target.request("CompleteMultipartUpload", "POST", write.key, _upload(upload_id), headers, body)
+    headers = write.customer_key | (_WHOLE_CRC if ordered[0].crc32 else {})
+    if upload.checks_whole_crc:
+        sums = [(int.from_bytes(b64decode(part.crc32 or "")), part.size) for part in ordered]
+        headers[CRC_HEADER] = crc.as_base64(crc.joined(sums))
+    request = target.request("CompleteMultipartUpload", "POST", write.key, _upload(upload.id), headers, body)
     # A store may be silent while it joins the parts.
     request = request._replace(extra_time=len(ordered) / 20, decide=_fail_on_conflict)
     async with conditions(target, write, request) as request:
-        result = await _complete(target, write, upload_id, ordered, request)
+        result = await _complete(target, write, upload.id, ordered, request)
     return await confirm(target, write, result)
 
 

@@ -23,7 +23,7 @@ from .route import as_failed_condition, conditions, confirm, stat_of
 def send_put(target: Target, write: Write, body: Body) -> Awaitable[WriteResult]:
     """One PUT, and nothing else."""
     request = Request("PutObject", "PUT", target.name, target.path(write.key), "", write.headers, body)
-    return target.send_body(request, write.checksum, partial(written, write.key))
+    return target.send_body(request, target.digests(write.checksum), partial(written, write.key))
 
 
 async def put_object(target: Target, write: Write, body: Body) -> WriteResult:
@@ -34,11 +34,11 @@ async def put_object(target: Target, write: Write, body: Body) -> WriteResult:
 
 async def _put_on_condition(target: Target, write: Write, body: Body) -> WriteResult:
     headers = with_write_id(write.headers)
-    write_id, attempts = headers.get(WRITE_ID, ""), target.attempts()
+    write_id, attempts, digests = headers.get(WRITE_ID, ""), target.attempts(), target.digests(write.checksum)
     request = Request("PutObject", "PUT", target.name, target.path(write.key), "", headers, body)
     async with conditions(target, write, request) as request:
         try:
-            return await target.send_body(request, write.checksum, partial(written, write.key), attempts)
+            return await target.send_body(request, digests, partial(written, write.key), attempts)
         except Error as error:
             error = as_failed_condition(request, error)
             if (since := attempts.in_doubt_since) is None:

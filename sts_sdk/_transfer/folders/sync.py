@@ -52,7 +52,7 @@ async def sync_up(
     delete: bool = False,
     exclude: str | Iterable[str] = (),
     dry_run: bool = False,
-    checksum: Checksum = "sha256",
+    checksum: Checksum = "auto",
     progress: Progress | None = None,
     concurrency: int | None = None,
     **options: Unpack[WriteOptions],

@@ -44,7 +44,7 @@ async def upload_folder(
     prefix: str,
     path: str | os.PathLike[str],
     *,
-    checksum: Checksum = "sha256",
+    checksum: Checksum = "auto",
     progress: Progress | None = None,
     concurrency: int | None = None,
     **options: Unpack[WriteOptions],

@@ -15,8 +15,8 @@ _ABORT_SECONDS = 10
 
 
 @contextlib.asynccontextmanager
-async def open_upload(target: Target, write: Write) -> AsyncIterator[str]:
-    """Yields an upload's id, and aborts the upload if the block fails, is cancelled, or outlives the client.
+async def open_upload(target: Target, write: Write) -> AsyncIterator[multipart.Upload]:
+    """Yields an upload, and aborts it if the block fails, is cancelled, or outlives the client.
 
     A cancelled call waits only briefly for the abort, which then goes on in the background.
     """
@@ -29,7 +29,7 @@ async def open_upload(target: Target, write: Write) -> AsyncIterator[str]:
             async with asyncio.timeout(_ABORT_SECONDS):
                 await asyncio.wait([creation])
                 if not creation.cancelled() and creation.exception() is None:
-                    await multipart.abort(target, write.key, creation.result(), is_cleanup=True)
+                    await multipart.abort(target, write.key, creation.result().id, is_cleanup=True)
         except (Error, TimeoutError) as error:
             target.telemetry.emit("abort_failed", bucket=target.name, key=write.key, error=error)
         finally:

@@ -37,7 +37,7 @@ async def put(
     key: str,
     data: Data,
     *,
-    checksum: Checksum = "sha256",
+    checksum: Checksum = "auto",
     progress: Progress | None = None,
     part_size: int = PART_SIZE,
     concurrency: int | None = None,
@@ -94,7 +94,7 @@ async def _put_source(
 
     async def send(job: tuple[int, Body]) -> None:
         number, body = job
-        done.append(await multipart.send_part(target, write, upload_id, number, body))
+        done.append(await multipart.send_part(target, write, upload, number, body))
         memory.give(body)
         await report(progress, len(body))
 
@@ -112,16 +112,19 @@ async def _put_source(
             more = [Need.MARKER_CONTENT] if len(first) else []
             if (source.size or 0) > MAX_PART:
                 more.append(Need.OVER_5_GB)
+            if not is_last and write.checksum == "auto":  # only its first request can give an upload a CRC
+                with contextlib.suppress(ServiceError):
+                    await target.learn_store()
             is_new_store = not target.has_dialect
             write = await choose(target, write, [Route.PUT, Route.PARTS][:: 1 if is_last else -1], more)
             if write.route is Route.PARTS:
                 began = time.monotonic()
-                async with open_upload(target, write) as upload_id:
+                async with open_upload(target, write) as upload:
                     limiter_of(target).first_reply(began)
                     if is_new_store:  # that reply was the first to show what the store keeps
                         write = await choose(target, write, [Route.PARTS], more)
                     await send_all()
-                    return await multipart.complete(target, write, upload_id, done)
+                    return await multipart.complete(target, write, upload, done)
             with contextlib.ExitStack() as files:
                 body = first if is_last else await source.whole(first, parts, memory, files)
                 result, size = await put_object(target, write, body), len(body)
@@ -134,7 +137,7 @@ async def upload_file(
     key: str,
     path: str | os.PathLike[str],
     *,
-    checksum: Checksum = "sha256",
+    checksum: Checksum = "auto",
     progress: Progress | None = None,
     part_size: int = PART_SIZE,
     concurrency: int | None = None,

@@ -67,15 +67,15 @@ async def begin_upload(
     write_id = write.headers.get(WRITE_ID)
 
     async def write_size_part(number: int) -> None:
-        await multipart.upload_part(target, key, upload_id, number, bytes(lengths[number]), checksum="md5")
+        await multipart.upload_part(target, key, upload.id, number, bytes(lengths[number]), checksum="md5")
 
-    async with open_upload(target, write) as upload_id:
+    async with open_upload(target, write) as upload:
         if not target.dialect.writes.needs_every_part_named:
             await run_all(target, iterate(list(lengths)), write_size_part, len(lengths))
-            return UploadTicket(target.name, key, upload_id, size)._with(part_size, None, None, write_id)
-        async with open_upload(target, write._replace(headers={})) as record_id:
-            ticket = UploadTicket(target.name, key, upload_id, size)._with(part_size, record_id, lost_tags, write_id)
-            await multipart.upload_part(target, key, record_id, RECORD_PART, ticket._record(), checksum="md5")
+            return UploadTicket(target.name, key, upload.id, size)._with(part_size, None, None, write_id)
+        async with open_upload(target, write._replace(headers={})) as record:
+            ticket = UploadTicket(target.name, key, upload.id, size)._with(part_size, record.id, lost_tags, write_id)
+            await multipart.upload_part(target, key, record.id, RECORD_PART, ticket._record(), checksum="md5")
             return UploadTicket.parse(ticket.to_json())  # refuses now a ticket too long to come back
 
 
@@ -132,7 +132,8 @@ async def _complete(target: Target, ticket: UploadTicket, if_absent: bool, if_ma
     write = plan_write(target, ticket.key, {"if_absent": if_absent, "if_match": if_match}, "sha256")
     if ticket._tags:
         write = write._replace(headers={"x-amz-tagging": ticket._tags})
-    result = await multipart.complete(target, await choose(target, write, [Route.PARTS]), ticket.upload_id, parts)
+    write = await choose(target, write, [Route.PARTS])
+    result = await multipart.complete(target, write, multipart.Upload(ticket.upload_id), parts)
     if ticket._record_id:
         try:
             await multipart.abort(target, ticket.key, ticket._record_id, is_cleanup=True)

@@ -197,7 +197,7 @@ async def test_a_bucket_at_another_endpoint_is_named(server):
 async def test_headers_that_proxies_rewrite_are_unsigned(server):
     await server.bucket().put("k", b"body", content_type="a/b")
     [sent] = server.requests
-    assert "SignedHeaders=content-type;host;x-amz-content-sha256;x-amz-date," in sent.headers["authorization"]
+    assert "=content-md5;content-type;host;x-amz-content-sha256;x-amz-date," in sent.headers["authorization"]
     assert sent.headers["host"] == f"127.0.0.1:{server.port}"
     assert not {"transfer-encoding", "content-encoding", "x-amz-trailer"} & sent.headers.keys()
     assert sent.body == b"body"

@@ -79,7 +79,7 @@ async def test_an_abort_does_not_queue_behind_other_work(server):
         raise ZeroDivisionError
 
     server.on_s3 = lambda request: HANG if request.method == "GET" else server.like_a_store(request)
-    bucket, others = server.bucket(max_connections=1), []
+    bucket, others = server.bucket(dialect="generic", max_connections=1), []
     with pytest.raises(ZeroDivisionError):
         await bucket.put("k", source())
     assert server.requests[-1].method == "DELETE"
@@ -92,7 +92,7 @@ async def test_closing_while_an_upload_is_being_created_aborts_it(server):
         return server.like_a_store(request)
 
     server.s3.append(late)
-    client = server.client()
+    client = server.client(dialect="generic")
     upload = asyncio.create_task(client.bucket("box").put("k", bytes(9 * MIB)))
     await until(lambda: server.requests)
     await client.aclose()

@@ -139,7 +139,7 @@ async def test_an_upload_that_is_cancelled_while_its_creation_hangs_is_aborted_l
 
     go = asyncio.Event()
     server.s3.append(late)
-    upload = asyncio.create_task(server.bucket().put("k", bytes(9 * MIB)))
+    upload = asyncio.create_task(server.bucket(dialect="generic").put("k", bytes(9 * MIB)))
     await until(lambda: server.requests)
     upload.cancel()
     await until(upload.cancelled, 5)

@@ -82,7 +82,7 @@ async def test_each_attempt_sends_the_signed_bytes_off_the_loop(server, source, 
     threads, sendfile = set(), os.sendfile
     monkeypatch.setattr(os, "sendfile", spy)
     server.s3.extend([server.like_a_store, RESET, error(500, "InternalError")])
-    await server.bucket().upload_file("k", source, concurrency=1)
+    await server.bucket(dialect="ceph").upload_file("k", source, concurrency=1)
     assert [sent.body for sent in parts(server)] == [DATA[:-1]] * 3 + [DATA[-1:]]
     assert all(sent.headers["x-amz-content-sha256"] == hashlib.sha256(sent.body).hexdigest() for sent in parts(server))
     assert (len(threads), threading.current_thread() in threads, server.connections) == (3, False, 2)
@@ -110,7 +110,7 @@ async def test_a_disk_error_names_the_file(server, source, monkeypatch):
 
     monkeypatch.setattr(os, "pread", failing)
     with pytest.raises(TransportError, match=r"source.*Input/output error"):
-        await server.bucket().upload_file("k", source)
+        await server.bucket(dialect="minio").upload_file("k", source)
     assert [sent.method for sent in server.requests] == ["POST", "DELETE"]
 
 

@@ -217,8 +217,8 @@ async def test_default_retention_gets_its_digest(aws, size, options):
     await bucket.put("k", iter([data]), part_size=PART, **options)
     assert aws.objects["k"].body == data
     aws.methods()
-    await bucket.put("next", b"data")
-    assert len(aws.methods()) == (2 if options.get("checksum") == "crc32" else 1)
+    await bucket.put("next", b"data", checksum="sha256")
+    assert len(aws.methods()) == (1 if options.get("checksum") == "none" else 2)
 
 
 def test_default_retention_takes_boto3s_default_and_nothing_less(aws):
