@@ -250,4 +250,5 @@ def _size_of(identity: Identity | Credentials | None, credentials: Credentials |
     names = ("_token", "_access_token", "_policy", "_cloud_policy", "session_token", "subject", "_payload")
     texts = [getattr(holder, name, None) for holder in (identity, credentials) for name in names]
     size = sum(len(text) for text in texts if isinstance(text, str))
-    return size + _size_of(identity._signed_by) if isinstance(identity, Identity) and identity._signed_by else size
+    behind = getattr(identity, "_base", None) or getattr(identity, "_signed_by", None)
+    return size + _size_of(behind) if behind else size

@@ -11,6 +11,8 @@ from starlette.requests import Request
 
 from sts_sdk import BatchError, Credentials, Policy, ServiceError, WebIdentity
 from sts_sdk._auth.cache import eviction
+from sts_sdk._auth.cache.local import _size_of
+from sts_sdk._auth.link_identity import LinkIdentity
 from sts_sdk._base.semaphore import FairSemaphore
 from sts_sdk._core import loop_state, retry
 from sts_sdk._http.reply import SMALL_READ
@@ -215,6 +217,11 @@ async def test_the_large_tokens_of_many_users_are_limited_in_bytes(store, monkey
     for number in range(20):
         await view(client, f"user{number}", padding="x" * 45_000).credentials()
     assert client.stats().identities == MIB // 120_000
+
+
+def test_the_token_behind_link_credentials_counts_towards_the_limit():
+    identity = WebIdentity(token("alice", padding="x" * 45_000))
+    assert _size_of(LinkIdentity(identity)) >= _size_of(identity) > 45_000
 
 
 @pytest.fixture
