@@ -127,14 +127,15 @@ class Bucket:
         )
 
     async def get(
-        self, key: str, *, range: ByteRange | None = None, verify: bool = False, **options: Unpack[ReadOptions]
+        self, key: str, *, range: ByteRange | None = None, verify: bool | None = None, **options: Unpack[ReadOptions]
     ) -> Object:
         """Read an object into memory. All bytes are of one version, also if the download has to resume.
 
         Args:
             key: The object's key.
             range: `(start, stop)` as in a slice, `(start, None)`, `(-count, None)` for the end, or `"bytes=0-99"`.
-            verify: Check against the stored checksum or ETag, and raise if there is neither. Not with `range`.
+            verify: By default the bytes are checked where the store has a digest. `True` demands one, `False` skips it.
+                A part of an object cannot be checked.
             **options: `ReadOptions`: version_id, if_match, if_none_match, if_modified_since, if_unmodified_since,
                 encryption.
 
@@ -143,20 +144,21 @@ class Bucket:
 
         Raises:
             NotFound: If there is no such object.
-            IntegrityError: If the object changed meanwhile, or `verify` failed.
+            IntegrityError: If the object changed meanwhile, or its bytes are damaged.
             ServiceError: With status 416, if the range starts past the end.
         """
         return await reading.get(self._target, key, range=range, verify=verify, **options)
 
     def stream(
-        self, key: str, *, range: ByteRange | None = None, verify: bool = False, **options: Unpack[ReadOptions]
+        self, key: str, *, range: ByteRange | None = None, verify: bool | None = None, **options: Unpack[ReadOptions]
     ) -> ObjectStream:
         """Read an object in chunks: `async with bucket.stream(key) as body: async for chunk in body: ...`.
 
         Args:
             key: The object's key.
             range: `(start, stop)` as in a slice, `(start, None)`, `(-count, None)` for the end, or `"bytes=0-99"`.
-            verify: At the end, check against the stored checksum or ETag. Raise if there is neither. Not with `range`.
+            verify: By default the bytes are checked where the store has a digest. `True` demands one, `False` skips it.
+                The last chunk comes only after the check. A part of an object cannot be checked.
             **options: `ReadOptions`: version_id, if_match, if_none_match, if_modified_since, if_unmodified_since,
                 encryption.
 
@@ -165,7 +167,7 @@ class Bucket:
 
         Raises:
             NotFound: On entering, if there is no such object.
-            IntegrityError: If the object changed before an interrupted read could resume, or `verify` failed.
+            IntegrityError: If the object changed before an interrupted read could resume, or its bytes are damaged.
         """
         return reading.stream(self._target, key, range=range, verify=verify, **options)
 
@@ -341,7 +343,7 @@ class Bucket:
         key: str,
         path: str | os.PathLike[str],
         *,
-        verify: bool = False,
+        verify: bool | None = None,
         progress: Progress | None = None,
         part_size: int | None = None,
         concurrency: int | None = None,
@@ -354,7 +356,7 @@ class Bucket:
         Args:
             key: The object's key.
             path: The file to write. Missing folders are made.
-            verify: Check the bytes against the stored checksum or ETag, and raise if there is neither.
+            verify: By default the bytes are checked where the store has a digest. `True` demands one, `False` skips it.
             progress: Called with the size in bytes of each finished piece. It must not block.
             part_size: The bytes in a range, at least 1 MiB. By default from 8 to 32 MiB.
             concurrency: How many ranges go at once. By default, as many as make it faster.
@@ -366,7 +368,7 @@ class Bucket:
 
         Raises:
             NotFound: If there is no such object.
-            IntegrityError: If the object changed meanwhile, or `verify` failed.
+            IntegrityError: If the object changed meanwhile, or its bytes are damaged.
             OSError: If the file cannot be written.
         """
         return await to_file.download_file(
@@ -421,7 +423,7 @@ class Bucket:
         prefix: str,
         path: str | os.PathLike[str],
         *,
-        verify: bool = False,
+        verify: bool | None = None,
         progress: Progress | None = None,
         concurrency: int | None = None,
         encryption: Encryption | None = None,
@@ -434,7 +436,7 @@ class Bucket:
         Args:
             prefix: The folder in the bucket. `site` means `site/`.
             path: The local folder.
-            verify: Check the bytes against the stored checksum or ETag, and raise if there is neither.
+            verify: By default the bytes are checked where the store has a digest. `True` demands one, `False` skips it.
             progress: Called with the size in bytes of each finished piece. It must not block.
             concurrency: How many files go at once. By default, as many as make it faster.
             encryption: The customer key of the objects.
@@ -510,7 +512,7 @@ class Bucket:
         delete: bool = False,
         exclude: str | Iterable[str] = (),
         dry_run: bool = False,
-        verify: bool = False,
+        verify: bool | None = None,
         progress: Progress | None = None,
         concurrency: int | None = None,
         encryption: Encryption | None = None,
@@ -525,7 +527,7 @@ class Bucket:
             delete: Also delete files that have no object, once all objects are saved. Symlinks are spared.
             exclude: Globs such as `*.log`, neither copied nor deleted. One without a slash matches at any depth.
             dry_run: Only compare.
-            verify: Check the bytes against the stored checksum or ETag, and raise if there is neither.
+            verify: By default the bytes are checked where the store has a digest. `True` demands one, `False` skips it.
             progress: Called with the size in bytes of each finished piece. It must not block.
             concurrency: How many files go at once. By default, as many as make it faster.
             encryption: The customer key, if the objects have one.

@@ -23,15 +23,20 @@ from .urls import Remote, explaining, nothing_at, object_only, parse
 
 Place = Remote | str  # in the store, or a local path
 
+_verify = click.option(
+    "--verify/--no-verify", default=None, help="Demand or skip the check of a download. By default, where possible."
+)
+
 
 @click.command()
 @click.argument("urls", nargs=-1, required=True)
+@_verify
 @with_client
-def cat(client: blocking.Client, urls: tuple[str, ...]) -> None:
+def cat(client: blocking.Client, urls: tuple[str, ...], verify: bool | None) -> None:
     """Write each s3://bucket/key to stdout."""
     for remote in [object_only(url) for url in urls]:
         with explaining(bucket := client.bucket(remote.bucket), remote):
-            _download(bucket, remote, "-")
+            _download(bucket, remote, "-", verify)
 
 
 @click.command()
@@ -39,16 +44,19 @@ def cat(client: blocking.Client, urls: tuple[str, ...]) -> None:
 @click.argument("target")
 @click.option("-r", "--recursive", is_flag=True, help="SOURCE is a folder, even without a final slash.")
 @click.option("--content-type", metavar="TYPE", help="The Content-Type of the objects written.")
+@_verify
 @with_client
-def cp(client: blocking.Client, source: str, target: str, recursive: bool, content_type: str | None) -> None:
+def cp(
+    client: blocking.Client, source: str, target: str, recursive: bool, content_type: str | None, verify: bool | None
+) -> None:
     """Copy a file, or a folder's contents, to, from or within the store. "-" is stdin or stdout."""
-    origin, to = _places(source, target, recursive, content_type)
+    origin, to = _places(source, target, recursive, content_type, verify)
     if isinstance(origin, str):
         assert isinstance(to, Remote)
         return _upload(client.bucket(to.bucket), origin, to, content_type)
     with explaining(bucket := client.bucket(origin.bucket), origin):
         if isinstance(to, str):
-            return _download(bucket, origin, to)
+            return _download(bucket, origin, to, verify)
         into, key = client.bucket(to.bucket), _destination(origin, to)
         if not origin.is_folder:
             into.copy(origin.key, key, source_bucket=origin.bucket, content_type=content_type)
@@ -61,10 +69,13 @@ def cp(client: blocking.Client, source: str, target: str, recursive: bool, conte
 @click.argument("target")
 @click.option("-r", "--recursive", is_flag=True, help="SOURCE is a folder, even without a final slash.")
 @click.option("--content-type", metavar="TYPE", help="The Content-Type of the objects written.")
+@_verify
 @with_client
-def mv(client: blocking.Client, source: str, target: str, recursive: bool, content_type: str | None) -> None:
+def mv(
+    client: blocking.Client, source: str, target: str, recursive: bool, content_type: str | None, verify: bool | None
+) -> None:
     """Copy as cp does, and then delete the source. If any copy fails, nothing is deleted."""
-    origin, to = _places(source, target, recursive, content_type)
+    origin, to = _places(source, target, recursive, content_type, verify)
     if any(isinstance(place, str) and _is_stream(place) for place in (origin, to)):
         raise click.UsageError("a pipe or device cannot be moved, or moved to: use cp")
     if isinstance(origin, str) and Path(origin).is_block_device():
@@ -74,7 +85,7 @@ def mv(client: blocking.Client, source: str, target: str, recursive: bool, conte
         raise click.UsageError("SOURCE and TARGET are the same")
     into = _target(client.bucket(to.bucket)) if isinstance(to, Remote) else None
     with _progress_bar(None) as progress:
-        start = partial(move, progress=progress, content_type=content_type)
+        start = partial(move, verify=verify, progress=progress, content_type=content_type)
         if isinstance(origin, Remote):
             with explaining(bucket := client.bucket(origin.bucket), origin):
                 if not run(partial(start, _target(bucket), into, [(origin.key, name)])):
@@ -89,18 +100,25 @@ def mv(client: blocking.Client, source: str, target: str, recursive: bool, conte
 @click.option("--delete", is_flag=True, help="Delete from TARGET what SOURCE does not have.")
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="Neither copy nor delete these. May be repeated.")
 @click.option("--dry-run", is_flag=True, help="Print what would be copied and deleted, and change nothing.")
+@_verify
 @with_client
 def sync(
-    client: blocking.Client, source: str, target: str, delete: bool, exclude: tuple[str, ...], dry_run: bool
+    client: blocking.Client,
+    source: str,
+    target: str,
+    delete: bool,
+    exclude: tuple[str, ...],
+    dry_run: bool,
+    verify: bool | None,
 ) -> None:
     """Copy what is new or changed from a local folder to s3://bucket/folder, or the other way."""
-    origin, to = _places(source, target)
+    origin, to = _places(source, target, verify=verify)
     if (isinstance(origin, Remote) and isinstance(to, Remote)) or "-" in (source, target):
         raise click.UsageError("one of SOURCE and TARGET must be a local folder: use cp within the store and for pipes")
     remote, path = (origin, target) if isinstance(origin, Remote) else (to, source)
     assert isinstance(remote, Remote)
     bucket = client.bucket(remote.bucket)
-    start = bucket.sync_down if remote is origin else bucket.sync_up
+    start = partial(bucket.sync_down, verify=verify) if remote is origin else bucket.sync_up
     with _progress_bar(None, is_wanted=not dry_run) as progress:
         result = start(remote.key, path, delete=delete, exclude=exclude, dry_run=dry_run, progress=progress)
     for verb, names in {"copy": result.copied, "delete": result.deleted}.items() if dry_run else ():
@@ -111,13 +129,17 @@ def sync(
     click.echo(summary, err=True)
 
 
-def _places(source: str, target: str, recursive: bool = False, content_type: str | None = None) -> tuple[Place, Place]:
+def _places(
+    source: str, target: str, recursive: bool = False, content_type: str | None = None, verify: bool | None = None
+) -> tuple[Place, Place]:
     """SOURCE and TARGET, of which at least one is in the store."""
     if not source or not target:
         raise click.UsageError("SOURCE or TARGET is empty")
     origin, destination = parse(source), parse(target)
     if not (origin or destination):
         raise click.UsageError("SOURCE or TARGET must be of the form s3://bucket/key")
+    if destination and verify is not None:
+        raise click.UsageError("--verify and --no-verify are for downloads")
     if origin and recursive:
         origin = origin._replace(key=origin.folder)
     if origin and destination and origin.is_folder and origin.bucket == destination.bucket:
@@ -157,20 +179,20 @@ def _upload(bucket: blocking.Bucket, source: str, to: Remote, content_type: str 
             bucket.upload_file(_destination(source, to), source, content_type=content_type, progress=progress)
 
 
-def _download(bucket: blocking.Bucket, origin: Remote, target: str) -> None:
+def _download(bucket: blocking.Bucket, origin: Remote, target: str, verify: bool | None) -> None:
     if origin.is_folder:
         if target == "-":
             raise click.UsageError("a folder cannot go to stdout")
         with _progress_bar(None) as progress:
-            if not bucket.download_folder(origin.key, target, progress=progress):
+            if not bucket.download_folder(origin.key, target, verify=verify, progress=progress):
                 raise nothing_at(bucket, origin)
     elif _is_stream(target):
-        with bucket.stream(origin.key) as body, click.open_file(target, "ab") as sink:
+        with bucket.stream(origin.key, verify=verify) as body, click.open_file(target, "ab") as sink:
             sink.writelines(body)
             sink.flush()
     else:
         with _progress_bar(bucket.stat(origin.key).size) as progress:
-            bucket.download_file(origin.key, _destination(origin, target), progress=progress)
+            bucket.download_file(origin.key, _destination(origin, target), verify=verify, progress=progress)
 
 
 def _is_stream(path: str) -> bool:

@@ -75,7 +75,8 @@ class Dialect:
     types_kept_by_locking: tuple[str, ...] | None = None  # a later lock drops any other content type. `None`: all stay
     copy_condition_headers: tuple[str, ...] = ("x-amz-copy-source-if-match",)  # each name that the store may read
     read_headers: Mapping[str, str] = field(default_factory=dict)  # sent unsigned with each GET and HEAD
-    crc32c_header: str | None = None  # holds `crc32c=<base64>`, in a list
+    hash_header: str = ""  # holds a list such as `crc32c=<base64>, md5=<base64>`
+    md5_etags: str = ""  # matches the ETags that surely come from MD5, bar encryption. Empty: it may use any hash
 
     # Multipart uploads
     lists_missing_upload_as_empty: bool = False  # ListParts never answers NoSuchUpload

@@ -47,6 +47,7 @@ _PROFILES = (
         keeps_lifecycle_limits=True,
         has_real_folders=False,
         stops_after_folder=True,
+        md5_etags=r"(?!.{12}4...[89ab])\w{32}",  # with `--no-compat`, an object or part gets a UUID instead
         lists_uploads_by_prefix=False,
         link_too_long_code="XMinioInvalidResourceName",
         head_error_headers=(b"x-minio-error-code", b"x-minio-error-desc"),
@@ -68,6 +69,7 @@ _PROFILES = (
         lists_missing_upload_as_empty=True,
         types_kept_by_locking=("application/octet-stream", "text/plain; charset=utf-8"),  # the second is its own guess
         uploads_folder=".uploads",
+        md5_etags=r"\w{32}",  # a part that was copied has another kind of ETag
         url_encodes_upload_keys=False,
         lets_form_key_leave_prefix=True,
         link_token_that_always_fits=7000,  # it has no limit, but proxies allow a request line of 8 KiB
@@ -90,6 +92,7 @@ _PROFILES = (
         creates_own_bucket_again=True,
         unknown_settings=frozenset(["encryption"]),
         url_encodes_upload_keys=True,
+        md5_etags=".+",
         copy_condition_headers=("x-amz-copy-source-if-match", "x-amz-copy-if-match"),
         drops_forms_under_session_policy=True,
         denial_causes="a wrong role_arn, a role that does not trust the provider, or a provider that is down",
@@ -107,6 +110,7 @@ _PROFILES = (
         tells_own_bucket_from_others=True,
         creates_own_bucket_again=True,
         buckets_per_page=1000,
+        md5_etags=".+",
         unknown_settings=frozenset(),
         settings_need_reading_back=False,
         has_real_folders=False,
@@ -142,7 +146,7 @@ _PROFILES = (
         has_sts=False,
         # Or it inflates objects that are stored with gzip. Elsewhere this header would invite proxies to compress.
         read_headers={"accept-encoding": "gzip"},
-        crc32c_header="x-goog-hash",
+        hash_header="x-goog-hash",
     ),
     GENERIC,
 )

@@ -192,7 +192,9 @@ class Bucket:
         return f"blocking.{self._async!r}"
 
     @overload
-    def open(self, key: str, mode: Literal["rb"] = "rb", **options: Unpack[_api.ReadOptions]) -> ObjectReader: ...
+    def open(
+        self, key: str, mode: Literal["rb"] = "rb", *, verify: bool | None = None, **options: Unpack[_api.ReadOptions]
+    ) -> ObjectReader: ...
     @overload
     def open(self, key: str, mode: Literal["wb", "xb"], **options: Unpack[_api.WriteOptions]) -> ObjectWriter: ...
     @overload
@@ -204,6 +206,7 @@ class Bucket:
         encoding: str | None = None,
         errors: str | None = None,
         newline: str | None = None,
+        verify: bool | None = None,
         **options: Unpack[_api.ReadOptions],
     ) -> io.TextIOWrapper: ...
     @overload
@@ -232,6 +235,8 @@ class Bucket:
         """Open an object as a file, for pandas, `zipfile`, `shutil` and the like.
 
         A file for reading can seek, and stays on one version: if the object changes, a read raises `IntegrityError`.
+        So does the last read of a damaged file that was read from start to end, unless you pass `verify=False`.
+        With `verify=True` the object must have a checksum, and the file can skip no bytes.
         Closing a file for writing stores the object atomically, unless an exception newer than the file is being
         handled: then the old object stays, and `close` raises that exception with a note. `discard()` stores nothing.
         Nor does garbage collection or the end of the program, which give a `RuntimeWarning`.

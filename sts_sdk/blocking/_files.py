@@ -89,10 +89,11 @@ class _RawReader(_Raw):
 
     def __init__(self, target: Target, key: str, options: Any, translate: Translator):
         async def start() -> ReadAhead:
-            self._on_close((source := await ReadAhead.open(target, key, options)).drop)
+            self._on_close((source := await ReadAhead.open(target, key, verify, options)).drop)
             return source
 
         super().__init__(translate)
+        verify = (options := dict(options)).pop("verify", None)
         self.name, self.source = key, self._wait(start)
         self._start, self._block = 0, b""
 

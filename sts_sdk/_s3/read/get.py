@@ -13,7 +13,7 @@ from ..base.ranges import Bounds, ByteRange, byte_range, range_header
 from ..base.target import Target
 from .conditions import send_read
 from .info import Object, ObjectInfo
-from .integrity import ASK_FOR_CHECKSUMS
+from .integrity import ASK_FOR_CHECKSUMS, Check, is_plainly_intact
 from .version_reader import Reader
 
 _JOIN_ON_LOOP = 4 << 20
@@ -24,22 +24,23 @@ async def get(
     key: str,
     *,
     range: ByteRange | None = None,
-    verify: bool = False,
+    verify: bool | None = None,
     **options: Unpack[ReadOptions],
 ) -> Object:
     """Read an object into memory."""
     request, bounds = _get_request(target, key, range, verify, options)
-    if request.headers or request.query or target.dialect.has_real_folders is not False:
+    if options or bounds or target.dialect.has_real_folders is not False:
         reply = await send_read(target, key, request, bounds)
     else:  # nothing was asked that the reply could fall short of, and most small reads are like that
         reply = await target.send(request, raw_reply)
     info = ObjectInfo(key, reply.raw_headers)
-    if reply.complete and reply.status == 200 and not (bounds or verify or reply.unframed):
-        return Object(b"".join(reply.chunks), info)
+    if reply.complete and reply.status == 200 and not (bounds or reply.unframed):
+        data = b"".join(reply.chunks)
+        if verify is False or is_plainly_intact(data, reply.raw_headers):
+            return Object(data, info)
     with Reader.of_reply(target, request, reply, info, bounds) as reader:
-        if verify:
-            await reader.start_verifying()
-        chunks = await reader.take_all()
+        await (check := Check(target, reader, reader.is_whole and verify)).begin()
+        chunks = await check.take_all()
     return Object(b"".join(chunks) if reader.received <= _JOIN_ON_LOOP else await off_loop(b"".join, chunks), info)
 
 
@@ -48,7 +49,7 @@ def stream(
     key: str,
     *,
     range: ByteRange | None = None,
-    verify: bool = False,
+    verify: bool | None = None,
     **options: Unpack[ReadOptions],
 ) -> "ObjectStream":
     """Read an object in chunks."""
@@ -71,10 +72,10 @@ async def exists(target: Target, key: str, **options: Unpack[ReadOptions]) -> bo
 
 
 def _get_request(
-    target: Target, key: str, wanted: ByteRange | None, verify: bool, options: ReadOptions
+    target: Target, key: str, wanted: ByteRange | None, verify: bool | None, options: ReadOptions
 ) -> tuple[Request, Bounds | None]:
     if wanted is None:
-        return read_request(target, "GET", key, options, ASK_FOR_CHECKSUMS if verify else {}), None
+        return read_request(target, "GET", key, options, {} if verify is False else ASK_FOR_CHECKSUMS), None
     if verify:
         raise InvalidArgument("a checksum covers the whole object: pass range or verify, not both")
     bounds = byte_range(wanted)
@@ -87,7 +88,7 @@ class ObjectStream:
     info: ObjectInfo
     """The object's metadata, set on entering `async with`."""
 
-    def __init__(self, target: Target, key: str, request: Request, bounds: Bounds | None, verify: bool):
+    def __init__(self, target: Target, key: str, request: Request, bounds: Bounds | None, verify: bool | None):
         self._target, self._key, self._request = target, key, request._replace(is_paced=True)
         self._bounds, self._verify = bounds, verify
         self._reader: Reader | None = None
@@ -98,8 +99,8 @@ class ObjectStream:
             raise InvalidArgument("this stream is open already: call bucket.stream() again for another")
         reader = await Reader.open(self._target, self._key, self._request, self._bounds)
         try:
-            if self._verify:
-                await reader.start_verifying()
+            self._check = Check(self._target, reader, reader.is_whole and self._verify)
+            await self._check.begin()
         except BaseException:
             reader.close()
             raise
@@ -133,7 +134,7 @@ class ObjectStream:
 
         Raises:
             InvalidArgument: Outside `async with`.
-            IntegrityError: If the object changed before an interrupted read could resume, or `verify` failed.
+            IntegrityError: If the object changed before an interrupted read could resume, or its bytes are damaged.
         """
         wanted = math.inf if size is None or size < 0 else size
         held = sum(map(len, self._chunks))
@@ -161,4 +162,4 @@ class ObjectStream:
     async def _take(self) -> list[bytes]:
         if self._reader is None:
             raise InvalidArgument("a stream can be read only inside `async with bucket.stream(key) as body:`")
-        return await self._reader.take()
+        return await self._check.take()

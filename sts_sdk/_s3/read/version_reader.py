@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable
 from typing import Self, TypeVar
 
-from ..._base.threads import off_loop
 from ..._core.request import Request
 from ..._http.failures import Reclaimed
 from ..._http.reply import Reply, held_slot
@@ -12,7 +11,6 @@ from ..base.ranges import Bounds, check_range, content_range, may_be_recoded, ra
 from ..base.target import Attempts, Target
 from .conditions import send_read
 from .info import ObjectInfo
-from .integrity import Verifier, verifier_for
 
 T = TypeVar("T")
 
@@ -27,8 +25,7 @@ class Reader:
         self.received = 0
         self._reply: Reply | None = None
         self._attempts: Attempts | None = None
-        self._verifier: Verifier | None = None
-        self._taken: list[bytes] = []
+        self.is_whole = self.is_recoded = False  # it reads all of the object; a proxy may have changed the bytes
         self._is_closed = self._was_reclaimed = False
         # A reply that brings the whole object in place of a range has bytes to drop at either end.
         self._skip, self._has_surplus = 0, False
@@ -46,18 +43,21 @@ class Reader:
     ) -> Self:
         """A reader for the reply to a GET that was just sent: for its `bounds`, or else for all of its body."""
         if "range" in request.headers and reply.status == 206:
-            start, stop = content_range(reply)[:2]
+            start, stop, size = content_range(reply)
             reader = cls(target, request, info, start, stop)
+            reader.is_whole = stop - start == size
         elif reply.status == 200:
             length = reply.header(b"content-length")
             reader = cls(target, request, info, 0, int(length) if length else None)
             if bounds and length:
                 reader._start, reader._stop = slice(*bounds).indices(int(length))[:2]
                 reader._skip, reader._has_surplus = reader._start, reader._stop < int(length)
+            reader.is_whole = not (reader._skip or reader._has_surplus)
         else:
             reply.close()
             raise ProtocolError(f"{request} got status {reply.status} in place of the object")
-        reader._is_pinned &= not may_be_recoded(reply)
+        reader.is_recoded = may_be_recoded(reply)
+        reader._is_pinned &= not reader.is_recoded
         reader._reply, reply.is_resumable = reply, reader._is_pinned
         return reader
 
@@ -93,31 +93,12 @@ class Reader:
         if self._reply is not None:
             self._reply.close()
 
-    async def start_verifying(self) -> None:
-        """Have `take` check the bytes against the stored checksum. The request must have asked for checksums."""
-        self._verifier = await verifier_for(self._target, self._request, self.info)
-
     async def take(self) -> list[bytes]:
         """The next chunks. Empty at the end, once all bytes are known to be there."""
-        if not self._taken:
-            self._taken = await self._read(self._take_from, lambda chunks: sum(map(len, chunks)))
-            if self._verifier is not None and self._taken:
-                # If this read is cancelled the hashing still finishes, and the next read gets these chunks.
-                await off_loop(self._verifier.update, self._taken)
-            elif self._verifier is not None:
-                self._verifier.check()
-        chunks, self._taken = self._taken, []
-        return chunks
-
-    async def take_all(self) -> list[bytes]:
-        """All the chunks that are left."""
-        chunks = []
-        while taken := await self.take():
-            chunks += taken
-        return chunks
+        return await self._read(self._take_from, lambda chunks: sum(map(len, chunks)))
 
     async def fill(self, buffer: memoryview) -> int:
-        """Read straight into `buffer`, with no verifying. Returns how many bytes came, and 0 at the end."""
+        """Read straight into `buffer`. Returns how many bytes came, and 0 at the end."""
         return await self._read(lambda reply: reply.fill(buffer[: self._wanted()]), int)
 
     async def _take_from(self, reply: Reply) -> list[bytes]:

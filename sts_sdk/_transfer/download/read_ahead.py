@@ -6,10 +6,10 @@ from functools import partial
 from typing import NamedTuple, Self
 
 from ..._s3.base.options import ReadOptions, read_request
-from ..._s3.base.ranges import range_header
 from ..._s3.base.target import Target
+from ..._s3.read.integrity import Check, first_range
 from ..._s3.read.version_reader import Reader
-from ...errors import ServiceError
+from ...errors import InvalidArgument, ServiceError
 from ..jobs.limiter import user_of
 from ..jobs.run import run_one
 
@@ -29,17 +29,18 @@ class Block(NamedTuple):
 class ReadAhead:
     """It holds at most half of `transfer_memory`, from a budget of its own, since its reader may pause for ever."""
 
-    def __init__(self, target: Target, first: Reader):
+    def __init__(self, target: Target, first: Reader, verify: bool | None):
         self._target, self._first, self.info, self.size = target, first, first.info, first.info.size
+        self._check, self._verify = Check(target, first, verify), verify
         self._most_ahead = min(target.config.transfer_memory // 2, _BLOCKS * _LARGEST_BLOCK)
         self._memory, self._user, self._loan = target.loop_state().read_ahead, user_of(target), 0
         self._blocks: deque[Block] = deque()  # in order, with no gaps
         self._run_start = 0  # where the present run of sequential reads began
 
     @classmethod
-    async def open(cls, target: Target, key: str, options: ReadOptions) -> Self:
+    async def open(cls, target: Target, key: str, verify: bool | None, options: ReadOptions) -> Self:
         """Fetch the first bytes, whose reply decides the version."""
-        request = read_request(target, "GET", key, options, {"range": range_header(0, _SMALLEST_BLOCK)})
+        request = read_request(target, "GET", key, options, first_range(_SMALLEST_BLOCK, verify))
         try:
             first = await Reader.open(target, key, request, (0, _SMALLEST_BLOCK))
         except ServiceError as error:
@@ -47,13 +48,16 @@ class ReadAhead:
                 raise
             first = await Reader.open(target, key, read_request(target, "GET", key, options, {}), None)
         (data := asyncio.get_running_loop().create_future()).set_result(await _all_of(first))
-        opened = cls(target, first)
+        opened = cls(target, first, verify)
+        await opened._check.begin()
         opened._blocks.append(Block(0, len(data.result()), data))
         return opened
 
     async def read(self, position: int, wanted: int) -> tuple[int, bytes]:
         """The start and bytes of the block that holds `position`. The caller is about to read `wanted` from there."""
-        blocks = self._blocks
+        blocks, check = self._blocks, self._check
+        if self._verify and position > check.position:
+            raise InvalidArgument("a checksum covers the whole object, so a file with verify=True can skip no bytes")
         if not blocks or not blocks[0].start <= position <= blocks[-1].stop:
             self.drop()
             self._run_start = position
@@ -71,7 +75,13 @@ class ReadAhead:
         self._borrow(blocks[-1].stop - blocks[0].start)
         try:
             async with self._target.until_closed():
-                return blocks[0].start, await blocks[0].data
+                start, _, fetched = blocks[0]
+                if 0 < start == check.position:
+                    await check.prepare()  # its HEAD goes beside the blocks
+                data = await fetched
+                if check.is_on and start <= check.position:
+                    await check.feed(start, [data])
+                return start, data
         except BaseException:
             self.drop()  # so that the next read tries anew
             raise
@@ -89,4 +99,7 @@ class ReadAhead:
 
 async def _all_of(reader: Reader) -> bytes:
     with reader:
-        return b"".join(await reader.take_all())
+        chunks = []
+        while taken := await reader.take():
+            chunks += taken
+        return b"".join(chunks)

@@ -12,11 +12,10 @@ from ..._base.threads import off_loop
 from ..._core.buffers import Buffers
 from ..._http.reply import without_slot
 from ..._s3.base.options import ReadOptions, read_request
-from ..._s3.base.ranges import range_header
 from ..._s3.base.target import Target
 from ..._s3.read.conditions import send_read
 from ..._s3.read.info import ObjectInfo
-from ..._s3.read.integrity import ASK_FOR_CHECKSUMS, Verifier, verifier_for
+from ..._s3.read.integrity import Check, first_range
 from ..._s3.read.version_reader import Reader
 from ...errors import ServiceError
 from ..jobs.limiter import limiter_of, user_of
@@ -36,7 +35,7 @@ async def download_file(
     key: str,
     path: str | os.PathLike[str],
     *,
-    verify: bool = False,
+    verify: bool | None = None,
     progress: Progress | None = None,
     part_size: int | None = None,
     concurrency: int | None = None,
@@ -61,7 +60,7 @@ class Download:
         target: Target,
         key: str,
         options: ReadOptions,
-        verify: bool,
+        verify: bool | None,
         progress: Progress | None,
         part_size: int | None = None,
         concurrency: int | None = None,
@@ -70,11 +69,12 @@ class Download:
         self._verify, self._progress, self._concurrency = verify, progress, concurrency
         self._range_size = part_size or (RANGE_SIZE if concurrency else _SMALL_RANGE)
         self._largest_range = part_size or RANGE_SIZE
-        self._request = read_request(target, "GET", key, options, {"range": range_header(0, self._range_size)})
+        self._request = read_request(target, "GET", key, options, first_range(self._range_size, verify))
         self._write_lock = asyncio.Lock()  # the kernel lets one thread at a time write a file, and the others spin
 
     async def save(self, file: PartialFile, checks_path_first: bool = False) -> ObjectInfo:
         """Fetch the object into `file`, and commit that. On failure no file is left."""
+        preparing = None
         try:
             if checks_path_first:
                 await off_loop(file.create)
@@ -85,19 +85,25 @@ class Download:
                 with first:
                     if is_ranged and first.info.size > self._range_size and not self._concurrency:
                         limiter_of(self._target).first_reply(began, start_if_near=4)
-                    if is_small := is_ranged and first.info.size <= _SMALL_OBJECT and not self._verify:
-                        await off_loop(file.save, await first.take_all())
+                    await (check := Check(self._target, first, self._verify)).begin()
+                    if is_ranged and first.info.size <= _SMALL_OBJECT:
+                        await off_loop(file.save, await check.take_all())
                     else:
+                        preparing = asyncio.create_task(check.prepare())  # its HEAD goes beside the ranges
                         await off_loop(file.create)
-                        await self._fetch_all(first, is_ranged, buffer, memory, file)
-            if is_small:
+                        await self._fetch_all(first, is_ranged, buffer, memory, file, check)
+            if preparing is None:
                 await report(self._progress, first.info.size)
                 return first.info
-            if self._verify:
-                await off_loop(_verify_file, file.path, await _verifier(self._target, first))
+            await preparing
+            if check.hashes:
+                await off_loop(check.hashes.catch_up, file.path)
+            await check.finish()
             await off_loop(file.commit)
             return first.info
         except BaseException:
+            if preparing is not None:
+                preparing.cancel()
             await off_loop(file.discard)
             raise
 
@@ -114,7 +120,7 @@ class Download:
         return Reader.of_reply(target, request, reply, ObjectInfo(self._key, reply.raw_headers)), reply.status == 206
 
     async def _fetch_all(
-        self, first: Reader, is_ranged: bool, first_buffer: memoryview, memory: Buffers, file: PartialFile
+        self, first: Reader, is_ranged: bool, first_buffer: memoryview, memory: Buffers, file: PartialFile, check: Check
     ) -> None:
         size, smallest = first.info.size if is_ranged else 0, self._range_size
 
@@ -122,8 +128,13 @@ class Download:
             start = 0
             while start < size:
                 # Towards the end they shrink again, so that all connections finish together.
-                length = max(smallest, min(self._range_size, (size - start) // self._at_once()))
+                length = max(min(self._range_size, (size - start) // self._at_once()) // smallest, 1) * smallest
                 yield start, (start := min(start + length, size))
+
+        def write(offset: int, data: memoryview) -> None:
+            if check.is_on:
+                check.crcs.add(offset, data)
+            file.write(offset, data)
 
         async def fetch(bounds: tuple[int, int]) -> None:
             (offset, stop), began = bounds, time.monotonic()
@@ -133,7 +144,9 @@ class Download:
                 buffer = first_buffer if offset == 0 else await memory.take(self._buffer_size())
                 while count := await reader.fill(buffer):
                     async with self._write_lock:
-                        await off_loop(file.write, offset, buffer[:count])
+                        await off_loop(write, offset, buffer[:count])
+                    if check.hashes:  # too slow to do under the lock
+                        await off_loop(check.hashes.add, offset, buffer[:count])
                     offset += count
                     if (callback := start_report(self._progress, count)) is not None:
                         memory.give(buffer)  # the caller's code may take for ever, or start a transfer of its own
@@ -155,19 +168,3 @@ class Download:
         """As large as the concurrency allows, since each write is a trip to a thread. A power of two, to be reused."""
         size = 1 << (_ALL_BUFFERS // self._at_once()).bit_length() - 1
         return max(min(size, _BUFFER_SIZE), _BUFFER_SIZE // 16)
-
-
-async def _verifier(target: Target, reader: Reader) -> Verifier:
-    """Get the checksums with a HEAD: stores send them only for a whole object, not for a range."""
-    get = reader.pinned_request()
-    head = get._replace(
-        operation="HeadObject", method="HEAD", headers={**get.headers, **ASK_FOR_CHECKSUMS}, stream=False
-    )
-    info = await target.send(head, lambda reply: ObjectInfo(reader.info.key, reply.raw_headers))
-    return await verifier_for(target, head, info)
-
-
-def _verify_file(path: str, verifier: Verifier) -> None:
-    with open(path, "rb") as file:
-        verifier.update(iter(lambda: file.read(_BUFFER_SIZE), b""))
-    verifier.check()

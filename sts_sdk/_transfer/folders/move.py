@@ -36,6 +36,7 @@ async def move(
     target: Target | None,
     pairs: Iterable[tuple[str, str]],
     *,
+    verify: bool | None = None,
     progress: Progress | None = None,
     **options: Unpack[WriteOptions],
 ) -> int:
@@ -47,7 +48,7 @@ async def move(
     if target is not None:
         plan_write(target, "key", options, "none")
     if source is not None:
-        return await _ObjectMove(source, target, progress, options).run(list(pairs))
+        return await _ObjectMove(source, target, verify, progress, options).run(list(pairs))
     assert target is not None
     return await _move_files(target, list(pairs), progress, options)
 
@@ -102,11 +103,18 @@ async def _move_files(
 class _ObjectMove:
     """A move within the store, or to the disk if there is no `target`."""
 
-    def __init__(self, source: Target, target: Target | None, progress: Progress | None, options: WriteOptions):
+    def __init__(
+        self,
+        source: Target,
+        target: Target | None,
+        verify: bool | None,
+        progress: Progress | None,
+        options: WriteOptions,
+    ):
         self._source, self._target, self._options = source, target, options
         self._versions: dict[str, _Version] = {}
         self._destinations: dict[str, str] = {}  # keys, or for the disk a file's path
-        self._downloads = Downloads(source, False, progress, None, None)
+        self._downloads = Downloads(source, verify, progress, None, None)
         self._folders = FolderCheck(target or source)
         self._kept: list[str] = []
 

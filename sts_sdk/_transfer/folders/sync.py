@@ -78,7 +78,7 @@ async def sync_down(
     delete: bool = False,
     exclude: str | Iterable[str] = (),
     dry_run: bool = False,
-    verify: bool = False,
+    verify: bool | None = None,
     progress: Progress | None = None,
     concurrency: int | None = None,
     encryption: Encryption | None = None,

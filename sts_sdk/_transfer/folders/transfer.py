@@ -96,7 +96,7 @@ async def download_folder(
     prefix: str,
     path: str | os.PathLike[str],
     *,
-    verify: bool = False,
+    verify: bool | None = None,
     progress: Progress | None = None,
     concurrency: int | None = None,
     encryption: Encryption | None = None,
@@ -157,7 +157,7 @@ class Downloads:
     def __init__(
         self,
         target: Target,
-        verify: bool,
+        verify: bool | None,
         progress: Progress | None,
         concurrency: int | None,
         encryption: Encryption | None,

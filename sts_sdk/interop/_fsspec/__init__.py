@@ -291,7 +291,7 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
     ) -> IO[Any]:
         self._intrans = not autocommit and "r" not in mode
         text = {name: given.pop(name, None) for name in _TEXT}
-        options = self._options(given, READ if "r" in mode else WRITE)
+        options = self._options(given, READ | {"verify"} if "r" in mode else WRITE)
         if "x" in mode and self.exists(path):
             raise os_error(errno.EEXIST, path)
         bucket, key = self._object(path)
@@ -308,15 +308,17 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
             return bytes(read_block(file, offset, left if length is None else min(length, left), delimiter))
 
     async def _cat_file(self, path: str, start: int | None = None, end: int | None = None, **given: Any) -> bytes:
-        (bucket, key), options = self._object(path), self._options(given, READ)
+        (bucket, key), options = self._object(path), self._options(given, READ | {"verify"})
+        verify = options.pop("verify", None)
         with _as_os_errors(path):
             if end is not None and (min(start or 0, end) < 0 or end <= (start or 0)):
                 info = await bucket.stat(key, **options)
                 start, end, _step = slice(start, end).indices(info.size)
                 if end <= start:
                     return b""
+            bounds = (start or 0, end) if start or end else None
             try:
-                return (await bucket.get(key, range=(start or 0, end) if start or end else None, **options)).data
+                return (await bucket.get(key, range=bounds, verify=verify, **options)).data
             except ServiceError as error:
                 if error.status != 416:
                     raise

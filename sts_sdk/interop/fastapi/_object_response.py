@@ -24,7 +24,7 @@ _CONTENT_HEADERS = ("content-type", "content-encoding", "content-disposition", "
 
 
 async def object_response(
-    bucket: Bucket, key: str, request: Request, *, headers: Mapping[str, str] | None = None
+    bucket: Bucket, key: str, request: Request, *, headers: Mapping[str, str] | None = None, verify: bool | None = None
 ) -> Response:
     """Return a response that streams an object. If the caller hangs up, the connection to the store is freed.
 
@@ -36,12 +36,13 @@ async def object_response(
         key: The object's key.
         request: The request to answer.
         headers: Headers to add, or to send in place of ours.
+        verify: As for `Bucket.stream`: the response of a damaged object breaks off. With `True`, `Range` is ignored.
 
     Raises:
         NotFound: And the other errors of `Bucket.stream`, which `add_error_handlers` answers.
     """
     asked, etag = request.headers, None
-    bounds = parse_range(asked.get("range", ""))  # a server may answer one that it cannot read with the whole object
+    bounds = None if verify else parse_range(asked.get("range", ""))  # a server may answer any with the whole object
     if bounds == (0, 0):  # no object satisfies it
         bounds = (PAST_ANY_OBJECT, None)
     if request.method == "HEAD" or any(name in asked for name in _CONDITIONS):
@@ -54,7 +55,7 @@ async def object_response(
         if any(name in asked for name in _PINNING):
             etag = info.etag
     try:
-        body = await bucket.stream(key, range=bounds, if_match=etag).__aenter__()
+        body = await bucket.stream(key, range=bounds, verify=verify, if_match=etag).__aenter__()
     except ServiceError as error:
         if error.status != 416:
             raise

@@ -262,7 +262,7 @@ def _damaged(body: _Body, damage: object) -> _Body:
             data, hit = bytearray(event.data), slice(max(start, 0), start + _DAMAGED_BYTES)
             data[hit] = bytes(byte ^ 0xFF for byte in data[hit])
             start -= len(data)
-            yield h11.Data(data)
+            yield h11.Data(bytes(data))
         else:
             yield event
 

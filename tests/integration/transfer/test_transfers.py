@@ -31,12 +31,6 @@ MIB = 1 << 20
 PART = 5 * MIB
 DATA = random.Random(0).randbytes(2 * PART + 12_345)
 TWO_PARTS = DATA[: PART + 12_345]
-unverifiable = [
-    pytest.mark.differs(
-        "seaweedfs", "`verify=True` raises for an object that was uploaded in parts", raises=IntegrityError
-    ),
-    pytest.mark.differs("ceph", "`verify=True` raises for an object that was uploaded in parts", raises=IntegrityError),
-]
 
 
 def chunks(data, size=100_000):
@@ -173,7 +167,7 @@ async def test_guessed_types(bucket, tmp_path):
 
 
 @pytest.mark.parametrize("checksum", ["sha256", "md5", "crc32", "none"])
-@pytest.mark.parametrize("size", [100, pytest.param(len(TWO_PARTS), marks=[*unverifiable, pytest.mark.slow])])
+@pytest.mark.parametrize("size", [100, pytest.param(len(TWO_PARTS), marks=pytest.mark.slow)])
 @pytest.mark.proxied
 async def test_checksums(sandbox, bucket, witness, tmp_path, checksum, size):
     (tmp_path / "source").write_bytes(DATA[:size])

@@ -200,6 +200,23 @@ async def test_a_range_that_the_server_ignores(server):
         await server.bucket().get("k", range=(10, 20))
 
 
+@pytest.mark.parametrize(
+    ("dialect", "etag", "requests"),
+    [("generic", "0" * 32, 1), ("minio", "6fa459eaee8a4ca4894edb77e160355e", 3), ("seaweedfs", f"{'0' * 32}-1", 3)],
+    ids=["unknown store", "UUID", "copied part"],
+)
+async def test_an_etag_that_only_looks_like_an_md5_is_no_alarm(server, dialect, etag, requests):
+    def answer(request):
+        first, _, last = request.headers.get("range", "").removeprefix("bytes=").partition("-")
+        if not first:
+            return stored(BODY, etag)
+        return stored(BODY[int(first) : int(last) + 1], etag, 206, Content_Range=f"bytes {first}-{last}/{len(BODY)}")
+
+    server.on_s3 = answer
+    assert (await server.bucket(dialect=dialect).get("k")).data == BODY
+    assert sum(request.method == "GET" for request in server.requests) == requests
+
+
 async def test_verify_catches_wrong_bytes(server, tmp_path):
     bucket, etag = server.bucket(), hashlib.md5(b"right").hexdigest()
     for answer in (

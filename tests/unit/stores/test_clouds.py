@@ -18,7 +18,7 @@ from sts_sdk import (
     ServiceError,
     WebIdentity,
 )
-from sts_sdk._s3.read import integrity
+from sts_sdk._s3.read import digests
 from sts_sdk._transfer.upload import put
 from tests.support.clouds import R2, ROLE, Aws, Gcs, Item
 from tests.support.scripted import error
@@ -162,7 +162,7 @@ async def test_an_object_from_parts_is_verified_by_the_stores_own_crc(cloud, mon
     assert (await cloud.bucket().get("good", verify=True)).data == b"data"
     with pytest.raises(IntegrityError, match="do not match its crc32c"):
         await cloud.bucket().get("bad", verify=True)
-    monkeypatch.setattr(integrity, "find_spec", lambda name: None)
+    monkeypatch.setattr(digests, "find_spec", lambda name: None)
     with pytest.raises(IntegrityError, match="'crt' extra"):
         await cloud.bucket().get("good", verify=True)
 

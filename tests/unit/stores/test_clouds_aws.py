@@ -25,7 +25,7 @@ from sts_sdk import (
     TokenRejected,
     WebIdentity,
 )
-from sts_sdk._s3.read import integrity
+from sts_sdk._s3.read import digests
 from tests.support.clouds import ROLE, Aws, Item, md5, signing_region
 from tests.support.scripted import KEYS, Answer, error, sts_error
 
@@ -272,8 +272,8 @@ async def test_a_kms_object_is_verified_by_any_checksum_of_s3(aws, name, monkeyp
     await bucket.download_file("good", tmp_path / "good", verify=True)
     with pytest.raises(IntegrityError, match=f"do not match its {name}"):
         await bucket.get("bad", verify=True)
-    monkeypatch.setattr(integrity, "find_spec", lambda name: None)
-    with nullcontext() if name in integrity.BUILT_IN else pytest.raises(IntegrityError, match="'crt' extra"):
+    monkeypatch.setattr(digests, "find_spec", lambda name: None)
+    with nullcontext() if name in digests.BUILT_IN else pytest.raises(IntegrityError, match="'crt' extra"):
         await bucket.get("good", verify=True)
 
 
