@@ -1,7 +1,8 @@
 """The interface that operations and transfers use: one bucket, and methods to sign and send its requests."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from hashlib import sha256
@@ -25,7 +26,7 @@ from ..._core.store_facts import DEFAULT_REGION, LinkFacts
 from ..._core.telemetry import Telemetry
 from ..._http.reply import Reply
 from ..._stores import MD5, SHA256, Dialect, Digests
-from ...errors import InvalidArgument, ServiceError, TransportError
+from ...errors import Error, InvalidArgument, ServiceError, TransportError
 from ...models import Credentials
 from .names import MAX_KEY, check_key, checked_query, is_plain_key
 from .payload import NAMED_DIGESTS, digest, is_quick
@@ -175,6 +176,17 @@ class Target:
         reply_to_get = await send(service, _as_get(request), login, raw_reply)
         reply_to_get.close()
         return parse(reply_to_get)
+
+    async def connect_ahead(self, delay: float) -> None:
+        """Have a connection idle for a request that will soon be due, while the pool is at most half in use."""
+        await asyncio.sleep(delay)
+        service, pool = self.service, self.loop_state().pool
+        lane, user = pool.lanes[service.lane], service.runtime.user_of(self.login)
+        origin, _ = service.store.locate(pick(service.nodes, ()).origin, self.name, "")
+        if lane.free > lane.capacity / 2 and lane.take(1, user):
+            with suppress(Error):  # the request will report it
+                lease = pool.reuse(origin, lane, user) or await pool.connect(origin, lane, user)
+                asyncio.get_running_loop().call_soon(lease.release)  # so that calls beside this one each find their own
 
     def digests(self, checksum: str) -> Digests:
         """What the `checksum` option means on this store, as far as it is known by now."""

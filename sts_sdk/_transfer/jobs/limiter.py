@@ -124,11 +124,12 @@ class Limiter:
         if has_ended and len(self._held) >= self.concurrency:
             self._tuner.succeeded(time.monotonic())
 
-    def first_reply(self, asked_at: float, start_if_near: int = START) -> None:
-        """Learn from a transfer's first request how far away the store is, unless other transfers are running."""
-        if (now := time.monotonic()) < asked_at + _NEAR_SECONDS and not self._followers:
+    def first_reply(self, asked_at: float, start_if_near: int = START) -> bool:
+        """Whether a transfer's first request shows a far store. It sets the start, unless other transfers run."""
+        if (is_near := (now := time.monotonic()) < asked_at + _NEAR_SECONDS) and not self._followers:
             self._tuner.near(now, start_if_near)
             self._apply()
+        return not is_near
 
     def overloaded(self, timed_out: bool) -> None:
         """Lower the concurrency at once."""

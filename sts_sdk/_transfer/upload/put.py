@@ -1,5 +1,6 @@
 """`put` and `upload_file`: one request for a small body, parallel parts for a large one."""
 
+import asyncio
 import contextlib
 import math
 import os
@@ -25,6 +26,7 @@ from ...errors import OutcomeUnknown, ServiceError
 from ...models import WriteResult
 from ..jobs.limiter import limiter_of, user_of
 from ..jobs.run import Progress, check_concurrency, check_progress, report, run_all
+from ..jobs.tuner import START
 from .aborting import open_upload
 from .content_types import guess_type
 from .sources import Data, OwnFile, Source, read_if_small
@@ -106,7 +108,7 @@ async def _put_source(
             raise
         await source.confirm()
 
-    with Buffers(target.loop_state().memory, user_of(target)) as memory:
+    with Buffers(target.loop_state().memory, user_of(target)) as memory, contextlib.ExitStack() as exits:
         async with contextlib.aclosing(source.parts(memory)) as parts:
             first, is_last = await anext(parts)
             more = [Need.MARKER_CONTENT] if len(first) else []
@@ -120,14 +122,16 @@ async def _put_source(
             if write.route is Route.PARTS:
                 began = time.monotonic()
                 async with open_upload(target, write) as upload:
-                    limiter_of(target).first_reply(began)
+                    if limiter_of(target).first_reply(began) and concurrency is None:
+                        # Far away, each step of the widening would wait for handshakes. The first parts dial first.
+                        for _ in range(min((source.size or 0) // (len(first) or 1), 4 * START) - START):
+                            exits.callback(asyncio.create_task(target.connect_ahead(time.monotonic() - began)).cancel)
                     if is_new_store:  # that reply was the first to show what the store keeps
                         write = await choose(target, write, [Route.PARTS], more)
                     await send_all()
                     return await multipart.complete(target, write, upload, done)
-            with contextlib.ExitStack() as files:
-                body = first if is_last else await source.whole(first, parts, memory, files)
-                result, size = await put_object(target, write, body), len(body)
+            body = first if is_last else await source.whole(first, parts, memory, exits)
+            result, size = await put_object(target, write, body), len(body)
     await report(progress, size)
     return result
 

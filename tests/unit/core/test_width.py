@@ -9,7 +9,7 @@ import pytest
 from sts_sdk._transfer.jobs import limiter
 from sts_sdk._transfer.jobs.tuner import START, Tuner
 from tests.support.memory_store import MemoryStore
-from tests.support.scripted import error
+from tests.support.scripted import HANG, error, until
 
 
 def widths_on(throughput_at, seconds=20, width=None, headroom=100):
@@ -158,3 +158,25 @@ async def test_a_store_that_refuses_past_a_limit_refuses_few(store, tmp_path, li
     store.delay, store.limit = 0.02, limit
     assert await store.bucket().upload_folder("f/", fill(tmp_path, 200)) == len(store.objects) == 200
     assert 0 < store.refused < store.total / 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("options", "opened"), [({}, 14), ({"max_connections": 12}, START)], ids=["room", "no room"])
+async def test_a_far_upload_connects_ahead_for_the_parts_that_it_has(server, monkeypatch, options, opened):
+    async def far(request):
+        await asyncio.sleep(0.2)
+        return server.like_a_store(request)
+
+    monkeypatch.setattr(Tuner, "filled", lambda *_: None)
+    monkeypatch.setattr("sts_sdk._transfer.upload.put.MIN_PART", 1)
+    monkeypatch.setattr("sts_sdk._transfer.upload.sources._MIB", 1)  # for parts of one byte
+    server.s3.append(far)
+    server.on_s3 = lambda request: HANG if request.method == "PUT" else server.like_a_store(request)
+    client = server.client(dialect="minio", **options)
+    upload = asyncio.create_task(client.bucket("box").put("k", bytes(14), part_size=1))
+    await until(lambda: len(server.requests) == 1 + START and server.connections >= opened)
+    await asyncio.sleep(0.3)
+    await until(lambda: client.stats().connections_in_use == START)
+    assert (server.connections, len(server.requests)) == (opened, 1 + START)
+    upload.cancel()
+    await until(lambda: upload.done() and not client.stats().connections_in_use)
