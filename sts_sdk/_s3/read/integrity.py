@@ -134,8 +134,8 @@ class Check:
                 self._held.append(chunk[self.position - offset :])
                 self.position = offset
         held, is_last = sum(map(len, self._held)), offset == self._size or not chunks
-        if held <= _HASH_ON_LOOP and not is_last:  # so a look at a file's first bytes costs no HEAD
-            return
+        if self.position <= _HASH_ON_LOOP and not is_last and "content-range" in self._info.headers:
+            return  # so a look at a file's first bytes costs no HEAD
         if _HASH_ON_LOOP >= held == self._size and is_plainly_intact(b"".join(self._held), self._info._raw_headers):
             return
         await self.prepare()
