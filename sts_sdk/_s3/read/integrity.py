@@ -22,7 +22,7 @@ ASK_FOR_CHECKSUMS = {"x-amz-checksum-mode": "ENABLED"}
 
 _MIB = 1 << 20
 _HASH_ON_LOOP, _CRC_ON_LOOP = 128 << 10, 2 * _MIB
-_WORTH_A_HEAD = _MIB  # below it, an MD5 takes less time than asking for a CRC
+WORTH_A_HEAD = _MIB  # below it, an MD5 takes less time than asking for a CRC
 _USUAL_PARTS = tuple(size * _MIB for size in (8, 5, 16, 10, 15, 32, 64, 50, 100, 128))
 _MD5_ETAG = re.compile(r"[0-9a-f]{32}(?:-([1-9]\d{0,3}|10000))?")
 
@@ -91,7 +91,7 @@ class Check:
         found = self._checksums(self._info)
         # The checksum that comes with a range may be a part's, or one of parts that lacks its `-N`.
         is_whole = self._reader.is_whole and not self._count
-        if "content-range" in headers and not (is_whole and (found or (has_md5 and self._size <= _WORTH_A_HEAD))):
+        if "content-range" in headers and not (is_whole and (found or (has_md5 and self._size <= WORTH_A_HEAD))):
             found = await self._ask_for_checksums()
         found += [("ETag", self._info.etag)] * has_md5
         advice = "upload it with checksum='crc32'"

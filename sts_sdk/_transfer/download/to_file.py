@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Unpack
 
@@ -15,7 +15,7 @@ from ..._s3.base.options import ReadOptions, read_request
 from ..._s3.base.target import Target
 from ..._s3.read.conditions import send_read
 from ..._s3.read.info import ObjectInfo
-from ..._s3.read.integrity import Check, first_range
+from ..._s3.read.integrity import WORTH_A_HEAD, Check, first_range
 from ..._s3.read.version_reader import Reader
 from ...errors import ServiceError
 from ..jobs.limiter import limiter_of, user_of
@@ -74,7 +74,6 @@ class Download:
 
     async def save(self, file: PartialFile, checks_path_first: bool = False) -> ObjectInfo:
         """Fetch the object into `file`, and commit that. On failure no file is left."""
-        preparing = None
         try:
             if checks_path_first:
                 await off_loop(file.create)
@@ -86,24 +85,20 @@ class Download:
                     if is_ranged and first.info.size > self._range_size and not self._concurrency:
                         limiter_of(self._target).first_reply(began, start_if_near=4)
                     await (check := Check(self._target, first, self._verify)).begin()
-                    if is_ranged and first.info.size <= _SMALL_OBJECT:
+                    if is_small := is_ranged and first.info.size <= _SMALL_OBJECT:
                         await off_loop(file.save, await check.take_all())
                     else:
-                        preparing = asyncio.create_task(check.prepare())  # its HEAD goes beside the ranges
                         await off_loop(file.create)
                         await self._fetch_all(first, is_ranged, buffer, memory, file, check)
-            if preparing is None:
+            if is_small:
                 await report(self._progress, first.info.size)
                 return first.info
-            await preparing
             if check.hashes:
                 await off_loop(check.hashes.catch_up, file.path)
             await check.finish()
             await off_loop(file.commit)
             return first.info
         except BaseException:
-            if preparing is not None:
-                preparing.cancel()
             await off_loop(file.discard)
             raise
 
@@ -124,20 +119,23 @@ class Download:
     ) -> None:
         size, smallest = first.info.size if is_ranged else 0, self._range_size
 
-        async def ranges() -> AsyncIterator[tuple[int, int]]:
+        async def jobs() -> AsyncIterator[Callable[[], Awaitable[None]]]:
             start = 0
             while start < size:
                 # Towards the end they shrink again, so that all connections finish together.
                 length = max(min(self._range_size, (size - start) // self._at_once()) // smallest, 1) * smallest
-                yield start, (start := min(start + length, size))
+                yield partial(fetch, start, min(start + length, size))
+                if start == 0 and check.is_on:
+                    yield check.prepare  # its HEAD goes beside the ranges
+                start += length
 
         def write(offset: int, data: memoryview) -> None:
             if check.is_on:
                 check.crcs.add(offset, data)
             file.write(offset, data)
 
-        async def fetch(bounds: tuple[int, int]) -> None:
-            (offset, stop), began = bounds, time.monotonic()
+        async def fetch(offset: int, stop: int) -> None:
+            began = time.monotonic()
             if offset == 0:
                 first.join_slot()
             with first if offset == 0 else first.other_range(offset, stop) as reader:
@@ -156,10 +154,11 @@ class Download:
             if time.monotonic() < began + _QUICK_RANGE_SECONDS:
                 self._range_size = min(2 * self._range_size, self._largest_range)
 
-        if size <= smallest:
-            await fetch((0, size))
+        if size <= (WORTH_A_HEAD if check.is_on else smallest):
+            await check.prepare()
+            await fetch(0, size)
         else:
-            await run_all(self._target, ranges(), fetch, self._concurrency)
+            await run_all(self._target, jobs(), lambda job: job(), self._concurrency)
 
     def _at_once(self) -> int:
         return self._concurrency or limiter_of(self._target).concurrency

@@ -261,7 +261,7 @@ async def test_open_files_share_a_limit_on_reading_ahead(server):
     first = stored(bytes(128 << 10), status=206, Content_Range=f"bytes 0-{(128 << 10) - 1}/{64 * MIB}")
     server.on_s3 = lambda request: first if request.headers["range"].startswith("bytes=0-") else HANG
     bucket = server.bucket(transfer_memory=4 * MIB)
-    files = [await ReadAhead.open(bucket._target, "k", {}) for _ in range(12)]
+    files = [await ReadAhead.open(bucket._target, "k", None, {}) for _ in range(12)]
     for file in files:
         await file.read(0, 64 * MIB)
     assert sum(file._blocks[-1].stop for file in files) <= 8 * MIB + 12 * (128 << 10)
