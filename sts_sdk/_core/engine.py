@@ -25,14 +25,8 @@ USER_AGENT = "sts-sdk"
 _MAX_QUERY = 48 << 10
 _SKEW_SECONDS = 300
 # A proxy's cache answers these itself, and does not pass them on. A write's conditions stay signed.
-_READ_HEADERS = (
-    "range",
-    "if-range",
-    "if-match",
-    "if-none-match",
-    "if-modified-since",
-    "if-unmodified-since",
-    "accept-encoding",
+_READ_HEADERS = frozenset(
+    {"range", "if-range", "if-match", "if-none-match", "if-modified-since", "if-unmodified-since", "accept-encoding"}
 )
 _NONE: dict[str, str] = {}
 _PADDED_TIMEOUTS = 45  # while it works on a slow call, a store may send white space for many minutes
@@ -149,8 +143,8 @@ def _start(
         method, query, body = request.method, request.query, request.body
         headers = {"host": origin.authority, **request.headers}
         unsigned = service.store.dialect.read_headers if method in ("GET", "HEAD") and request.bucket else _NONE
-        if request.headers and method in ("GET", "HEAD"):
-            unsigned = {**unsigned, **{name: headers.pop(name) for name in _READ_HEADERS if name in headers}}
+        if method in ("GET", "HEAD") and not _READ_HEADERS.isdisjoint(headers):
+            unsigned = {**unsigned, **{name: headers.pop(name) for name in request.headers if name in _READ_HEADERS}}
         if signer is not None:
             headers["x-amz-content-sha256"] = request.payload_hash
             signer.sign_headers(now, region, service.signing_name, method, path, query, headers)

@@ -1,6 +1,7 @@
 """`download_file`: parallel ranges of one version, into a temporary file that is then renamed."""
 
 import asyncio
+import contextlib
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -19,13 +20,14 @@ from ..._s3.read.integrity import WORTH_A_HEAD, Check, first_range
 from ..._s3.read.version_reader import Reader
 from ...errors import ServiceError
 from ..jobs.limiter import limiter_of, user_of
-from ..jobs.run import Progress, check_concurrency, check_progress, report, run_all, start_report
+from ..jobs.run import Progress, check_concurrency, check_progress, getting_ready, report, run_all, start_report
 from .partial_file import PartialFile, real_path
 
 RANGE_SIZE = 32 << 20
 _SMALL_RANGE = 8 << 20  # with no `concurrency`: small enough to spread over many connections
 _QUICK_RANGE_SECONDS = 0.25  # ranges that take less are mostly overhead, so the next ones are larger
-_BUFFER_SIZE = 4 << 20
+_BUFFER_SIZE = 8 << 20
+_SMALLEST_BUFFER = 256 << 10
 _ALL_BUFFERS = 20 << 20
 _SMALL_OBJECT = 128 << 10
 
@@ -81,9 +83,10 @@ class Download:
                 buffer = await memory.take(self._buffer_size())
                 began = time.monotonic()
                 first, is_ranged = await self._open()
-                with first:
+                with first, contextlib.ExitStack() as exits:
                     if is_ranged and first.info.size > self._range_size and not self._concurrency:
-                        limiter_of(self._target).first_reply(began, start_if_near=4)
+                        count = first.info.size // self._range_size
+                        exits.enter_context(getting_ready(self._target, began, count, start_if_near=2))
                     await (check := Check(self._target, first, self._verify)).begin()
                     if is_small := is_ranged and first.info.size <= _SMALL_OBJECT:
                         await off_loop(file.save, await check.take_all())
@@ -166,4 +169,4 @@ class Download:
     def _buffer_size(self) -> int:
         """As large as the concurrency allows, since each write is a trip to a thread. A power of two, to be reused."""
         size = 1 << (_ALL_BUFFERS // self._at_once()).bit_length() - 1
-        return max(min(size, _BUFFER_SIZE), _BUFFER_SIZE // 16)
+        return max(min(size, _BUFFER_SIZE), _SMALLEST_BUFFER)

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from ..._http.reply import current_slot, held_slot, without_slot
 from ..._s3.base.target import Target
 from ...errors import InvalidArgument
 from .limiter import JobSlot, Limiter, limiter_of
+from .tuner import START
 
 T = TypeVar("T")
 Progress = Callable[[int], object]
@@ -113,6 +115,18 @@ async def _run_all(
     except BaseExceptionGroup as errors:
         first = errors.exceptions[0]
     raise first
+
+
+@contextlib.contextmanager
+def getting_ready(target: Target, asked_at: float, jobs: int, start_if_near: int = START) -> Iterator[None]:
+    """Act on how long a transfer's first reply took. Far away, each step of widening would wait for handshakes."""
+    is_far, delay = limiter_of(target).first_reply(asked_at, start_if_near), time.monotonic() - asked_at
+    dialing = [asyncio.create_task(target.connect_ahead(delay)) for _ in range(START, min(jobs, 4 * START) * is_far)]
+    try:
+        yield
+    finally:
+        for task in dialing:
+            task.cancel()
 
 
 async def run_one(target: Target, work: Callable[[], Awaitable[T]], is_awaited: bool) -> T:

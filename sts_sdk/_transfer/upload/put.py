@@ -1,6 +1,5 @@
 """`put` and `upload_file`: one request for a small body, parallel parts for a large one."""
 
-import asyncio
 import contextlib
 import math
 import os
@@ -24,9 +23,8 @@ from ..._s3.write.route import choose, is_plain
 from ..._stores import Need, Route
 from ...errors import OutcomeUnknown, ServiceError
 from ...models import WriteResult
-from ..jobs.limiter import limiter_of, user_of
-from ..jobs.run import Progress, check_concurrency, check_progress, report, run_all
-from ..jobs.tuner import START
+from ..jobs.limiter import user_of
+from ..jobs.run import Progress, check_concurrency, check_progress, getting_ready, report, run_all
 from .aborting import open_upload
 from .content_types import guess_type
 from .sources import Data, OwnFile, Source, read_if_small
@@ -122,10 +120,8 @@ async def _put_source(
             if write.route is Route.PARTS:
                 began = time.monotonic()
                 async with open_upload(target, write) as upload:
-                    if limiter_of(target).first_reply(began) and concurrency is None:
-                        # Far away, each step of the widening would wait for handshakes. The first parts dial first.
-                        for _ in range(min((source.size or 0) // (len(first) or 1), 4 * START) - START):
-                            exits.callback(asyncio.create_task(target.connect_ahead(time.monotonic() - began)).cancel)
+                    count = 0 if concurrency else (source.size or 0) // (len(first) or 1)
+                    exits.enter_context(getting_ready(target, began, count))
                     if is_new_store:  # that reply was the first to show what the store keeps
                         write = await choose(target, write, [Route.PARTS], more)
                     await send_all()
