@@ -1,0 +1,1 @@
+"""What a web backend needs on top of a client, free of any framework."""
