@@ -37,6 +37,8 @@ from ._s3.notifications import Notification as Notification
 from ._s3.notifications import Notifications as Notifications
 from ._s3.presign import Presigned as Presigned
 from ._s3.raw import Response as Response
+from ._s3.read.browsing import ObjectPage as ObjectPage
+from ._s3.read.browsing import Usage as Usage
 from ._s3.read.get import ObjectStream as ObjectStream
 from ._s3.read.info import Object as Object
 from ._s3.read.info import ObjectInfo as ObjectInfo

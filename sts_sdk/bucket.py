@@ -18,7 +18,8 @@ from ._s3.notifications import Notifications
 from ._s3.presign import Presigned
 from ._s3.raw import Response
 from ._s3.read import get as reading
-from ._s3.read import listing
+from ._s3.read import browsing, listing
+from ._s3.read.browsing import ObjectPage, Usage
 from ._s3.read.get import ObjectStream
 from ._s3.read.info import Object, ObjectInfo
 from ._s3.read.listing import ListedObject, ObjectVersion
@@ -1121,6 +1122,31 @@ class Bucket:
             ProtocolError: If the reply is over 16 MiB.
         """
         return await raw.request(self._target, method, key, query=query, headers=headers, body=body)
+
+    async def page(
+        self, prefix: str = "", *, size: int = 50, cursor: str | None = None, delimiter: str | None = None
+    ) -> ObjectPage:
+        """Return one page of `list`, for a caller who comes back for the next. Only the last page can be short.
+
+        Args:
+            prefix: What the keys start with. `a` also matches `ab`, so end a folder with `/`.
+            size: The entries on a page, up to 1,000.
+            cursor: The previous page's. It may come from a device: none lists anything outside `prefix`.
+            delimiter: With `"/"`, list one level: its objects and its folders.
+
+        Raises:
+            InvalidArgument: If the cursor is damaged, or is of another bucket, prefix or delimiter.
+        """
+        return await browsing.page(self._target, prefix, size, cursor, delimiter)
+
+    async def usage(self, prefix: str = "", *, versions: bool = False) -> Usage:
+        """Return the size and number of the objects, by listing them all. Unfinished uploads do not count.
+
+        Args:
+            prefix: What the keys start with. `a` also matches `ab`, so end a folder with `/`.
+            versions: Count old versions too, but no delete markers.
+        """
+        return await browsing.usage(self._target, prefix, versions)
 
     # Last, since its name hides the built-in `list` from the annotations after it.
     def list(

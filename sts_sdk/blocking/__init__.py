@@ -268,6 +268,8 @@ class Bucket:
     stat = _waits(_B.stat)
     exists = _waits(_B.exists)
     list = _returns(Listing, _B.list)
+    page = _waits(_B.page)
+    usage = _waits(_B.usage)
     delete = _waits(_B.delete)
     delete_many = _waits(_delete_many)
     delete_folder = _waits(_B.delete_folder)

@@ -34,6 +34,11 @@ def check_key(key: str, name: str, is_raw: bool) -> str:
     return key
 
 
+def before_any_rewrite(key: str) -> str:
+    """The start of `key`, up to the first thing that some store would rewrite."""
+    return key[: min((found.start() for find, _ in _REWRITTEN if (found := find(key))), default=None)]
+
+
 def check_id(value: str, name: str) -> str:
     """Refuse an upload id or version id that could be read as a path: some stores join it to one."""
     value = nonempty(value, name)  # without an id, the same URL would mean the latest version of the object itself

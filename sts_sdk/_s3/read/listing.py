@@ -22,7 +22,7 @@ from ..base.paging import Listing, Marker, Page, is_truncated, key_decoder, key_
 from ..base.target import Target
 from .folder_order import all_versions, page_in_key_order
 
-_MAX_PAGE = 1000
+MAX_PAGE = 1000
 _HEADS_AT_ONCE = 16
 _LAST_CHARACTER = "\U0010ffff"  # after a folder's name, it skips the folder
 _QUOTE = '(?:&#34;|&quot;|")'
@@ -154,7 +154,7 @@ class _EachFolderOnce(Listing[ListedObject]):
 
 async def first_key(target: Target, prefix: str) -> str | None:
     """The smallest key on the first page of what is directly under `prefix`."""
-    query = _query(target, prefix, _MAX_PAGE) | {"list-type": "2", "delimiter": "/"}
+    query = _query(target, prefix, MAX_PAGE) | {"list-type": "2", "delimiter": "/"}
     items, _ = await target.send(target.request("ListObjectsV2", "GET", query=query), _objects)
     return min((item.key for item in items), default=None)
 
@@ -195,7 +195,7 @@ class _Versions(Listing[ObjectVersion]):
             yield page[1:] if page[0] == last else page  # an old store repeats a version with no id
             last = page[-1]
         if page is None and self._target.dialect.has_real_folders:
-            full_pages = {"max-keys": str(_MAX_PAGE)}
+            full_pages = {"max-keys": str(MAX_PAGE)}
             async for items in all_versions(lambda query: self._ask({**full_pages, **query}), self._prefix):
                 # An object from before versioning is listed as the latest beside its successor.
                 succeeded = {one.key for one in items if one.is_latest and one.version_id != "null"}
@@ -243,7 +243,7 @@ async def _with_true_etags(target: Target, items: list[_Listed]) -> list[_Listed
 
 def _query(target: Target, prefix: str, page_size: int) -> dict[str, str]:
     # Without URL encoding, a key with a control character would break the XML.
-    size = str(integer(page_size, "page_size", 1, _MAX_PAGE))
+    size = str(integer(page_size, "page_size", 1, MAX_PAGE))
     return {"prefix": target.checked(prefix, "the prefix"), "encoding-type": "url", "max-keys": size}
 
 
@@ -276,7 +276,7 @@ def _split_plain_page(reply: Reply) -> tuple[Element, _Columns] | None:
 
     The rest is parsed as XML. `None` if any entry is not plain, or the entries are not children of the root.
     """
-    before, *pieces = _PLAIN_ENTRY.split(reply.body.decode(), _MAX_PAGE)
+    before, *pieces = _PLAIN_ENTRY.split(reply.body.decode(), MAX_PAGE)
     if not pieces or any(pieces[4:-1:5]):
         return None
     root = xml.parse(f"{before}<Contents/>{pieces[-1]}".encode())
