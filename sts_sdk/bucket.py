@@ -239,7 +239,8 @@ class Bucket:
         Args:
             prefix: The folder. `photos` means `photos/`, and spares `photos2/` and the object `photos`. `""` is the
                 whole bucket.
-            versions: Delete permanently: every version, delete marker and unfinished upload too.
+            versions: Delete permanently: every version, delete marker and unfinished upload too. MinIO shows only the
+                uploads that the client's nodes have begun since they started, and drops others itself after a day.
             dry_run: Only count.
 
         Returns:
@@ -247,8 +248,8 @@ class Bucket:
 
         Raises:
             BatchError: If some could not be deleted, such as locked versions, or if new objects keep arriving.
-            AccessDenied: With `versions`, if the policy covers only a folder and the store cannot confine a listing of
-                uploads to it. Nothing is deleted.
+            AccessDenied: With `versions`, if the policy does not allow listing uploads. Except on SeaweedFS, that takes
+                `s3:ListBucketMultipartUploads` on the bucket, which `Policy.for_prefix` lacks. Nothing is deleted.
         """
         return await delete_folder.delete_folder(self._target, prefix, versions=versions, dry_run=dry_run)
 

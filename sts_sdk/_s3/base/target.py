@@ -143,6 +143,13 @@ class Target:
         """A record of failures to pass to `send`."""
         return Attempts(self.service, self.login)
 
+    def attempts_by_node(self) -> list[Attempts]:
+        """One record for each node of a cluster. With it, a request goes to that node first."""
+        records = {node: self.attempts() for node in self.service.nodes}
+        for node, attempts in records.items():
+            attempts.tried += [other for other in records if other is not node]
+        return list(records.values())
+
     def send(self, request: Request, parse: Callable[[Reply], T], attempts: Attempts | None = None) -> Awaitable[T]:
         if not self.service.store.has_dialect and "%5C" in request.path:
             return self._send_to_new_store(request, parse, attempts)

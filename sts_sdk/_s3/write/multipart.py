@@ -333,25 +333,29 @@ def list_multipart_uploads(target: Target, prefix: str = "") -> Listing[Multipar
     """List the unfinished uploads."""
     target.checked(prefix, "the prefix")
 
-    async def ask(prefix: str, marker: Marker) -> Page[MultipartUpload]:
+    async def ask(prefix: str, marker: Marker, attempts: Attempts | None = None) -> Page[MultipartUpload]:
         query = {"uploads": "", "encoding-type": "url", "prefix": prefix, **marker}
         try:
             return await target.send(
-                target.request("ListMultipartUploads", "GET", query=query), partial(_uploads, target)
+                target.request("ListMultipartUploads", "GET", query=query), partial(_uploads, target), attempts
             )
         except NotFound as error:
             if error.code != "NoSuchUpload":  # how some stores say that the bucket has never had one
                 raise
             return [], None
+        except AccessDenied as error:
+            error.add_note("Most stores need s3:ListBucketMultipartUploads on the whole bucket, unlike Policy.for_prefix")
+            raise
 
     async def fetch(marker: Marker) -> Page[MultipartUpload]:
         uploads, following = await ask(prefix, marker)
         if target.dialect.lists_uploads_by_prefix:
             return under(prefix, uploads), following
-        # This store treats the prefix as an exact key. With no prefix, it lists all buckets' uploads in one page.
-        if prefix and following is None:
-            everything, _ = await ask("", {})
-            uploads += [upload for upload in everything if upload.key.startswith(prefix) and upload.key != prefix]
+        # This store treats the prefix as an exact key. With none, a node lists what it began, in any bucket, in one page.
+        for attempts in target.attempts_by_node() if following is None else ():
+            everything, _ = await ask("", {}, attempts)
+            uploads += [upload for upload in under(prefix, everything) if upload.key != prefix]
+        uploads = list({upload.upload_id: upload for upload in uploads}.values())
         return [one for one in uploads if await upload_exists(target, one.key, one.upload_id) is not False], following
 
     return Listing(fetch)

@@ -21,7 +21,10 @@ async def delete_folder(target: Target, prefix: str, *, versions: bool = False, 
         aborted += 1
 
     async def delete_listed() -> int:
-        count = await delete_many(target, aiter(list_versions(target, prefix))) if versions else 0
+        count, before = 0, aborted
+        if versions:  # uploads first, or one could still complete
+            await run_all(target, aiter(list_multipart_uploads(target, prefix)), abort)
+            count = aborted - before + await delete_many(target, aiter(list_versions(target, prefix)))
         return count or await delete_many(target, aiter(list_objects(target, prefix)))
 
     if dry_run and versions:
@@ -30,11 +33,9 @@ async def delete_folder(target: Target, prefix: str, *, versions: bool = False, 
         return await _count(list_objects(target, prefix))
     if versions:
         target.require("ListObjectVersions")
-        # First, or an upload could still complete.
-        await run_all(target, aiter(list_multipart_uploads(target, prefix)), abort)
     deleted = await until_none_left(delete_listed, f"{target.name}/{prefix}")
     await remove_empty_folders(target, prefix)
-    return aborted + deleted
+    return deleted
 
 
 async def _count(entries: AsyncIterable[object]) -> int:

@@ -172,6 +172,20 @@ async def test_a_user_deletes_their_home_where_the_store_confines_a_listing_of_u
     assert await owners(bucket.list_multipart_uploads()) == left
 
 
+@pytest.mark.parametrize("who", ["service", "user"])
+async def test_deleting_an_account_is_one_call(sandbox, client, bucket, with_history, witness, who):
+    uploads = {"Effect": "Allow", "Action": "s3:ListBucketMultipartUploads", "Resource": f"arn:aws:s3:::{bucket.name}"}
+    closing = Policy.for_prefix(bucket.name, "users/{sub}/") | {"Statement": uploads}
+    policy = closing if who == "user" else Policy.for_bucket(bucket.name)
+    view = client.with_identity(WebIdentity(sandbox.token("a"), role_arn=sandbox.role_arn, policy=policy))
+    await with_history.begin_upload("users/a/video", 10)
+    if who == "user":
+        await denied(view.bucket(bucket.name).delete_folder("users/ab/", versions=True))
+    await view.bucket(bucket.name).delete_folder("users/a/", versions=True)
+    assert await owners(bucket.list_versions()) == {"ab"}
+    assert witness.uploads() == ["users/ab/k"]
+
+
 async def test_a_user_cannot_list_the_uploads_of_others(sandbox, client, bucket):
     await bucket.create_multipart_upload("users/b/secret")
     with pytest.raises(AccessDenied):

@@ -67,6 +67,19 @@ def test_a_ready_cluster_can_lose_a_node_at_once(sandbox):
     assert witness.keys() == ["1/0", "1/2", "1/3", "2/0", "2/1", "2/3"]
 
 
+async def test_delete_folder_aborts_the_uploads_of_every_node(sandbox):
+    witness = Witness(boto3_client(sandbox), "accounts")
+    witness.create_bucket()
+    async with sandbox.client(identity=sandbox.root_credentials) as store:
+        bucket = store.bucket("accounts")
+        await bucket.create_multipart_upload("home/video")  # only the node that began it lists it
+        for _ in sandbox.endpoints:
+            assert [upload.key async for upload in bucket.list_multipart_uploads("home/")] == ["home/video"]
+            assert [upload.key async for upload in bucket.list_multipart_uploads()] == ["home/video"]
+        assert await bucket.delete_folder("home/", versions=True) == 1
+    assert "Uploads" not in witness.list_multipart_uploads(Prefix="home/video")
+
+
 @pytest.mark.timeout(330)  # if the node dies holding a lock, MinIO stalls that one write for two minutes
 async def test_a_node_is_killed_and_comes_back(sandbox):
     events = []
