@@ -13,6 +13,7 @@ from ..errors import InvalidArgument
 Word = TypeVar("Word", bound=str)
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_SHORTEST_SECRET = 32
 USE_HTTPS = "Use https or, if that network is private, pass Client(allow_http=True) or set AWS_ALLOW_HTTP=true"
 _HOST = re.compile(r"[a-z0-9_.-]+|[0-9a-f:.]+")
 _PATH = re.compile(r"(?:/[\w~-][\w.~-]*)*", re.ASCII)
@@ -150,3 +151,14 @@ def nonempty(text: str, name: str) -> str:
     if not (text := text.strip()):
         raise InvalidArgument(f"{name} is empty")
     return text
+
+
+def secret_bytes(secret: str | bytes) -> bytes:
+    """Read the `secret` option. White space around text does not count, but random bytes may end in some."""
+    found = secret if isinstance(secret, bytes) else nonempty(secret, "secret")
+    if len(found.strip() if found.isascii() else found) < _SHORTEST_SECRET:
+        raise InvalidArgument(
+            f"the secret must have {_SHORTEST_SECRET} characters or more, or it can be guessed. "
+            "Make one with `openssl rand -hex 32`, and give it to every worker"
+        )
+    return found if isinstance(found, bytes) else found.encode()

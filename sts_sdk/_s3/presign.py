@@ -64,6 +64,7 @@ async def presign_get(
     response_headers: Mapping[str, str] | None,
     version_id: str | None,
     stable_for: Duration | None,
+    method: str = "GET",
 ) -> Presigned:
     """Sign a URL to read an object."""
     query = ""
@@ -74,8 +75,8 @@ async def presign_get(
     if lifetime + period > MAX_EXPIRES:
         raise InvalidArgument(f"expires and stable_for may together be at most 7 days ({MAX_EXPIRES:,} seconds)")
     signer = await signer_for(target, path, lifetime)
-    url, expires_at = target.sign_link(signer, "GET", path, query, {}, lifetime + period, period)
-    return Presigned(url, "GET", {}, {}, expires_at)
+    url, expires_at = target.sign_link(signer, method, path, query, {}, lifetime + period, period)
+    return Presigned(url, method, {}, {}, expires_at)
 
 
 async def presign_put(

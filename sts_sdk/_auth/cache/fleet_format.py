@@ -7,9 +7,8 @@ import os
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from ..._base.arguments import nonempty
+from ..._base.arguments import secret_bytes
 from ..._base.extras import needs_extra
-from ...errors import InvalidArgument
 from ...models import Credentials
 
 # In the key and in the first byte, so that two releases can share a cache during an upgrade.
@@ -17,7 +16,6 @@ FORMAT_VERSION = 1
 MAX_VALUE = 128 << 10
 
 _NONCE = 12
-_SHORTEST_SECRET = 32
 
 
 class Entry(NamedTuple):
@@ -98,14 +96,3 @@ class Secret:
         """`digest` stands for every parameter of the exchange, the token included."""
         derived = hmac.digest(self._root, digest.encode(), "sha512")
         return CacheKey(derived[:32].hex(), self._cipher(derived[32:]))
-
-
-def secret_bytes(secret: str | bytes) -> bytes:
-    """Read the `secret` option. White space around text does not count, but random bytes may end in some."""
-    found = secret if isinstance(secret, bytes) else nonempty(secret, "secret")
-    if len(found.strip() if found.isascii() else found) < _SHORTEST_SECRET:
-        raise InvalidArgument(
-            f"the shared cache's secret must have {_SHORTEST_SECRET} characters or more, or it can be guessed. "
-            "Make one with `openssl rand -hex 32`, and give it to every worker"
-        )
-    return found if isinstance(found, bytes) else found.encode()

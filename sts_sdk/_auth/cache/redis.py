@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..._base.arguments import nonempty
+from ..._base.arguments import nonempty, secret_bytes
 from ..._base.extras import needs_extra
 from ...errors import Error, InvalidArgument
-from .fleet_format import MAX_VALUE, secret_bytes
+from .fleet_format import MAX_VALUE
 
 _TIMEOUT = 4  # so that a cluster client gives up on a frozen node, and looks for its successor
 # A URL is often shared with other code. Values here are bytes, and the client bounds its own calls and retries.

@@ -280,7 +280,7 @@ class Target:
         origin, path = store.locate(self._public_origin(path if period else None), self.name, path)
         headers, rules, absent = {"host": origin.authority, **headers}, store.dialect.links, NONE_ABSENT
         if runtime.config.strict_links:
-            absent = rules.absent_on_get if method == "GET" else rules.absent_on_put
+            absent = rules.absent_on_get if method in ("GET", "HEAD") else rules.absent_on_put
             if origin.path and rules.path_prefix_header:  # the proxy that cuts this path sets it, over the device's
                 absent = absent.without(rules.path_prefix_header)
         key = signer.key_for(stamp := timestamp(now), store.region_of(self.name), "s3")

@@ -6,10 +6,11 @@ with needs_extra("fastapi"):
     import fastapi as _fastapi  # noqa: F401
 
 from ._errors import add_error_handlers
+from ._media_links import MediaLinks
 from ._object_response import object_response
 from ._signed_in import SignedIn
 
-__all__ = ["SignedIn", "add_error_handlers", "object_response"]
+__all__ = ["MediaLinks", "SignedIn", "add_error_handlers", "object_response"]
 
 for _name in __all__:
     globals()[_name].__module__ = __name__
