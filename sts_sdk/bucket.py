@@ -17,8 +17,8 @@ from ._s3.base.target import Target
 from ._s3.notifications import Notifications
 from ._s3.presign import Presigned
 from ._s3.raw import Response
-from ._s3.read import get as reading
 from ._s3.read import browsing, listing
+from ._s3.read import get as reading
 from ._s3.read.browsing import ObjectPage, Usage
 from ._s3.read.get import ObjectStream
 from ._s3.read.info import Object, ObjectInfo

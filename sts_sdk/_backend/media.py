@@ -6,6 +6,7 @@ import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from .._base.arguments import parse_origin, seconds, secret_bytes, utf8
 from .._base.config import Duration
@@ -43,7 +44,7 @@ class LinkIssuer:
             raise InvalidArgument("check must be a function of a key and a tag")
         if not 3 <= (bound := seconds(revoke_within, "revoke_within")) <= MAX_EXPIRES:
             raise InvalidArgument(f"revoke_within must be from 3 seconds to 7 days, not {revoke_within!r}")
-        secrets = secret if isinstance(secret, list | tuple) and secret else [secret]
+        secrets: Sequence[Any] = secret if isinstance(secret, list | tuple) and secret else [secret]
         self._bucket, self._base, self._check = bucket, parse_origin(base_url, "base_url"), check
         scope = f"sts-sdk media link 1\n{self._base}\n{bucket.name}".encode()
         self._keys = [hmac.digest(secret_bytes(one).strip(), scope, "sha256") for one in secrets]
@@ -80,7 +81,9 @@ class LinkIssuer:
         if (end := int.from_bytes(body[:_TIME])) <= self._bucket._target.now():
             raise NotFound("the media link has expired")
         key, has_tag, tag = body[_TIME:].partition(_BEFORE_TAG)
-        if self._check is not None and not await call_hook(self._check, key.decode(), tag.decode() if has_tag else None):
+        if self._check is not None and not await call_hook(
+            self._check, key.decode(), tag.decode() if has_tag else None
+        ):
             raise NotFound("the media link is revoked")
         return key.decode(), end
 

@@ -49,7 +49,9 @@ async def page(target: Target, prefix: str, size: int, cursor: str | None, delim
     await target.learn_store()
     is_sorted = target.dialect.has_real_folders is not None  # an unknown store may send the smallest key last
     page_size = min(wanted, MAX_PAGE) if is_sorted else MAX_PAGE
-    entries = list_objects(target, prefix, delimiter=delimiter, start_after=before_any_rewrite(after), page_size=page_size)
+    entries = list_objects(
+        target, prefix, delimiter=delimiter, start_after=before_any_rewrite(after), page_size=page_size
+    )
     items: list[ListedObject] = []
     async for more in entries.pages():
         by_key = {item.key: item for item in items + more if item.key > after}

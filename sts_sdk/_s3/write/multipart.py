@@ -344,14 +344,16 @@ def list_multipart_uploads(target: Target, prefix: str = "") -> Listing[Multipar
                 raise
             return [], None
         except AccessDenied as error:
-            error.add_note("Most stores need s3:ListBucketMultipartUploads on the whole bucket, unlike Policy.for_prefix")
+            error.add_note(
+                "Most stores need s3:ListBucketMultipartUploads on the whole bucket, unlike Policy.for_prefix"
+            )
             raise
 
     async def fetch(marker: Marker) -> Page[MultipartUpload]:
         uploads, following = await ask(prefix, marker)
         if target.dialect.lists_uploads_by_prefix:
             return under(prefix, uploads), following
-        # This store treats the prefix as an exact key. With none, a node lists what it began, in any bucket, in one page.
+        # This store takes the prefix for an exact key. With none, a node lists all that it began, in any bucket.
         for attempts in target.attempts_by_node() if following is None else ():
             everything, _ = await ask("", {}, attempts)
             uploads += [upload for upload in under(prefix, everything) if upload.key != prefix]

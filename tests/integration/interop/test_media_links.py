@@ -154,7 +154,9 @@ async def test_a_redirect_and_its_target_end_in_time(photos, expires, check):
         replies = [await http.get(media.url("a.jpg", expires=expires)) for _ in range(3)]
     assert len({reply.headers["location"] for reply in replies}) <= 2
     query, cached = httpx.URL(replies[0].headers["location"]).params, max_age(replies[0].headers["cache-control"])
-    works = (datetime.fromisoformat(query["X-Amz-Date"]) - datetime.now(UTC)).total_seconds() + int(query["X-Amz-Expires"])
+    works = (datetime.fromisoformat(query["X-Amz-Date"]) - datetime.now(UTC)).total_seconds() + int(
+        query["X-Amz-Expires"]
+    )
     assert cached < works and not (check and cached)
     assert works + max_age(query["response-cache-control"]) <= min(300, expires * 1.1 + 2)
 

@@ -92,7 +92,7 @@ def test_every_type_in_a_signature_is_exported():
 
 
 def test_every_write_says_whether_it_is_safe_to_repeat():
-    reads = ("get", "list", "presign", "stat", "stream", "exists", "missing_parts")
+    reads = ("get", "list", "presign", "stat", "stream", "exists", "missing_parts", "page", "usage")
     methods = api.members(api.exports()["sts_sdk.Bucket"]).items()
     writes = {
         name: method.__doc__ for name, method in methods if inspect.isfunction(method) and not name.startswith(reads)
