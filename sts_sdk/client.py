@@ -3,13 +3,14 @@
 import asyncio
 import hmac
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ssl import SSLContext
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack, cast, get_args
 
 from . import _pickling
 from ._auth.cache.fleet import SharedCache
 from ._auth.cache.local import CachedLogin, IdentityCache, Runner, StaticLogin
+from ._auth.cache.on_behalf import LoginOnBehalf
 from ._auth.cache.sign_in import CredentialSource
 from ._auth.environment import Environment
 from ._auth.identities import AssumeRole, Identity
@@ -197,12 +198,16 @@ class Client:
         """
         if policy is None:
             raise InvalidArgument("with_policy needs a policy, such as Policy.for_prefix(bucket, prefix)")
-        identity = self._identity()
-        if isinstance(identity, Identity):
-            return self.with_identity(identity._with_policy(policy))
+        if isinstance(self._login, LoginOnBehalf):
+            return self._view(self._login.with_policy(policy))
+        return self.with_identity(self._narrowable()._with_policy(policy))
+
+    def _narrowable(self) -> Identity:
+        if isinstance(identity := self._identity(), Identity):
+            return identity
         if identity.session_token is not None:
             raise InvalidArgument("temporary credentials cannot be narrowed: use the identity that they came from")
-        return self.with_identity(AssumeRole(identity, policy=policy))
+        return AssumeRole(identity)
 
     def _identity(self) -> Identity | Credentials:
         login = self._identity_login()
@@ -218,7 +223,23 @@ class Client:
             ExchangeMisconfigured: If the role, policy or set-up is wrong.
             InvalidArgument: If the client has no identity.
         """
-        return (await self._identity_login().obtain()).credentials
+        credentials = (await self._identity_login().obtain()).credentials
+        return self._login.in_users_name(credentials) if isinstance(self._login, LoginOnBehalf) else credentials
+
+    async def verify(self, token: str) -> Mapping[str, Any]:
+        """Return a token's claims, read-only, once the client's `verifier` has passed it. The store is not asked.
+
+        A good token is remembered for five minutes, or until it expires.
+
+        Args:
+            token: A user's JWT, without `Bearer`.
+
+        Raises:
+            TokenRejected: If it is missing, malformed, forged or expired, or for another issuer or audience.
+            ExchangeUnavailable: If no known key signed it, and its issuer's keys cannot be fetched now.
+            InvalidArgument: If the client has no verifier.
+        """
+        return await self._cache.source.verify(token)
 
     async def _signer_for_others(self) -> Signer:
         """For a library that will not retry: credentials that last the second until its request arrives."""
@@ -337,6 +358,7 @@ class Client:
         # The tag tells users apart, and reveals nothing: fsspec and Dask cache by the text of their arguments.
         identity = self._login and self._identity()
         proof = identity._key if isinstance(identity, Identity) else repr(identity and identity.to_dict()).encode()
+        proof += self._login.token.encode() if isinstance(self._login, LoginOnBehalf) else b""
         tag = hmac.digest(self._s3.runtime.id, proof, "sha256")[:12].hex()
         return f"Client({', '.join(map(repr, self.endpoints))}, #{tag})"
 
@@ -349,6 +371,8 @@ class Client:
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self._login, LoginOnBehalf):
+            raise _pickling.CannotCross("a user's view from via cannot be pickled: it holds the service's own secret")
         runtime, source = self._s3.runtime, self._cache.source
         _pickling.require_picklable(identity := self._login and self._identity())
         settings = _pickling.settings_of(runtime.config) | {"verifier": source.verifier}

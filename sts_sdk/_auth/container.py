@@ -12,7 +12,6 @@ from ..models import Credentials
 from . import tokens
 from .context import Context
 from .identities import Identity
-from .policy import PolicyLike
 
 _VARIABLE = "AWS_CONTAINER_CREDENTIALS_FULL_URI"
 _MAX_REPLY = 1 << 20
@@ -34,7 +33,7 @@ class ContainerCredentials(Identity):
         super().__init__((self._origin,), None, None, None, None)
         self._is_shareable = False
 
-    def _with_policy(self, policy: PolicyLike) -> NoReturn:
+    def _check_takes_policy(self) -> NoReturn:
         raise InvalidArgument(f"credentials from {_VARIABLE} cannot be narrowed: give `exec` a --policy-file")
 
     async def _fetch(self, context: Context) -> Credentials:

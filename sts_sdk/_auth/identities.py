@@ -5,6 +5,7 @@ import marshal
 import math
 import os
 import re
+from collections.abc import Callable
 from hashlib import sha256
 from typing import Any, ClassVar, Self
 
@@ -36,6 +37,7 @@ class Identity:
         "_cloud_policy",
         "_duration",
         "_is_fixed",
+        "_is_service",
         "_is_shareable",
         "_key",
         "_policy",
@@ -73,11 +75,16 @@ class Identity:
         self._cloud_policy = cloud_policy(policy, role_arn)
         self._signed_by: Credentials | Identity | None = None  # who signs the exchange, if anyone
         self._is_shareable = True  # its exchange's form and signer hold all of its proof, the same in every worker
+        self._is_service = False  # it signs for a backend's users, who are not to blame if it is refused
         # A file or callable may give another user's token next time, so it gets a cache key of its own.
         self._is_fixed = _FIXED_TYPES.issuperset(map(type, proof))
         parts = (self._action, role_arn, self._duration, self._policy, self._cloud_policy, session_name, *proof)
         # Marshal writes each part's length, so different identities never serialise to the same bytes.
         self._key = sha256(marshal.dumps(parts, 2)).digest() if self._is_fixed else os.urandom(32)
+
+    def __setstate__(self, state: tuple[dict[str, Any] | None, dict[str, Any]]) -> None:
+        for name, value in {"_is_service": False, **(state[0] or {}), **state[1]}.items():  # older pickles lack it
+            setattr(self, name, value)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(role_arn={self._role_arn!r})"
@@ -102,11 +109,12 @@ class Identity:
         if self._in_query:
             raise InvalidArgument(f"the store silently ignores a policy with {type(self).__name__}: narrow the role")
 
-    def _with_policy(self, policy: PolicyLike) -> Self:
-        """A copy that is confined by `policy` as well as by its own."""
+    def _with_policy(self, policy: PolicyLike, fill: Callable[[str], str] = str) -> Self:
+        """A copy that is confined by `policy` as well as by its own. `fill` may replace the placeholders first."""
         self._check_takes_policy()
         narrow, text, for_cloud = copy.copy(self), session_policy(policy), cloud_policy(policy, self._role_arn)
         assert text is not None
+        text, for_cloud = fill(text), for_cloud and fill(for_cloud)
         narrow._policy, narrow._cloud_policy = text, for_cloud
         if self._policy is not None:
             narrow._policy = intersect(self._policy, text)

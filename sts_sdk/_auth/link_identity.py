@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import InvalidArgument
 from .context import Context
 from .identities import Identity, Parameters
-from .policy import session_policy
+from .policy import RECENT_POLICIES, session_policy
 from .tokens import Summary
 
 # An upload to a bucket with default retention needs the last one.
@@ -36,6 +36,7 @@ class LinkIdentity(Identity):
         self._action, self._role_arn = base._action, base._role_arn  # type: ignore[misc]
         self._duration, self._session_name = base._duration, base._session_name
         self._is_fixed, self._is_shareable, self._signed_by = base._is_fixed, base._is_shareable, None
+        self._is_service = base._is_service
 
     async def _resolve(self, context: Context) -> Parameters:
         return await self._base._resolve(context)
@@ -50,7 +51,7 @@ class LinkIdentity(Identity):
         return self._base._summary_of(token)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=RECENT_POLICIES)
 def _link_policy(text: str | None) -> str | None:
     """The session policy `text` with the guard, and without what no link can use. It never allows more."""
     if text is None:

@@ -7,14 +7,14 @@ from functools import lru_cache
 
 from .._stores.policy_rules import IMPLYING_ACTIONS, SERVICES_WITHOUT_RESOURCES, takes_condition
 from ..errors import InvalidArgument
-from .policy import Statement, merged, session_policy, statements_of
+from .policy import RECENT_POLICIES, Statement, merged, session_policy, statements_of
 
 _UNDERSTOOD = {"Sid", "Effect", "Action", "Resource", "Condition"}
 _VARIABLE = re.compile(r"\$?\{[^}]*\}")
 _HOLDS_WITHOUT_KEY = re.compile("Not|IfExists|Null|ForAllValues")
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=RECENT_POLICIES)
 def intersect(first: str, second: str) -> str:
     """A policy that allows only what both allow."""
     ours, theirs = statements_of(first), statements_of(second)

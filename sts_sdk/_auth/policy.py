@@ -12,6 +12,7 @@ from ..errors import ExchangeMisconfigured, InvalidArgument, UnusableToken
 from .placeholders import PLACEHOLDER, fill, segment_fault, values_of
 
 MAX_POLICY = 2048
+RECENT_POLICIES = 4096  # a backend builds each user's policy again for every request
 
 _MAX_KEY = 1024
 _MAX_CLAIM = 255  # OpenID Connect's limit for a subject
@@ -68,8 +69,12 @@ class Policy:
     @classmethod
     def _allowing(cls, bucket: str, pattern: str, access: Access) -> Self:
         scope = _Scope(bucket_name(bucket), pattern, choice(access, "access", "read", "write", "read-write"))
-        policy = cls({"Statement": _statements(scope, _ANY_STORE)})
-        policy._parts = (scope,)
+        return cls._of(_text_of(scope), (scope,))
+
+    @classmethod
+    def _of(cls, text: str, parts: tuple[_Scope | str, ...]) -> Self:
+        policy = object.__new__(cls)
+        policy._json, policy._parts = text, parts
         return policy
 
     @classmethod
@@ -126,9 +131,7 @@ class Policy:
 
     def __or__(self, other: "PolicyLike") -> "Policy":
         other = Policy(other)
-        both = Policy({"Statement": merged(statements_of(self._json) + statements_of(other._json))})
-        both._parts = self._parts + other._parts
-        return both
+        return Policy._of(_union(self._json, other._json), self._parts + other._parts)
 
     def __ror__(self, other: "PolicyLike") -> "Policy":
         return Policy(other) | self
@@ -145,6 +148,16 @@ class Policy:
 
 PolicyLike = Policy | Mapping[str, Any] | str
 """A `Policy`, or a policy document as a dict or JSON text."""
+
+
+@lru_cache(maxsize=RECENT_POLICIES)
+def _text_of(scope: _Scope) -> str:
+    return _normalise({"Statement": _statements(scope, _ANY_STORE)})
+
+
+@lru_cache(maxsize=RECENT_POLICIES)
+def _union(first: str, second: str) -> str:
+    return _normalise({"Statement": merged(statements_of(first) + statements_of(second))})
 
 
 def session_policy(policy: PolicyLike | None) -> str | None:
@@ -164,7 +177,7 @@ def cloud_policy(policy: PolicyLike | None, role_arn: str | None) -> str | None:
     return _restyle(policy._parts, style) if any(isinstance(part, _Scope) for part in policy._parts) else None
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=RECENT_POLICIES)
 def _restyle(parts: tuple[_Scope | str, ...], style: PolicyStyle) -> str:
     statements: list[Statement] = []
     key_actions: list[str] = []
@@ -272,6 +285,8 @@ def _statements(scope: _Scope, style: PolicyStyle) -> list[Statement]:
 
 def _normalise(document: Mapping[str, Any] | str) -> str:
     """Serialise a policy as stores do before they check its size: compact, with lists for single values."""
+    if document is None:
+        raise InvalidArgument("the policy must be a Policy, a dict or JSON text, not None")
     try:
         text = document.removeprefix("\ufeff").strip() if isinstance(document, str) else json.dumps(dict(document))
         parsed = json.loads(text or "{}")

@@ -7,7 +7,7 @@ import os
 import re
 import string
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -70,6 +70,7 @@ class _RecentToken(TokenSource):
         self._reused_until = now + min((expiry(claims(self._token)) - now) / 4, _LONGEST_REUSE)
 
 
+Claims = Mapping[str, Any]
 Token = str | os.PathLike[str] | Callable[[], str | Awaitable[str]] | TokenSource
 """A token as text, or what gives one at every exchange: a `Path`, a plain or async callable, or a `TokenSource`."""
 
@@ -173,7 +174,7 @@ def claims(token: str, segment: int = 1) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def expiry(token_claims: dict[str, Any]) -> float:
+def expiry(token_claims: Claims) -> float:
     """A token's expiry as Unix time. `exp` may be a string, which MinIO accepts too."""
     try:
         return float(token_claims["exp"])

@@ -47,7 +47,7 @@ class Runtime:
         """Whose limits the calls of `login` count against. It must have signed in."""
         if not self.has_users or login is None or (signer := login.current(self.clock.now())) is None:
             return None
-        return getattr(signer.credentials, "_user", signer.credentials.access_key)
+        return login.user or getattr(signer.credentials, "_user", signer.credentials.access_key)
 
     def loop_states(self) -> list[LoopState]:
         """This process's loop states. A forked child must not close its parent's: that would break the parent."""

@@ -6,6 +6,7 @@ from base64 import b64encode
 from datetime import datetime
 from typing import Protocol
 
+from .._base.semaphore import User
 from .._base.sigv4 import (
     ALGORITHM,
     SigningKey,
@@ -62,6 +63,10 @@ class Login(Protocol):
     """A credential provider for `send`."""
 
     renewable: bool
+
+    @property
+    def user(self) -> User:
+        """Whose limits its calls count against, if the credentials are a service's that signs for them."""
 
     @property
     def may_have_session_policy(self) -> bool:

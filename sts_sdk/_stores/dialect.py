@@ -97,6 +97,7 @@ class Dialect:
 
     # STS
     has_sts: bool = True
+    needs_role: bool = False  # even to narrow static keys
     denial_causes: str = ""  # what else a refused exchange can mean, on a store that gives no reason
     sts_rules: tuple[StsRule, ...] = ()  # the first that matches wins
     takes_cloud_policy: bool = True  # what a `PolicyStyle` adds, if the role looks like a cloud's

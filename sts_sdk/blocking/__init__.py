@@ -380,6 +380,7 @@ class Client:
 
     bucket = _returns(Bucket, _C.bucket)
     credentials = _waits(_C.credentials)
+    verify = _waits(_C.verify)
     delete_bucket = _waits(_C.delete_bucket)
     bucket_exists = _waits(_C.bucket_exists)
     list_buckets = _waits(_C.list_buckets)

@@ -12,11 +12,11 @@ from ..._core.fetches import Fetch
 from ..._core.retry import Attempts
 from ..._core.signing import Login, Signer
 from ..._http.failures import closed
-from ...errors import ExchangeUnavailable, InvalidArgument, TokenRejected
+from ...errors import ExchangeMisconfigured, ExchangeUnavailable, InvalidArgument, TokenRejected
 from ...models import Credentials
 from ..identities import Identity
 from ..link_identity import LinkIdentity
-from .eviction import Sessions
+from .eviction import Sessions, user_id
 from .session import Session
 from .sign_in import CredentialSource
 
@@ -29,7 +29,7 @@ Runner = Callable[[Coroutine[Any, Any, None]], None]  # runs a coroutine to its 
 class CachedLogin:
     """Credentials from the identity cache. The session is looked up on first use, and then kept."""
 
-    __slots__ = ("_cache", "_for_links", "_session", "identity")
+    __slots__ = ("_cache", "_for_links", "_session", "identity", "user")
 
     renewable = True
 
@@ -37,6 +37,11 @@ class CachedLogin:
         self._cache, self.identity = cache, identity
         self._session: Session | None = None
         self._for_links: CachedLogin | None = None
+        self.user: User = None
+
+    def with_identity(self, identity: Identity) -> "CachedLogin":
+        """A login for the same user."""
+        return CachedLogin(self._cache, identity)
 
     @property
     def may_have_session_policy(self) -> bool:
@@ -58,10 +63,15 @@ class CachedLogin:
         now = runtime.clock.now()
         session = self._session
         if session is None or session.signer is None or now >= session.signer.expires:
-            session = self._cache.find(self.identity, now)
+            session = self._cache.find(self.identity, now, self.user)
         signer = session.signer
         if signer is None or now >= signer.expires:
-            signer = await self._cache.refresh(session, is_background=False).result()
+            try:
+                signer = await self._cache.refresh(session, is_background=False).result()
+            except (TokenRejected, InvalidArgument) as error:
+                if self.identity._is_service:
+                    raise ExchangeMisconfigured(f"the service that signs for users cannot sign in: {error}") from error
+                raise
             if lifetime and session.has_older_shared(now) and session.falls_short(signer, lifetime, now):
                 signer = await self._refresh_for_longer_expiry(session, now) or signer
         elif lifetime and session.falls_short(signer, lifetime, now):
@@ -86,7 +96,7 @@ class CachedLogin:
     def for_links(self) -> "CachedLogin | None":
         """The login that signs this identity's links. It has a session of its own in the cache."""
         if self._for_links is None and self.identity._guards_links:
-            self._for_links = CachedLogin(self._cache, LinkIdentity(self.identity))
+            self._for_links = self.with_identity(LinkIdentity(self.identity))
         return self._for_links
 
     def discard(self, signer: Signer) -> bool:
@@ -107,7 +117,7 @@ class StaticLogin:
 
     __slots__ = ("_signer", "identity")
 
-    renewable = False
+    renewable, user = False, None
 
     def __init__(self, credentials: Credentials):
         self.identity, self._signer = credentials, Signer(credentials)
@@ -135,7 +145,7 @@ class IdentityCache:
 
     def __init__(self, source: CredentialSource):
         self.source, self.runtime = source, source.sts.runtime
-        self._accepted = Sessions(self.runtime.config.max_identities)
+        self._accepted = Sessions[Session](self.runtime.config.max_identities)
         self._pending: dict[tuple[bytes, bool], Session] = {}
 
     def __len__(self) -> int:
@@ -154,7 +164,7 @@ class IdentityCache:
             )
         return None
 
-    def find(self, identity: Identity, now: float) -> Session:
+    def find(self, identity: Identity, now: float, user: User = None) -> Session:
         """The session of `identity`. Backends treat a cache hit as a valid login, so an expired token misses."""
         key = identity._key
         if (session := self._accepted.use(key)) is not None:
@@ -162,7 +172,7 @@ class IdentityCache:
                 self.runtime.telemetry.cache_hits += 1
                 return session
             self._accepted.pop(key)
-        session = Session(identity, identity._proves_until())
+        session = Session(identity, identity._proves_until(), user)
         pending_key = (key, now < session.proves_until)
         if pending_key not in self._pending and len(self._pending) >= MAX_PENDING:
             raise ExchangeUnavailable(
@@ -223,7 +233,7 @@ class IdentityCache:
             return Signer(credentials)
         now = runtime.clock.now()
         if now < session.proves_until:
-            self._accepted.put(identity._key, session, user, _size_of(identity, credentials))
+            self._accepted.put(identity._key, session, session.user or user, _size_of(identity, credentials))
         return session.granted(credentials, now)
 
     def _failed(self, session: Session, error: Exception) -> None:
@@ -237,9 +247,8 @@ class IdentityCache:
 
 
 def _user_of(identity: Identity, credentials: Credentials, signed_by: User) -> User:
-    """The same for all of one person's tokens, roles and policies. A hash, since a subject can be long."""
     if credentials.subject:
-        return hash((str(credentials.claims.get("iss")), credentials.subject))
+        return user_id(credentials.claims, credentials.subject)
     if isinstance(identity._signed_by, Credentials):
         return identity._signed_by.access_key
     return signed_by or identity._key

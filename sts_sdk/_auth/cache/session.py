@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from zlib import crc32
 
+from ..._base.semaphore import User
 from ..._core.signing import Signer
 from ...models import Credentials
 from ..identities import Identity
@@ -21,6 +22,7 @@ class Session:
 
     identity: Identity
     proves_until: float
+    user: User = None  # whose share of the cache it takes, if not the identity's own
     signer: Signer | None = None
     forgotten: bool = False
     refresh_at: float = 0

@@ -5,18 +5,21 @@ import copy
 import time
 from collections import OrderedDict
 from functools import partial
+from hashlib import sha256
 
 from ..._core.retry import Attempts
 from ..._core.service import StsService
 from ..._core.signing import Login
-from ...errors import Error, ExchangeUnavailable, TokenRejected
-from ...models import Credentials
+from ...errors import Error, ExchangeUnavailable, InvalidArgument, TokenRejected
+from ...models import Credentials, _Claims
+from .. import tokens
 from ..container import ContainerCredentials
 from ..context import Context
 from ..exchange import Exchange
 from ..identities import Identity
-from ..oidc.verifier import OidcVerifier
+from ..oidc.verifier import MAX_AGE_SECONDS, OidcVerifier
 from ..placeholders import refuse_shared_homes
+from .eviction import Sessions, user_id
 from .fleet import SharedCache, Sharing
 from .session import Session
 
@@ -35,6 +38,19 @@ class CredentialSource:
         self.verifier, self.shared_cache = verifier, shared_cache
         self.sharing = None if shared_cache is None else Sharing(shared_cache, sts, self.context)
         self._rejected: OrderedDict[tuple[bytes, str], tuple[float, TokenRejected]] = OrderedDict()
+        self._verified_until = Sessions[float](sts.runtime.config.max_identities)
+
+    async def verify(self, token: str) -> tokens.Claims:
+        """A user's claims. A token is checked again as often as the keys are fetched, in case its key is withdrawn."""
+        if self.verifier is None:
+            raise InvalidArgument("verify needs a verifier: pass Client(verifier=OidcVerifier(issuer, audience))")
+        token = tokens.clean(token, "token")
+        key, claims, now = sha256(token.encode()).digest(), tokens.claims(token), self.context.now()
+        if now >= (self._verified_until.use(key) or 0):
+            await self.verifier._verify(token, summary := tokens.Summary.of(token), self.context)
+            until = min(summary.expiry, now + MAX_AGE_SECONDS)
+            self._verified_until.put(key, until, user_id(claims, claims.get("sub")), 0)
+        return _Claims(claims)
 
     def check(self, identity: Identity | Credentials | None) -> None:
         """Refuse an identity whose policy would give the users of two of the verifier's issuers one home."""
@@ -57,7 +73,8 @@ class CredentialSource:
         state.sign_in_bytes += size
         try:
             token = identity._jwt_in(parameters)
-            if token and self.verifier is not None and not (identity._is_fixed and session.was_accepted):
+            is_trusted = identity._is_service or (identity._is_fixed and session.was_accepted)
+            if token and self.verifier is not None and not is_trusted:
                 await self.verifier._verify(token, identity._summary_of(token), self.context)
             exchange = Exchange(self.sts, identity, parameters)
             run = partial(self._exchange, identity, exchange, signed_by, attempts)

@@ -8,7 +8,7 @@ import time
 from base64 import b64decode, urlsafe_b64decode
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ..._base.arguments import nonempty
 from ..._base.extras import needs_extra
@@ -17,6 +17,8 @@ from ...errors import Error, ExchangeUnavailable, InvalidArgument, TokenExpired,
 from .. import tokens
 from ..context import Context
 from .provider import fetch, full_url, issuer_url, key_urls
+
+T = TypeVar("T")
 
 MAX_AGE_SECONDS = 300  # so that a key which the provider has withdrawn stops working
 REFETCH_SECONDS = 5
@@ -190,9 +192,7 @@ class OidcVerifier:
             raise _rejected(f"its algorithm is not one of {', '.join(_ALGORITHMS)}")
         if "crit" in header:
             raise _rejected("its header lists critical extensions (crit), and none is supported")
-        # Some providers leave the scheme out of `iss`.
-        issuer = summary.issuer.rstrip("/")
-        if (keys := self._keys.get(issuer) or self._keys.get(f"https://{issuer}")) is None:
+        if (keys := of_issuer(self._keys, summary.issuer)) is None:
             raise _rejected(f"its issuer is not {' or '.join(self._keys)}")
         if summary.expiry <= context.now():
             raise TokenExpired("the token has expired, and was not sent. Get a new token")
@@ -226,6 +226,11 @@ class OidcVerifier:
         except (jwt.PyJWTError, ValueError, OverflowError, RecursionError) as error:
             raise _rejected(f"it is malformed ({type(error).__name__})") from None
         return True
+
+
+def of_issuer(by_url: Mapping[str, T], claim: str) -> T | None:
+    """The entry for a token's `iss`, from which some providers leave the scheme out."""
+    return by_url.get(issuer := claim.rstrip("/")) or by_url.get(f"https://{issuer}")
 
 
 def _is_for_sign_in(header: dict[str, Any], claims: dict[str, Any]) -> bool:

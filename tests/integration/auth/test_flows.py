@@ -18,11 +18,13 @@ from sts_sdk import (
     ExchangeMisconfigured,
     ExchangeUnavailable,
     LdapIdentity,
+    OidcVerifier,
     Policy,
     RefreshToken,
     TokenRejected,
     WebIdentity,
 )
+from sts_sdk._backend.access import Access
 from sts_sdk.testing import Sandbox
 from tests.support import ldap
 from tests.support.witness import Witness, boto3_client
@@ -83,6 +85,13 @@ async def test_ldap(minio, name):
         ldap.attach_policy(sandbox, "alice")
         identity = LdapIdentity("alice", directory.passwords["alice"] + "\n", policy=Policy.for_prefix(name, "in/"))
         assert await works(sandbox, name, identity, narrowed=True) == "alice"
+        verifier = OidcVerifier(minio.issuer.url, minio.issuer.client_id)
+        async with sandbox.client(identity=identity, verifier=verifier) as service:
+            access = Access(service, None, Policy.for_prefix(name, "in/{sub}/"), service)
+            files = (await access.view_for(minio.token("zoe"), None)).bucket(name)
+            await files.put("in/zoe/k", b"x")
+            with pytest.raises(AccessDenied):
+                await files.put("in/alice/k", b"x")
         assert "hunter2" not in await fails(sandbox, LdapIdentity("alice", "hunter2"), TokenRejected)
         await fails(sandbox, LdapIdentity("nobody", "hunter2"), TokenRejected)
         await fails(sandbox, LdapIdentity("bob", directory.passwords["bob"]), ExchangeMisconfigured)
