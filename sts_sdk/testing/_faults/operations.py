@@ -1,8 +1,6 @@
 """Names the S3 or STS operation of an HTTP request as botocore does, and the usual code of each error status."""
 
 import difflib
-from collections.abc import Collection
-from typing import NamedTuple
 
 from sts_sdk.errors import InvalidArgument
 
@@ -95,33 +93,28 @@ _STATUSES = {code: status for status, code in (*_STS_CODES.items(), *_CODES.item
 }
 
 
-class _Route(NamedTuple):
-    method: str
-    marks: frozenset[str]
-    operation: str
-
-
-def _routes(table: str) -> list[_Route]:
-    routes = []
+def _routes(table: str) -> dict[str, tuple[str, set[str]]]:
+    """The method and the marks of each operation, in the order of the rows."""
+    routes = {}
     for row in table.strip().splitlines():
         marks, _, words = row.partition(":")
         for word in words.split():
             method, _, name = word.rpartition("=")
             names = {method: name} if method else {verb.upper(): verb + name for verb in ("Get", "Put", "Delete")}
-            routes += [_Route(method, frozenset(marks.split()), name) for method, name in names.items()]
+            routes |= {name: (method, set(marks.split())) for method, name in names.items()}
     return routes
 
 
 _SERVICE_ROUTES, _BUCKET_ROUTES, _OBJECT_ROUTES = map(_routes, (": GET=ListBuckets", _BUCKET, _OBJECT))
-WITH_KEY = frozenset({"PostObject", *(route.operation for route in _OBJECT_ROUTES)})
-WITH_BUCKET = WITH_KEY | {route.operation for route in _BUCKET_ROUTES}
+WITH_KEY = frozenset({"PostObject", *_OBJECT_ROUTES})
+WITH_BUCKET = WITH_KEY.union(_BUCKET_ROUTES)
 NAMES = WITH_BUCKET | STS | {"ListBuckets"}
 
 
-def s3_operation(method: str, bucket: str | None, key: str | None, marks: Collection[str]) -> str:
+def s3_operation(method: str, bucket: str | None, key: str | None, marks: set[str]) -> str:
     """The operation of a request whose query parameters and lower-case headers are named in `marks`."""
     routes = _OBJECT_ROUTES if key else _BUCKET_ROUTES if bucket else _SERVICE_ROUTES
-    return next((each.operation for each in routes if each.method == method and each.marks.issubset(marks)), UNKNOWN)
+    return next((name for name, (verb, needed) in routes.items() if verb == method and needed <= marks), UNKNOWN)
 
 
 def check_operation(name: str) -> None:

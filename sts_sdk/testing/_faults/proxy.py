@@ -5,7 +5,7 @@ import math
 import select
 import socket
 import ssl
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -17,7 +17,7 @@ from .._host.net import HOST, reset_on_close
 from .._host.tls import Authority
 from .messages import describe, error_message, has_form, issued_key
 from .operations import STS
-from .rules import Cut, Damage, Faults, InjectedError, LoggedRequest
+from .rules import Faults, InjectedError, LoggedRequest, Rule
 
 _CHUNK = 1 << 18
 _DAMAGED_BYTES = 8
@@ -46,11 +46,7 @@ class FaultProxy:
             # TLS ends here, so the store gets a new certificate in the client's name.
             certificate: Any = connection.getpeercert() or {}
             context = self._client_context(dict(part[0] for part in certificate.get("subject", ())).get("commonName"))
-        with (
-            connection,
-            closing(_Relay(self, connection, port, context)) as relay,
-            suppress(h11.ProtocolError),
-        ):
+        with connection, closing(_Relay(self, connection, port, context)) as relay, suppress(h11.ProtocolError):
             relay.run()
 
 
@@ -105,6 +101,7 @@ class _Relay:
         self._proxy, self._port, self._context = proxy, port, context
         self._client = _Peer(connection, h11.SERVER)
         self._store: _Peer | None = None
+        self._faults = Faults()  # those that were in force when the current request arrived
 
     def close(self) -> None:
         if self._store:
@@ -113,7 +110,7 @@ class _Relay:
 
     def run(self) -> None:
         while isinstance(head := self._client.receive(), h11.Request):
-            self._handle(head, self._proxy.faults or Faults())
+            self._handle(head)
             if self._store and not self._store.next_cycle():
                 self.close()
             if not self._client.next_cycle():
@@ -121,7 +118,8 @@ class _Relay:
                     self._client.drain(_TIMEOUT)
                 return
 
-    def _handle(self, head: h11.Request, faults: Faults) -> None:
+    def _handle(self, head: h11.Request) -> None:
+        faults = self._faults = self._proxy.faults or Faults()
         method, target, cleared = head.method.decode(), head.target.decode(), faults._cleared
         headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
         body, form = self._client.body(), b""
@@ -129,16 +127,16 @@ class _Relay:
             body, form = self._peek(body)
         request, access_key = describe(method, target, headers, form)
         faults.requests.append(request)
-        if isinstance(seconds := faults._take("delay", request), float) and cleared.wait(seconds):
+        if (delay := faults._take("delay", request)) and cleared.wait(delay.seconds):
             raise ConnectionAbortedError
         if access_key and faults._has_expired(access_key):
             request.fault = "expire_credentials"
             self._refuse(self._proxy.expired, request, method, body)
-        elif isinstance(error := faults._take("fail", request), InjectedError):
-            self._refuse(error, request, method, body)
+        elif (failure := faults._take("fail", request)) and failure.error:
+            self._refuse(failure.error, request, method, body)
         else:
             store = self._connect()
-            self._pass_reply(store, self._pass_request(store, head, body, request, faults), method, request, faults)
+            self._pass_reply(store, self._pass_request(store, head, body, request), method, request)
 
     def _ask_for_body(self) -> None:
         if self._client.http.they_are_waiting_for_100_continue:
@@ -162,8 +160,7 @@ class _Relay:
         headers, text = error_message(replace(error, headers={**self._proxy.headers, **error.headers}), request, method)
         request.status = error.status
         self._client.send(h11.Response(status_code=error.status, headers=list(headers.items()), reason=b"Fault"))
-        if text:
-            self._client.send(h11.Data(text))
+        self._client.send(h11.Data(text))
         self._client.send(h11.EndOfMessage())
 
     def _connect(self) -> _Peer:
@@ -178,9 +175,7 @@ class _Relay:
             self._store = _Peer(connection, h11.CLIENT, watched=self._client.socket)
         return self._store
 
-    def _pass_request(
-        self, store: _Peer, head: h11.Request, body: _Body, request: LoggedRequest, faults: Faults
-    ) -> h11.Response:
+    def _pass_request(self, store: _Peer, head: h11.Request, body: _Body, request: LoggedRequest) -> h11.Response:
         """Send a request to the store, and return the head of its reply, which may come before the body is sent."""
         length = _length(head, default=0)
         store.send(h11.Request(method=head.method, target=head.target, headers=head.headers))
@@ -188,9 +183,11 @@ class _Relay:
             if isinstance(early := store.receive(), h11.Response):
                 return early
             self._ask_for_body()
-        body = _damaged(body, faults._take("damage request", request, length))
-        cut = faults._take("cut request", request, length)
-        for event in self._until_cut(body, cut, faults):
+        if damage := self._faults._take("damage request", request, length):
+            body = _damaged(body, damage.after)
+        if cut := self._faults._take("cut request", request, length):
+            body = self._until_cut(body, cut)
+        for event in body:
             try:
                 store.send(event)
             except OSError:  # A store refuses a large upload early, and then resets.
@@ -200,35 +197,31 @@ class _Relay:
                 raise ConnectionAbortedError
         return reply
 
-    def _pass_reply(
-        self, store: _Peer, head: h11.Response, method: str, request: LoggedRequest, faults: Faults
-    ) -> None:
+    def _pass_reply(self, store: _Peer, head: h11.Response, method: str, request: LoggedRequest) -> None:
         headers, body = head.headers.raw_items(), store.body()
         if store.http.our_state is h11.SEND_BODY and self._client.http.their_state is h11.SEND_BODY:
             headers.append((b"Connection", b"close"))
         reply = h11.Response(status_code=head.status_code, headers=headers, reason=head.reason)
-        if isinstance(loss := faults._take("lose_reply", request), Cut):
+        if loss := self._faults._take("lose_reply", request):
             for _ in body:  # A copy or a Complete is done only when its body ends.
                 pass
-            self._break(loss, faults)
+            self._break(loss)
         if request.operation in STS:
             body, start = self._peek(body)
             if access_key := issued_key(start):
-                faults._note_issued(access_key)
+                self._faults._note_issued(access_key)
         has_body = method != "HEAD" and head.status_code not in (204, 304)
         length = _length(head, default=math.inf)
-        if has_body and head.status_code < 300:
-            body = _damaged(body, faults._take("damage reply", request, length))
-        cut = faults._take("cut reply", request, length) if has_body else None
+        if has_body and head.status_code < 300 and (damage := self._faults._take("damage reply", request, length)):
+            body = _damaged(body, damage.after)
+        if has_body and (cut := self._faults._take("cut reply", request, length)):
+            body = self._until_cut(body, cut)
         request.status = head.status_code
         self._client.send(reply)
-        for event in self._until_cut(body, cut, faults):
+        for event in body:
             self._client.send(event)
 
-    def _until_cut(self, body: _Body, cut: object, faults: Faults) -> Iterable[h11.Event]:
-        if not isinstance(cut, Cut):
-            yield from body
-            return
+    def _until_cut(self, body: _Body, cut: Rule) -> _Body:
         left = cut.after
         for event in body:
             if not left or not isinstance(event, h11.Data):
@@ -236,32 +229,31 @@ class _Relay:
             yield h11.Data(data := event.data[:left])
             if not (left := left - len(data)):
                 break
-        self._break(cut, faults)
+        self._break(cut)
 
-    def _break(self, cut: Cut, faults: Faults) -> NoReturn:
+    def _break(self, cut: Rule) -> NoReturn:
         self.close()
         try:
             if cut.meanwhile:
                 cut.meanwhile()
         except BaseException as error:  # The fixture raises it on the test's thread.
-            faults._callback_error = error
+            self._faults._callback_error = error
         if cut.how == "reset":
             reset_on_close(self._client.socket)
         elif cut.how == "silence":
-            cleared = faults._cleared
-            while not (faults._ended or cleared.is_set()):
+            cleared = self._faults._cleared
+            while not (self._faults._ended or cleared.is_set()):
                 if self._client.is_readable(100) and not self._client.socket.recv(_CHUNK):
                     break
         raise ConnectionAbortedError
 
 
-def _damaged(body: _Body, damage: object) -> _Body:
-    start = damage.after if isinstance(damage, Damage) else -_DAMAGED_BYTES  # counted from the next event
+def _damaged(body: _Body, start: int) -> _Body:
     for event in body:
         if isinstance(event, h11.Data) and start > -_DAMAGED_BYTES:
             data, hit = bytearray(event.data), slice(max(start, 0), start + _DAMAGED_BYTES)
             data[hit] = bytes(byte ^ 0xFF for byte in data[hit])
-            start -= len(data)
+            start -= len(data)  # so it counts from the next event
             yield h11.Data(bytes(data))
         else:
             yield event

@@ -12,8 +12,6 @@ from sts_sdk.errors import Error, InvalidArgument
 
 from .operations import ANY, UPLOADS, WITH_BUCKET, WITH_KEY, check_operation, usual_status
 
-_How = Literal["close", "reset", "silence"]
-
 
 @dataclass
 class LoggedRequest:
@@ -41,33 +39,36 @@ class InjectedError:
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Cut:
-    """Where and how a connection breaks. `after` counts bytes of a body."""
-
-    after: int
-    how: _How
-    meanwhile: Callable[[], object] | None
-
-
-@dataclass(frozen=True)
-class Damage:
-    """A change to a body, whose first `after` bytes stay as they are."""
-
-    after: int
-
-
-_Effect = InjectedError | Cut | Damage | float
-
-
 @dataclass
-class _Rule:
+class Rule:
+    """One fault: the requests that it hits, at which stage, and what the proxy does to them."""
+
     stage: str
     operation: str
     bucket: str | None
     key: str | None
     times: int | None
-    effect: _Effect
+    error: InjectedError | None = None
+    seconds: float = 0
+    after: int = 0  # how many bytes of a body pass unharmed
+    how: str = "close"
+    meanwhile: Callable[[], object] | None = None
+
+    def __post_init__(self) -> None:
+        if type(self.after) is not int or self.after < 0:
+            raise InvalidArgument(f"after must be a number of bytes, from 0, not {self.after!r}.")
+        if self.how not in ("close", "reset", "silence"):
+            raise InvalidArgument(f"how must be 'close', 'reset' or 'silence', not {self.how!r}.")
+        if self.meanwhile is not None and not callable(self.meanwhile):
+            raise InvalidArgument(f"meanwhile must be a function, not {self.meanwhile!r}.")
+        check_operation(operation := self.operation)
+        for name, value, operations in (("bucket", self.bucket, WITH_BUCKET), ("key", self.key, WITH_KEY)):
+            if value is not None and not (isinstance(value, str) and value):
+                raise InvalidArgument(f"{name} must be a name, as text, not {value!r}.")
+            if value is not None and operation != ANY and operation not in operations:
+                raise InvalidArgument(f"The URL of {operation} names no {name}, so nothing would match. Leave it out.")
+        if (times := self.times) is not None and (type(times) is not int or times < 0):
+            raise InvalidArgument(f"times must be a whole number from 0, or None for every request, not {times!r}.")
 
     def fits(self, request: LoggedRequest) -> bool:
         return (
@@ -94,7 +95,7 @@ class Faults:
     def __init__(self) -> None:
         self.requests = []
         self._lock = threading.Lock()
-        self._rules: list[_Rule] = []
+        self._rules: list[Rule] = []
         self._cleared = threading.Event()
         self._unexpired: set[str] | None = None
         self._ended = False
@@ -139,7 +140,7 @@ class Faults:
         lines = {name: str(value).strip() for name, value in (headers or {}).items()}
         if not all(re.fullmatch(r"[\w-]+\n[ -~]*", f"{name}\n{value}", re.ASCII) for name, value in lines.items()):
             raise InvalidArgument("headers must have plain names, and values of one line of ASCII.")
-        self._add("fail", operation, bucket, key, times, InjectedError(int(status), code, message, lines))
+        self._add(Rule("fail", operation, bucket, key, times, InjectedError(int(status), code, message, lines)))
 
     def delay(
         self,
@@ -165,7 +166,7 @@ class Faults:
         length = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
         if not isinstance(length, int | float) or math.isnan(length) or length < 0:
             raise InvalidArgument(f"seconds must be a number from 0, or a timedelta, not {seconds!r}.")
-        self._add("delay", operation, bucket, key, times, float(min(length, threading.TIMEOUT_MAX)))
+        self._add(Rule("delay", operation, bucket, key, times, seconds=min(length, threading.TIMEOUT_MAX)))
 
     def cut(
         self,
@@ -194,7 +195,8 @@ class Faults:
         Raises:
             InvalidArgument: The operation is unknown or has no such `key` or `bucket`, or a value is out of range.
         """
-        self._add(f"cut {_side(operation, after, body)}", operation, bucket, key, times, _cut(after, how, meanwhile))
+        stage = f"cut {_side(operation, body)}"
+        self._add(Rule(stage, operation, bucket, key, times, after=after, how=how, meanwhile=meanwhile))
 
     def damage(
         self,
@@ -219,7 +221,7 @@ class Faults:
         Raises:
             InvalidArgument: The operation is unknown or has no such `key` or `bucket`, or a value is out of range.
         """
-        self._add(f"damage {_side(operation, after, body)}", operation, bucket, key, times, Damage(after))
+        self._add(Rule(f"damage {_side(operation, body)}", operation, bucket, key, times, after=after))
 
     def lose_reply(
         self,
@@ -244,7 +246,7 @@ class Faults:
         Raises:
             InvalidArgument: The operation is unknown or has no such `key` or `bucket`, or a value is out of range.
         """
-        self._add("lose_reply", operation, bucket, key, times, _cut(0, how, meanwhile))
+        self._add(Rule("lose_reply", operation, bucket, key, times, how=how, meanwhile=meanwhile))
 
     def expire_credentials(self) -> None:
         """Give all temporary credentials issued so far, and links signed with them, the store's answer to expired ones.
@@ -270,30 +272,19 @@ class Faults:
         if self._ended:
             raise Error("These faults ended with their test. Take the fixture sts_faults in this test.")
 
-    def _add(
-        self, stage: str, operation: str, bucket: str | None, key: str | None, times: int | None, effect: _Effect
-    ) -> None:
+    def _add(self, rule: Rule) -> None:
         self._require_running()
-        check_operation(operation)
-        for name, value, operations in (("bucket", bucket, WITH_BUCKET), ("key", key, WITH_KEY)):
-            if value is not None and not (isinstance(value, str) and value):
-                raise InvalidArgument(f"{name} must be a name, as text, not {value!r}.")
-            if value is not None and operation != ANY and operation not in operations:
-                raise InvalidArgument(f"The URL of {operation} names no {name}, so nothing would match. Leave it out.")
-        if times is not None and (type(times) is not int or times < 0):
-            raise InvalidArgument(f"times must be a whole number from 0, or None for every request, not {times!r}.")
         with self._lock:
-            self._rules.append(_Rule(stage, operation, bucket, key, times, effect))
+            self._rules.append(rule)
 
-    def _take(self, stage: str, request: LoggedRequest, length: float = math.inf) -> _Effect | None:
+    def _take(self, stage: str, request: LoggedRequest, length: float = math.inf) -> Rule | None:
         """Use up the first fault that fits this stage of a request, whose body has `length` bytes."""
         with self._lock:
             for rule in self._rules:
-                is_too_short = isinstance(rule.effect, Cut | Damage) and length <= rule.effect.after
-                if rule.stage == stage and rule.fits(request) and not is_too_short:
+                if rule.stage == stage and rule.fits(request) and length > rule.after:
                     rule.times = rule.times and rule.times - 1
                     request.fault = stage.split()[0]
-                    return rule.effect
+                    return rule
         return None
 
     def _note_issued(self, access_key: str) -> None:
@@ -304,17 +295,7 @@ class Faults:
         return (unexpired := self._unexpired) is not None and access_key not in unexpired
 
 
-def _side(operation: str, after: int, body: str | None) -> str:
-    if type(after) is not int or after < 0:
-        raise InvalidArgument(f"after must be a number of bytes, from 0, not {after!r}.")
+def _side(operation: str, body: str | None) -> str:
     if body not in (None, "request", "reply"):
         raise InvalidArgument(f"body must be 'request' or 'reply', not {body!r}.")
     return body or ("request" if operation in UPLOADS else "reply")
-
-
-def _cut(after: int, how: _How, meanwhile: Callable[[], object] | None) -> Cut:
-    if how not in ("close", "reset", "silence"):
-        raise InvalidArgument(f"how must be 'close', 'reset' or 'silence', not {how!r}.")
-    if meanwhile is not None and not callable(meanwhile):
-        raise InvalidArgument(f"meanwhile must be a function, not {meanwhile!r}.")
-    return Cut(after, how, meanwhile)
