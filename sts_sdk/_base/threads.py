@@ -45,10 +45,14 @@ class CallQueue:
         """Queue a function, or `None` to end `serve`."""
         self._queue.put(call)
 
+    def take(self, seconds: float | None = None) -> Callable[[], object] | None:
+        """The next item. Raises `Empty` after `seconds`."""
+        return self._queue.get(timeout=seconds)
+
     def serve(self) -> None:
-        """Run calls until told to stop."""
-        while (call := self._queue.get()) is not None:
+        while (call := self.take()) is not None:
             call()
+            del call  # it may hold a buffer
 
     def spawn(self) -> "CallQueue":
         """A queue that a new thread serves. Under gevent, the blocking client's queue starts a greenlet instead."""

@@ -53,7 +53,7 @@ class _Inbox(CallQueue):
 
     def __init__(self) -> None:
         self._queue = SimpleQueue()
-        self._pid = process.id
+        self.pid = process.id
         self.unanswered: set[concurrent.futures.Future[Any]] = set()
 
     def submit(self, function: Callable[[], T]) -> "concurrent.futures.Future[T]":
@@ -61,15 +61,9 @@ class _Inbox(CallQueue):
         result.add_done_callback(self.unanswered.discard)
         return result
 
-    def serve(self) -> None:
-        while (call := self.take()) is not None:
-            call()
-            del call  # it may hold a buffer
-            require_same_process(self._pid)
-
     def take(self, seconds: float | None = None) -> Callable[[], object] | None:
-        """The next item. Raises `Empty` after `seconds`."""
-        return self._queue.get(timeout=seconds)
+        require_same_process(self.pid)  # the last call may have forked
+        return super().take(seconds)
 
     def refuse_the_rest(self) -> None:
         """Fail the queued calls, which nobody will run now."""
@@ -94,10 +88,10 @@ class _GreenletInbox(_Inbox):
     def take(self, seconds: float | None = None) -> Callable[[], object] | None:
         deadline = math.inf if seconds is None else time.monotonic() + seconds
         while self._queue.empty() and (left := deadline - time.monotonic()) > 0:
-            require_same_process(self._pid)  # unlike a thread, a waiting greenlet lives on in a forked child
+            require_same_process(self.pid)  # unlike a thread, a waiting greenlet lives on in a forked child
             self._arrival = import_module("gevent.event").Event()
             self._arrival.wait(min(left, _FORK_CHECK_SECONDS))
-        require_same_process(self._pid)
+        require_same_process(self.pid)
         return self._queue.get_nowait()
 
     def spawn(self) -> CallQueue:
@@ -129,7 +123,7 @@ class _Workers(concurrent.futures.ThreadPoolExecutor):
         self._count += 1
 
     def _work(self) -> None:
-        while True:
+        while self._calls.pid == process.id:
             with contextlib.suppress(BaseException):  # such as SystemExit from a caller's file; its waiter is told
                 self._calls.serve()
 
