@@ -57,7 +57,7 @@ async def send(
         if login is not None and login.current(clock.now()) is None:
             await (attempts.wait(login.obtain) if attempts else login.obtain())
         if not lane.take(1, user := runtime.user_of(login)):
-            lane.on_queue()
+            pool.start_reclaiming()
             await (attempts.wait(partial(lane.wait, 1, attempts.is_urgent, user)) if attempts else lane.wait(user=user))
         node = nodes[0] if len(nodes) == 1 else pick(nodes, attempts.tried if attempts else ())
         origin, path = store.locate(node.origin, bucket := request.bucket, request.path)

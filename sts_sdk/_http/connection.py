@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-import sys
 from collections.abc import Callable, Mapping
-from typing import cast
+from typing import Self, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
@@ -23,25 +22,6 @@ _ONE_WRITE = 64 << 10  # a body up to this size is sent in one write with the he
 _SLICE = 512 << 10  # the transport copies what the socket does not take, so write in small slices
 
 
-class Outbox:
-    """Runs writes back to back: each goes through the kernel's network stack, which evicts the CPU's caches."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._writes: list[Callable[[], None]] = []  # at most one for each connection
-
-    def post(self, write: Callable[[], None]) -> None:
-        """Have `write` called at the start of the next loop iteration."""
-        if not self._writes:
-            self._loop.call_soon(self._flush)
-        self._writes.append(write)
-
-    def _flush(self) -> None:
-        writes, self._writes = self._writes, []
-        for write in writes:
-            write()
-
-
 class Connection(asyncio.BufferedProtocol):
     """The built-in transport's `Lease`. It is reused only after a complete request and reply."""
 
@@ -49,13 +29,13 @@ class Connection(asyncio.BufferedProtocol):
     user: User = None
     _transport: asyncio.Transport
 
-    def __init__(self, origin: Origin, inbox: memoryview, outbox: Outbox, on_release: Callable[["Connection"], None]):
+    def __init__(self, origin: Origin, inbox: memoryview, outbox: list[Self], on_release: Callable[[Self], None]):
         self.origin = origin
         self.reusable = True
         self.quiet = 0.0  # seconds without progress, counted by the pool's timer
         self._loop = asyncio.get_running_loop()
         self._inbox = inbox  # shared by the pool: each read is parsed before the next begins
-        self._outbox = outbox
+        self._outbox = outbox  # also shared: the connections whose small request waits for the next loop iteration
         self._on_release = on_release
         self._fields: dict[bytes, bytes] = {}
         self.on_header = self._fields.__setitem__  # no Python frame for each header
@@ -68,18 +48,17 @@ class Connection(asyncio.BufferedProtocol):
         self._overhead = 0  # bytes since the last piece of body
         self._parsed = 0  # bytes of body so far
         self._left = 0  # bytes of body to come, once reading bypasses the parser
-        self._upload_state = (0, 0)
+        self._last_moved = 0  # when the pool's timer last looked at this request
         self._is_head = self._ended = self._used = self._write_paused = self._read_paused = False
 
     # The `Lease` interface
 
     def send(self, method: str, target: str, headers: Mapping[str, str], body: Body, timeout: float) -> Reply:
-        """Start a request."""
         self.reply = reply = Reply(self, self._loop, body)
         self._is_head = method == "HEAD"
         self._timeout = timeout
         self._ended = False
-        self.quiet = self._overhead = self._parsed = 0
+        self.quiet = self._overhead = self._parsed = self._last_moved = 0
         lines = "\r\n".join(map(": ".join, headers.items()))
         head = f"{method} {target} HTTP/1.1\r\n{lines}\r\n\r\n".encode()
         if self._transport.is_closing():
@@ -92,19 +71,19 @@ class Connection(asyncio.BufferedProtocol):
             self._write_some()
         elif self.lane.capacity - self.lane.free > 1:  # other requests are active: batch the writes
             self._unsent = head + body
-            self._outbox.post(self._write_small_request)
+            if not self._outbox:
+                self._loop.call_soon(self._flush_outbox)
+            self._outbox.append(self)
         else:
             self._transport.write(head + body)
         return reply
 
     def resume(self) -> None:
-        """Go on reading."""
         if self._read_paused:
             self._read_paused = False
             self._transport.resume_reading()
 
     def release(self) -> None:
-        """End the lease."""
         reply, self.reply = self.reply, None
         if reply is not None:
             if not (reply.complete and self.reusable) or self._transport.get_write_buffer_size():
@@ -114,7 +93,6 @@ class Connection(asyncio.BufferedProtocol):
         self._on_release(self)
 
     def moved(self) -> int:
-        """Bytes sent and received."""
         sock = None if self._transport.is_closing() else self._transport.get_extra_info("socket")
         return self._parsed + ((sock and bytes_acked(sock)) or self._written)
 
@@ -132,19 +110,25 @@ class Connection(asyncio.BufferedProtocol):
         if self.reply is None or self._read_paused:
             return
         if not self.reply.status:
-            state = (self._unacknowledged(), self._unsent.progress() if isinstance(self._unsent, FileSender) else 0)
-            if state != self._upload_state:
-                self._upload_state, self.quiet, self.lane.stalled = state, 0, 0
+            # The kernel queues megabytes, so on a slow network only the server's acknowledgements show progress.
+            moved = self.moved() + (self._unsent.sent if isinstance(self._unsent, FileSender) else 0)
+            if self._last_moved not in (0, moved):
+                self.quiet = self.lane.stalled = 0
+            self._last_moved = moved
         if self.quiet >= self._timeout:
             self.abort(silence(self.origin, self._timeout))
         self.quiet += elapsed
 
     # Writing
 
-    def _write_small_request(self) -> None:
-        if isinstance(request := self._unsent, bytes) and not self._transport.is_closing():
-            self._unsent = None
-            self._transport.write(request)
+    def _flush_outbox(self) -> None:
+        """Write back to back: each write goes through the kernel's network stack, which evicts the CPU's caches."""
+        connections = self._outbox.copy()
+        self._outbox.clear()
+        for connection in connections:
+            if isinstance(request := connection._unsent, bytes) and not connection._transport.is_closing():
+                connection._unsent = None
+                connection._transport.write(request)
 
     def _send_file(self, head: bytes, body: FileRange) -> None:
         if not (HAS_SENDFILE and body.can_be_aborted and self.origin.scheme == "http"):
@@ -201,30 +185,17 @@ class Connection(asyncio.BufferedProtocol):
         self._loop.call_soon(self._write_some)
 
     def pause_writing(self) -> None:
-        """The socket is full."""
         self._write_paused = True
 
     def resume_writing(self) -> None:
-        """The socket has room again."""
         self._write_paused = False
         if self._room is not None and not self._room.done():
             self._room.set_result(None)
         self._loop.call_soon(self._write_some)
 
-    def _unacknowledged(self) -> int:
-        """Bytes in the kernel's send queue. It holds megabytes, so on a slow network only this shows progress."""
-        if sys.platform != "linux" or self._transport.is_closing():
-            return 0
-        from fcntl import ioctl
-        from termios import TIOCOUTQ
-
-        descriptor = self._transport.get_extra_info("socket").fileno()
-        return int.from_bytes(ioctl(descriptor, TIOCOUTQ, bytes(4)), sys.byteorder) if descriptor >= 0 else 0
-
     # Reading
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        """Keep the transport."""
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_ONE_WRITE)  # under TLS the default is eight times that
         if limit_reading := getattr(transport, "set_read_buffer_limits", None):  # TLS reads ahead for each connection
@@ -243,7 +214,6 @@ class Connection(asyncio.BufferedProtocol):
         return (reply.sink if reply.sink and not reply.chunks else self._inbox)[: self._left]
 
     def buffer_updated(self, nbytes: int) -> None:
-        """Parse what was read."""
         if (reply := self.reply) is None:
             return self.abort()
         if self._left:
@@ -289,14 +259,14 @@ class Connection(asyncio.BufferedProtocol):
             self._transport.pause_reading()
         reply.wake()
 
+    # The parser's callbacks
+
     def on_message_begin(self) -> None:
-        """Parser callback."""
         if self._ended:
             raise HttpParserError("bytes after the end")
         self._fields.clear()
 
     def on_headers_complete(self) -> None:
-        """Parser callback."""
         assert self.reply is not None
         if (status := self._parser.get_status_code()) < 200:
             return
@@ -311,7 +281,6 @@ class Connection(asyncio.BufferedProtocol):
                 self._stop_sending()
 
     def on_body(self, body: bytes) -> None:
-        """Parser callback."""
         if self._ended:
             raise HttpParserError("bytes after the end")
         assert self.reply is not None
@@ -321,9 +290,10 @@ class Connection(asyncio.BufferedProtocol):
         self._overhead = 0
 
     def on_message_complete(self) -> None:
-        """Parser callback."""
         assert self.reply is not None
         self._ended = self.reply.status != 0
+
+    # The end of the connection
 
     def eof_received(self) -> None:
         """Take the connection out of use now: `connection_lost` comes one loop iteration later."""

@@ -52,10 +52,3 @@ def silence(origin: Origin, timeout: float) -> Silent:
 def closed() -> TransportError:
     """The error for work on a closed client."""
     return TransportError("the client is closed. Finish work before aclose(), or build a new client")
-
-
-def too_slow(origin: Origin, seconds: float) -> Silent:
-    """The error for a document that keeps arriving, but so slowly that it might never end."""
-    return Silent(
-        f"the reply of {origin} was still trickling in after {seconds:.1f} s. If it is just slow, raise timeout"
-    )

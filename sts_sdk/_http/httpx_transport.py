@@ -37,11 +37,12 @@ class HttpxClients:
         self._clients: dict[str | None, httpx.AsyncClient] = {}
         self.running: dict[asyncio.Task[None], HttpxLease] = {}
 
-    async def client_for(self, origin: Origin) -> httpx.AsyncClient:
-        """The client that reaches `origin`."""
+    async def lease(self, origin: Origin) -> "HttpxLease":
         config = self._network.config
-        if config.http_client:
-            return config.http_client
+        return HttpxLease(config.http_client or await self._own_client(origin), origin, config.connect_timeout, self)
+
+    async def _own_client(self, origin: Origin) -> httpx.AsyncClient:
+        config = self._network.config
         context = await self._network.tls_context()
         proxy = self._network.proxy_for(origin)
         if proxy not in self._clients:
@@ -64,11 +65,6 @@ class HttpxClients:
                     "https:// URL (SOCKS needs httpx[socks]), or pass trust_env=False"
                 ) from None
         return self._clients[proxy]
-
-    async def lease(self, origin: Origin, lane: Lane) -> "HttpxLease":
-        """A lease for one request."""
-        client = await self.client_for(origin)
-        return HttpxLease(client, origin, lane, self._network.config.connect_timeout, self.running)
 
     async def aclose(self) -> None:
         """Close our own clients. The user's stays open."""
@@ -98,19 +94,13 @@ class _ExactURL(httpx.URL):
 class HttpxLease:
     """One request. It runs in its own task, so cancelling the caller does not interrupt httpx."""
 
+    lane: Lane  # whose slot it holds
     user: User = None
 
-    def __init__(
-        self,
-        client: httpx.AsyncClient,
-        origin: Origin,
-        lane: Lane,
-        connect_timeout: float,
-        running: dict[asyncio.Task[None], "HttpxLease"],
-    ):
+    def __init__(self, client: httpx.AsyncClient, origin: Origin, connect_timeout: float, owner: HttpxClients):
         self._client, self._origin = client, origin
         self._connect_timeout = connect_timeout
-        self.lane, self._running = lane, running
+        self._running = owner.running
         self._patience = 0.0  # how long the server may be silent before its headers
         self._moved = 0
         self._room = asyncio.Event()
@@ -119,7 +109,6 @@ class HttpxLease:
         self._cancel_timer: asyncio.TimerHandle | None = None
 
     def send(self, method: str, target: str, headers: Mapping[str, str], body: Body, timeout: float) -> Reply:
-        """Start a request."""
         self.reply = reply = Reply(self, asyncio.get_running_loop(), body)
         url = _ExactURL(self._origin, target)
         self._patience = timeout + min(min(len(body), _HIDDEN_BYTES) / _SLOWEST_UPLOAD, timeout * _MAX_TIMEOUTS)
@@ -138,7 +127,6 @@ class HttpxLease:
         return reply
 
     def resume(self) -> None:
-        """Go on reading."""
         self._room.set()
 
     def release(self) -> None:

@@ -1,7 +1,6 @@
 """The connection slots of one kind of request, and the deadlines of the queue for them."""
 
 import asyncio
-from collections.abc import Callable
 
 from .._base.semaphore import FairSemaphore
 from ..errors import TransportError
@@ -13,14 +12,13 @@ _MOVING_FACTOR = 10
 class Lane(FairSemaphore):
     """Every wait in a lane ends: by `pool_timeout`, counted by the pool's timer."""
 
-    __slots__ = ("_ages", "_head", "_head_age", "_is_bulk", "_option", "_pool_timeout", "on_queue", "stalled")
+    __slots__ = ("_ages", "_head", "_head_age", "_is_bulk", "_option", "_pool_timeout", "stalled")
 
     def __init__(self, capacity: int, option: str, pool_timeout: float, is_bulk: bool = False):
         """`option` is the setting that gives `capacity`. A queue behind bulk transfers waits while they move."""
         super().__init__(capacity)
         self._option, self._pool_timeout, self._is_bulk = option, pool_timeout, is_bulk
         self.stalled = 0.0  # seconds for which no holder got closer to its end. Holders reset it
-        self.on_queue: Callable[[], None] = lambda: None
         self._head: asyncio.Future[None] | None = None
         self._head_age = 0.0  # how long it has been the first in the queue
         self._ages: dict[asyncio.Future[None], float] = {}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .._base.arguments import Origin
 from .._base.semaphore import User
-from .connection import Connection, Outbox
+from .connection import Connection
 from .failures import Reclaimed, closed, connect_failure
 from .lane import Lane
 from .network import Network
@@ -33,15 +33,13 @@ class Pool:
         self._network = network
         self._config = config = network.config
         self.lanes = lanes
-        for lane in lanes.values():
-            lane.on_queue = self._start_reclaiming
         parked = max(config.max_connections, _FEWEST_PARKED)
         if config.http_client:  # parked connections count against its limit
             parked = max(0, min(parked, _HTTPX_CONNECTIONS - config.max_connections - config.max_exchanges))
         self._parked = Lane(parked, "max_connections", config.pool_timeout)
         self._loop = asyncio.get_running_loop()
         self._inbox = memoryview(bytearray(_INBOX_SIZE))
-        self._outbox = Outbox()
+        self._outbox: list[Connection] = []
         self._open: set[Connection] = set()
         self._idle: dict[Origin, dict[Connection, None]] = {}  # newest last
         self._connecting: dict[asyncio.Timeout, Lane] = {}
@@ -55,15 +53,6 @@ class Pool:
     def idle(self) -> int:
         """How many connections wait for work."""
         return sum(connection.reusable for connections in list(self._idle.values()) for connection in list(connections))
-
-    @property
-    def httpx(self) -> "HttpxClients":
-        """The httpx transport, imported on first use."""
-        if self._httpx is None:
-            from .httpx_transport import HttpxClients
-
-            self._httpx = HttpxClients(self._network)
-        return self._httpx
 
     def reuse(self, origin: Origin, lane: Lane, user: User) -> Lease | None:
         """The idle connection to `origin` that was used last."""
@@ -84,7 +73,10 @@ class Pool:
             if self._closed:
                 raise closed()
             if use_httpx or self._config.http_client or self._network.proxy_for(origin):
-                lease: Connection | HttpxLease = await self.httpx.lease(origin, lane)
+                from .httpx_transport import HttpxClients  # slow to import
+
+                self._httpx = self._httpx or HttpxClients(self._network)
+                lease: Connection | HttpxLease = await self._httpx.lease(origin)
             else:
                 lease = await self._dial(origin, lane)
         except BaseException:
@@ -163,7 +155,8 @@ class Pool:
         else:
             connection.watch(self._interval)
 
-    def _start_reclaiming(self) -> None:
+    def start_reclaiming(self) -> None:
+        """Call it before waiting for a slot."""
         if self._reclaim_timer is None and not self._closed:
             self._reclaim_timer = self._loop.call_later(_RECLAIM_SECONDS, self._reclaim)
 
@@ -187,7 +180,7 @@ class Pool:
             elif reply.is_resumable:
                 reply.finish(Reclaimed("the connection was needed for another request"))
         if any(lane.has_queue for lane in self.lanes.values()):
-            self._start_reclaiming()
+            self.start_reclaiming()
 
     def _leases(self) -> "list[Connection | HttpxLease]":
         return [*self._open, *(self._httpx.running.values() if self._httpx else ())]

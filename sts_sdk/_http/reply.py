@@ -9,7 +9,7 @@ from .._base.arguments import Origin
 from .._base.semaphore import FairSemaphore, User
 from .._base.threads import must_finish
 from ..errors import Error, ProtocolError, TransportError
-from .failures import too_slow
+from .failures import Silent
 from .file_range import FileRange
 
 T = TypeVar("T")
@@ -190,7 +190,8 @@ class Reply:
             raise ProtocolError(f"the reply is larger than the limit of {limit:,} bytes")
 
     def _fail_as_too_slow(self, seconds: float) -> None:
-        self.finish(too_slow(self.endpoint, seconds))
+        what = f"the reply of {self.endpoint} was still trickling in after {seconds:.1f} s"
+        self.finish(Silent(f"{what}. If it is just slow, raise timeout"))
 
     def _resume(self) -> None:
         if self._lease is not None:

@@ -39,7 +39,7 @@ class FileSender:
 
     def __init__(self, sock: socket.socket, head: bytes, body: FileRange, on_end: Callable[[bytes | Error], None]):
         self._head, self._on_end = head, on_end
-        self._sent = 0
+        self.sent = 0
         self._loop = asyncio.get_running_loop()
         self._closing = threading.Lock()
         self._stopped = False
@@ -50,11 +50,6 @@ class FileSender:
             opened.callback(os.close, self._body.descriptor)
             threading.Thread(target=self._run, name="sts_sdk: sendfile", daemon=True).start()
             opened.pop_all()
-
-    def progress(self) -> int:
-        """A count that grows while bytes move, however slowly the disk gives them."""
-        with self._closing:
-            return self._sent + bytes_acked(self._socket)
 
     def stop(self) -> None:
         """End the sending. `on_end` will not be called, and a reply can still be read."""
@@ -82,13 +77,13 @@ class FileSender:
         body, file, last = self._body, _Cursor(self._body.descriptor), self._body.size - 1
         self._socket.settimeout(_LONGEST_WAIT)
         self._socket.sendall(self._head)
-        while self._sent < last:
-            file.seek(start := body.start + self._sent)
-            if not (count := self._socket.sendfile(file, start, min(_SLICE, last - self._sent))):
+        while self.sent < last:
+            file.seek(start := body.start + self.sent)
+            if not (count := self._socket.sendfile(file, start, min(_SLICE, last - self.sent))):
                 break
-            self._sent += count
+            self.sent += count
         held_back = os.pread(body.descriptor, 1, body.start + last)
-        body.require_unchanged(fell_short=self._sent < last or not held_back)
+        body.require_unchanged(fell_short=self.sent < last or not held_back)
         return held_back
 
 

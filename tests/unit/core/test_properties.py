@@ -15,7 +15,7 @@ from sts_sdk import Error, InvalidArgument, WebIdentity
 from sts_sdk._base import xml
 from sts_sdk._base.arguments import parse_origin
 from sts_sdk._base.semaphore import FairSemaphore
-from sts_sdk._http.connection import Connection, Outbox
+from sts_sdk._http.connection import Connection
 from sts_sdk._http.lane import Lane
 from sts_sdk._s3.base.headers import metadata_headers, metadata_text
 from sts_sdk._s3.notifications import Notifications
@@ -122,7 +122,7 @@ def pieces(data, cuts):
 
 
 def connection():
-    link = Connection(parse_origin("http://h", ""), memoryview(bytearray(1 << 16)), Outbox(), lambda link: None)
+    link = Connection(parse_origin("http://h", ""), memoryview(bytearray(1 << 16)), [], lambda link: None)
     link.connection_made(mock.Mock(is_closing=lambda: False, get_write_buffer_size=lambda: 0))
     link.lane = Lane(1, "max_connections", 60)
     return link
