@@ -113,7 +113,6 @@ def seconds(value: float | timedelta, name: str) -> float:
 
 
 def integer(value: int, name: str, lowest: int = 1, highest: int | None = None) -> int:
-    """Read an integer within bounds."""
     if isinstance(value, bool) or not isinstance(value, int) or not lowest <= value <= (highest or value):
         bounds = f"from {lowest:,} to {highest:,}" if highest else f"of at least {lowest:,}"
         raise InvalidArgument(f"{name} must be an integer {bounds}, not {value!r}")

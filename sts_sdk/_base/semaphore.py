@@ -31,7 +31,6 @@ class FairSemaphore:
 
     @property
     def has_queue(self) -> bool:
-        """Whether anyone waits."""
         return any(self._queues.values())
 
     def room(self, user: User) -> int:

@@ -96,13 +96,7 @@ def encode_query(parameters: Mapping[str, str | None]) -> str:
 
 
 def sign_headers(
-    key: SigningKey,
-    stamp: str,
-    method: str,
-    path: str,
-    query: str,
-    headers: dict[str, str],
-    payload_hash: str,
+    key: SigningKey, stamp: str, method: str, path: str, query: str, headers: dict[str, str], payload_hash: str
 ) -> None:
     """Sign all of `headers` (lower-case names, `host` among them), and add the date, token and signature."""
     headers["x-amz-date"] = stamp

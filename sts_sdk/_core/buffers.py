@@ -29,9 +29,8 @@ class Budget:
         if (spare := next((spare for spare in self._spares if len(spare) == size), None)) is not None:
             self._spares.remove(spare)
             return spare
-        self._trim(
-            max(0, min(self.semaphore.free, sum(map(len, self._spares)) - size))
-        )  # spares of other sizes make way
+        # Spares of other sizes make way.
+        self._trim(max(0, min(self.semaphore.free, sum(map(len, self._spares)) - size)))
         buffer = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
         if size >= _HUGE_PAGE:
             _advise(buffer, "MADV_HUGEPAGE")

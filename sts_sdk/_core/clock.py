@@ -43,7 +43,6 @@ class Clock:
 
 @lru_cache(maxsize=16)
 def http_date(text: str) -> datetime:
-    """Read the date format of HTTP headers."""
     from email.utils import parsedate_to_datetime  # slow to import
 
     try:

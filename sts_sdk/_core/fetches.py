@@ -56,7 +56,6 @@ class Fetch(Generic[T]):
         self.task.add_done_callback(self._finish)
 
     async def result(self) -> T:
-        """Wait for the result, or the error."""
         if demand := self._demand:
             demand.is_wanted = True
         waiter: asyncio.Future[T | BaseException] = self.task.get_loop().create_future()

@@ -46,10 +46,8 @@ class LoopState:
         self.sign_in_bytes = 0  # of the tokens in the exchanges
         self.memory = Budget(config.transfer_memory)
         # Readers may stop for ever, so nobody waits for these two: with none to spare, there is no reading ahead.
-        self.unread, self.read_ahead = (
-            FairSemaphore(UNREAD_BYTES),
-            FairSemaphore(2 * config.transfer_memory),
-        )  # of streams, of files
+        self.unread = FairSemaphore(UNREAD_BYTES)  # of streams
+        self.read_ahead = FairSemaphore(2 * config.transfer_memory)  # of files
         self.limiters: OrderedDict[User, Any] = OrderedDict()  # of transfers, which build them on first use
         # By bucket and key: whose turn it is to write, and until when a name is known to be no object.
         self.conditional_writes: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()

@@ -46,17 +46,15 @@ TRANSIENT_CODES = {
     "ThrottlingException",
     "TooManyRequestsException",
 }
-REJECTED_CREDENTIALS = frozenset(
-    [
-        "ExpiredToken",
-        "ExpiredTokenException",
-        "InvalidAccessKeyId",
-        "InvalidClientTokenId",
-        "InvalidToken",
-        "InvalidTokenId",
-        "TokenRefreshRequired",
-    ]
-)
+REJECTED_CREDENTIALS = {
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "InvalidAccessKeyId",
+    "InvalidClientTokenId",
+    "InvalidToken",
+    "InvalidTokenId",
+    "TokenRefreshRequired",
+}
 # Stores disagree about the status of these.
 _BY_CODE = {"PreconditionFailed": PreconditionFailed, **dict.fromkeys(REJECTED_CREDENTIALS, AccessDenied)}
 # The standard names come last, and so win.

@@ -7,12 +7,7 @@ from datetime import datetime
 from typing import Protocol
 
 from .._base.semaphore import User
-from .._base.sigv4 import (
-    ALGORITHM,
-    SigningKey,
-    sign_headers,
-    timestamp,
-)
+from .._base.sigv4 import ALGORITHM, SigningKey, sign_headers, timestamp
 from ..models import Credentials
 
 

@@ -52,15 +52,12 @@ class StoreFacts:
     def recognise(self, reply: Reply, is_from_s3: bool) -> None:
         """Detect the dialect from a reply. STS may be another kind of server, so S3 has the last word."""
         if not self._is_settled and (self.dialect is GENERIC or is_from_s3):
-            self._detect(reply, is_from_s3)
+            if (dialect := detect(reply.header)) is not None:
+                self.dialect, self.has_dialect, self._is_settled = dialect, True, is_from_s3
+            elif is_from_s3 and (reply.status < 300 or reply.header(b"x-amz-request-id")):  # not a proxy's own error
+                self.has_dialect = True
         if self.dialect.writes.releases and is_from_s3 and (rules := self.dialect.writes.shown_by(reply.header)):
             self.dialect = replace(self.dialect, writes=rules)
-
-    def _detect(self, reply: Reply, is_from_s3: bool) -> None:
-        if (dialect := detect(reply.header)) is not None:
-            self.dialect, self.has_dialect, self._is_settled = dialect, True, is_from_s3
-        elif is_from_s3 and (reply.status < 300 or reply.header(b"x-amz-request-id")):  # and not a proxy's own error
-            self.has_dialect = True
 
     def adopt(self, dialect: str | None, region: str) -> None:
         """Take what another worker has learned, unless the store has told this one too."""
@@ -97,7 +94,6 @@ class StoreFacts:
         self.buckets_needing_md5.add(bucket)
 
     def region_of(self, bucket: str) -> str:
-        """The region to sign for."""
         return self._regions.get(bucket, self.region)
 
     def learn_region(self, bucket: str, region: str) -> None:

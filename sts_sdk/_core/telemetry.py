@@ -33,7 +33,6 @@ class Telemetry:
         self.requests = self.retries = self.exchanges = self.cache_hits = 0
 
     def retried(self, operation: str, error: Exception, delay: float) -> None:
-        """Count and report one more attempt."""
         self.retries += 1
         self.emit("retry", operation=operation, error=error, delay=round(delay, 3))
 

@@ -45,10 +45,8 @@ def connect_failure(origin: Origin, error: BaseException) -> NotConnected:
 
 
 def silence(origin: Origin, timeout: float) -> Silent:
-    """The error for a server that made no progress within the timeout."""
     return Silent(f"{origin} was silent for {timeout:g} s. If it is just slow, raise timeout")
 
 
 def closed() -> TransportError:
-    """The error for work on a closed client."""
     return TransportError("the client is closed. Finish work before aclose(), or build a new client")

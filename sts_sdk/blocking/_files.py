@@ -42,7 +42,6 @@ def open_object(
     translate: Translator = contextlib.nullcontext,
     compress: Compress | None = None,
 ) -> IO[Any]:
-    """A file for reading or writing `key`."""
     if not isinstance(mode, str) or not re.fullmatch("[rwx][bt]?|[bt][rwx]", mode):
         raise InvalidArgument(f"mode must be r, w or x, with b for bytes, not {mode!r}: no object can change in place")
     if "b" in mode and any(value is not None for value in text_options.values()):

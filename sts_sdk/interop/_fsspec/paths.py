@@ -34,7 +34,6 @@ def is_folder(info: Info) -> bool:
 
 
 def as_list(paths: Any) -> list[str]:
-    """One path or several, as a list of text."""
     return [stringify_path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
