@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
-from typing import Self, cast
+from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
@@ -29,7 +29,9 @@ class Connection(asyncio.BufferedProtocol):
     user: User = None
     _transport: asyncio.Transport
 
-    def __init__(self, origin: Origin, inbox: memoryview, outbox: list[Self], on_release: Callable[[Self], None]):
+    def __init__(
+        self, origin: Origin, inbox: memoryview, outbox: list["Connection"], on_release: Callable[["Connection"], None]
+    ):
         self.origin = origin
         self.reusable = True
         self.quiet = 0.0  # seconds without progress, counted by the pool's timer

@@ -95,7 +95,7 @@ _STATUSES = {code: status for status, code in (*_STS_CODES.items(), *_CODES.item
 
 def _routes(table: str) -> dict[str, tuple[str, set[str]]]:
     """The method and the marks of each operation, in the order of the rows."""
-    routes = {}
+    routes: dict[str, tuple[str, set[str]]] = {}
     for row in table.strip().splitlines():
         marks, _, words = row.partition(":")
         for word in words.split():
