@@ -28,6 +28,8 @@ from ..jobs.run import run_all
 from .aborting import open_upload
 from .ticket import MAX_SIZE, RECORD_PART, TicketLike, UploadTicket, seal, smallest_part
 
+Sends = dict[int, set[Part]]  # as `multipart.last_sends` lists them
+
 
 @dataclass(slots=True)
 class PresignedPart(Presigned):
@@ -81,7 +83,7 @@ async def begin_upload(
 
 async def missing_parts(target: Target, ticket: TicketLike) -> list[int]:
     """Find the parts of a resumable upload that are missing or have the wrong size."""
-    return _missing(*await _inspect(target, ticket))
+    return missing_from(*await _inspect(target, ticket))
 
 
 async def presign_parts(
@@ -89,9 +91,15 @@ async def presign_parts(
 ) -> list[PresignedPart]:
     """Sign PUT links for the parts of a resumable upload."""
     lifetime = presign.link_lifetime(expires)
-    ticket, arrived = await _inspect(target, ticket)
-    wanted = _missing(ticket, arrived) if numbers is None else numbers
-    wanted = dict.fromkeys(integer(number, "a part number", 1, ticket.part_count) for number in wanted)
+    ticket, sends = await _inspect(target, ticket)
+    return await sign_parts(target, ticket, missing_from(ticket, sends) if numbers is None else numbers, lifetime)
+
+
+async def sign_parts(
+    target: Target, ticket: UploadTicket, numbers: Iterable[int], lifetime: int
+) -> list[PresignedPart]:
+    """Sign links for a ticket that has been checked."""
+    wanted = dict.fromkeys(integer(number, "a part number", 1, ticket.part_count) for number in numbers)
     signer = await signer_for(target, target.path(ticket.key), lifetime)
     links = []
     for number in wanted:
@@ -121,25 +129,24 @@ async def complete_upload(
 
 
 async def _complete(target: Target, ticket: UploadTicket, if_absent: bool, if_match: str | None) -> WriteResult:
-    ticket, arrived = await _inspect(target, ticket)
-    if missing := _missing(ticket, arrived):
-        raise IntegrityError(
-            f"{len(missing):,} of {ticket.part_count:,} parts of {ticket.key!r} are missing or have the wrong size, "
-            f"or were sent with different bytes within one second, starting with part {missing[0]}: "
-            "send them, and complete again"
-        )
-    parts = [Part(number, arrived[number].etag) for number in range(1, ticket.part_count + 1)]
+    ticket, sends = await _inspect(target, ticket)
+    parts = all_parts(ticket, sends)
     write = plan_write(target, ticket.key, {"if_absent": if_absent, "if_match": if_match}, "sha256")
     if ticket._tags:
         write = write._replace(headers={"x-amz-tagging": ticket._tags})
     write = await choose(target, write, [Route.PARTS])
     result = await multipart.complete(target, write, multipart.Upload(ticket.upload_id), parts)
     if ticket._record_id:
-        try:
-            await multipart.abort(target, ticket.key, ticket._record_id, is_cleanup=True)
-        except Error as error:  # the object is stored, so this must not fail the call
-            target.telemetry.emit("abort_failed", bucket=target.name, key=ticket.key, error=error)
+        await discard_record(target, ticket.key, ticket._record_id)
     return result
+
+
+async def discard_record(target: Target, key: str, record_id: str) -> None:
+    """Abort the second upload of a ticket whose object is stored. A failure must not fail the call."""
+    try:
+        await multipart.abort(target, key, record_id, is_cleanup=True)
+    except Error as error:
+        target.telemetry.emit("abort_failed", bucket=target.name, key=key, error=error)
 
 
 async def abort_upload(target: Target, ticket: TicketLike) -> None:
@@ -156,8 +163,8 @@ def _for_bucket(target: Target, ticket: TicketLike) -> UploadTicket:
     return ticket
 
 
-async def _inspect(target: Target, ticket: TicketLike) -> tuple[UploadTicket, dict[int, Part]]:
-    """Check a ticket's key and size against the upload in the store, and list the parts whose last send is clear."""
+async def _inspect(target: Target, ticket: TicketLike) -> tuple[UploadTicket, Sends]:
+    """Check a ticket's key and size against the upload in the store, and list its parts."""
     ticket = _for_bucket(target, ticket)
     sends = await multipart.last_sends(target, ticket.key, ticket.upload_id)
     record = sends
@@ -169,10 +176,10 @@ async def _inspect(target: Target, ticket: TicketLike) -> tuple[UploadTicket, di
         raise NotFound(f"the upload of {ticket.key!r} was completed or aborted", status=404, code="NoSuchUpload")
     if not _is_genuine(ticket, record):
         raise InvalidArgument("the upload ticket was altered: its size is not the one that the upload began with")
-    return ticket, {number: rivals.pop() for number, rivals in sends.items() if len(rivals) == 1}
+    return ticket, sends
 
 
-def _is_genuine(ticket: UploadTicket, record: dict[int, set[Part]]) -> bool:
+def _is_genuine(ticket: UploadTicket, record: Sends) -> bool:
     """Whether the parts that `begin_upload` stored as a record match the ticket."""
     if ticket._record_id is None:
         lengths = seal(ticket.size).items()
@@ -181,6 +188,18 @@ def _is_genuine(ticket: UploadTicket, record: dict[int, set[Part]]) -> bool:
     return {part.etag for part in record.get(RECORD_PART, ())} == {etag}
 
 
-def _missing(ticket: UploadTicket, arrived: dict[int, Part]) -> list[int]:
+def missing_from(ticket: UploadTicket, sends: Sends) -> list[int]:
+    """The parts that have not arrived, have the wrong size, or whose last send is not clear."""
     numbers = range(1, ticket.part_count + 1)
-    return [number for number in numbers if number not in arrived or arrived[number].size != ticket._span(number)[1]]
+    return [number for number in numbers if [part.size for part in sends.get(number, ())] != [ticket._span(number)[1]]]
+
+
+def all_parts(ticket: UploadTicket, sends: Sends) -> list[Part]:
+    """The parts that make the object. Raises unless all are there."""
+    if missing := missing_from(ticket, sends):
+        raise IntegrityError(
+            f"{len(missing):,} of {ticket.part_count:,} parts of {ticket.key!r} are missing or have the wrong size, "
+            f"or were sent with different bytes within one second, starting with part {missing[0]}: "
+            "send them, and complete again"
+        )
+    return [Part(number, part.etag) for number in range(1, ticket.part_count + 1) for part in sends[number]]

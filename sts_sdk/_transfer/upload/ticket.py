@@ -23,6 +23,7 @@ RECORD_PART = MAX_PARTS
 
 # What format 2 adds, each of them optional, with the field that holds it.
 _ADDED = {"part_size": "_part_size", "record_id": "_record_id", "tags": "_tags"}
+_OWNED = {"key": str, "upload_id": str, "size": int, "content_type": str, "nonce": str, "record_id": str}
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,20 +102,8 @@ class UploadTicket:
         Raises:
             InvalidArgument: If it is malformed, over 16 KiB, or of a later format.
         """
-        fields: object = ticket.to_dict() if isinstance(ticket, UploadTicket) else ticket
-        if isinstance(fields, str | bytes):
-            if len(fields) > MAX_TICKET:
-                raise InvalidArgument(f"the upload ticket is longer than the limit of {MAX_TICKET:,} bytes")
-            try:
-                fields = json.loads(fields)
-            except (ValueError, RecursionError):
-                raise InvalidArgument("the upload ticket is not JSON") from None
-        if not isinstance(fields, Mapping):
-            raise InvalidArgument("the upload ticket is not a JSON object")
-        if type(version := fields.get("version")) is not int or version not in (1, 2):
-            raise InvalidArgument(
-                f"the upload ticket has format version {version!r:.20}, and this release reads 1 and 2"
-            )
+        fields = _fields(ticket.to_dict() if isinstance(ticket, UploadTicket) else ticket, (1, 2))
+        version = fields["version"]
         added = [fields.get(name) if version == 2 else None for name in _ADDED]
         if version == 2 and added == [None] * len(added):
             raise InvalidArgument(f"the upload ticket has format version 2, but none of {', '.join(_ADDED)}")
@@ -133,6 +122,32 @@ class UploadTicket:
         return offset, min(self.part_size, self.size - offset)
 
 
+@dataclass(frozen=True, slots=True)
+class OwnedTicket(UploadTicket):
+    """Format 3, which only `upload_routes` takes: a `Bucket` would finish the upload without its hooks."""
+
+    content_type: str
+    nonce: str
+    record_id: str
+
+    @property
+    def part_size(self) -> int:
+        """As Uppy cuts a file."""
+        return max(MIN_PART, -(-self.size // MAX_PARTS))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the ticket as JSON-ready values."""
+        return {"version": 3} | {name: getattr(self, name) for name in _OWNED}
+
+    @classmethod
+    def read(cls, bucket: str, text: str) -> Self:
+        """Check the form of a ticket that came back from a device."""
+        fields = _fields(text, (3,))
+        if any(type(fields.get(name)) is not kind for name, kind in _OWNED.items()):
+            raise InvalidArgument("the upload ticket was altered")
+        return cls(bucket, **{name: fields[name] for name in _OWNED})
+
+
 TicketLike = UploadTicket | Mapping[str, Any] | str | bytes
 """An `UploadTicket`, or its dict or JSON text."""
 
@@ -145,3 +160,19 @@ def smallest_part(size: int) -> int:
 def seal(size: int) -> dict[int, int]:
     """The lengths of the parts that record `size`, by part number."""
     return {number: 1 + size // _SIZE_BASE**place % _SIZE_BASE for place, number in enumerate(SIZE_PARTS)}
+
+
+def _fields(ticket: object, versions: tuple[int, ...]) -> Mapping[str, Any]:
+    if isinstance(ticket, str | bytes):
+        if len(ticket) > MAX_TICKET:
+            raise InvalidArgument(f"the upload ticket is longer than the limit of {MAX_TICKET:,} bytes")
+        try:
+            ticket = json.loads(ticket)
+        except (ValueError, RecursionError):
+            raise InvalidArgument("the upload ticket is not JSON") from None
+    if not isinstance(ticket, Mapping):
+        raise InvalidArgument("the upload ticket is not a JSON object")
+    if type(version := ticket.get("version")) is not int or version not in versions:
+        known = " and ".join(map(str, versions))
+        raise InvalidArgument(f"the upload ticket has format version {version!r:.20}, and this call reads {known}")
+    return ticket

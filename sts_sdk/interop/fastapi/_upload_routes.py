@@ -1,0 +1,116 @@
+"""The HTTP side of uploads from browsers and native apps."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeVar
+
+from fastapi import APIRouter, Depends, HTTPException, Request
+from pydantic import BaseModel, Field, StrictInt, ValidationError
+
+from ..._backend import uppy
+from ..._backend.uploads import Rules, UploadInfo, Uploads, WrongType
+from ..._transfer.upload.ticket import MAX_TICKET, OwnedTicket
+from ...client import Client
+from ...errors import Error
+from ._errors import as_http_error
+
+_MAX_BODY = 2 * MAX_TICKET
+Body = TypeVar("Body", bound=BaseModel)
+Step = Callable[[Uploads, Body], Awaitable[Any]]
+
+
+class _File(BaseModel):
+    name: str
+    size: StrictInt
+    content_type: str | None = None
+
+
+class _Ticket(BaseModel):
+    ticket: str
+
+
+class _UppyRequest(_Ticket):
+    method: Literal["GET", "PUT", "POST", "DELETE"]
+    number: StrictInt = Field(0, alias="partNumber")
+
+
+def upload_routes(
+    signed_in: Callable[..., Client | Awaitable[Client]],
+    bucket: str,
+    *,
+    key: Callable[[Mapping[str, Any], str], str | Awaitable[str]],
+    max_size: int,
+    types: Sequence[str] | None = None,
+    before: Callable[[UploadInfo], object] | None = None,
+    after: Callable[[UploadInfo], object] | None = None,
+    aborted: Callable[[UploadInfo], object] | None = None,
+) -> APIRouter:
+    """Return routes through which Uppy and native apps upload straight to the store. Include them with a `prefix`.
+
+    Size, type and key hold whatever a device sends, and only an upload's owner can end it. Workers need no secret
+    and keep no state. The functions may be plain, and then run in a thread, or async.
+
+    Args:
+        signed_in: A `SignedIn`, or another dependency that gives the user's view.
+        bucket: The bucket's name.
+        key: Gives the object's key, from the user's claims and the file's name. A name is one path segment.
+        max_size: The most bytes that a file may have.
+        types: The content types to allow, such as `image/*`. By default, all.
+        before: Runs before anything is stored. It refuses by raising, as with an `HTTPException`.
+        after: Runs at least once for a finished upload. If it raises, the request fails and can be repeated.
+        aborted: Runs in the same way for an upload that was aborted, or that `before` allowed and that did not begin.
+    """
+    router, rules = APIRouter(), Rules(key, max_size, ["*/*"] if types is None else types, before, after, aborted)
+
+    def route(path: str, model: type[Body]) -> Callable[[Step[Body]], None]:
+        def add(step: Step[Body]) -> None:
+            async def endpoint(request: Request, user: Annotated[Client, Depends(signed_in)]) -> Any:
+                place = request.scope["path"].removesuffix(path)
+                try:
+                    uploads = Uploads(rules, place, user.bucket(bucket)._target, await user.credentials())
+                    return await step(uploads, await _read(request, model))
+                except WrongType as error:
+                    raise HTTPException(415, str(error)) from error
+                except Error as error:
+                    raise as_http_error(error) from error
+
+            # Not a parameter: FastAPI would read a body of any size, and before the sign-in.
+            body = {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}
+            router.post(path, name=step.__name__, openapi_extra={"requestBody": body})(endpoint)
+
+        return add
+
+    @route("", _File)
+    async def begin_upload(uploads: Uploads, file: _File) -> Any:
+        return {"ticket": (await uploads.begin(file.name, file.size, file.content_type or "")).to_json()}
+
+    @route("/parts", _Ticket)
+    async def missing_parts(uploads: Uploads, body: _Ticket) -> Any:
+        return {"parts": [link.to_dict() for link in await uploads.links(OwnedTicket.read(bucket, body.ticket))]}
+
+    @route("/complete", _Ticket)
+    async def complete_upload(uploads: Uploads, body: _Ticket) -> Any:
+        await uploads.complete(ticket := OwnedTicket.read(bucket, body.ticket))
+        return {"id": uploads.info(ticket).id, "key": ticket.key}
+
+    @route("/abort", _Ticket)
+    async def abort_upload(uploads: Uploads, body: _Ticket) -> Any:
+        await uploads.abort(OwnedTicket.read(bucket, body.ticket))
+        return {}
+
+    @route("/uppy", _UppyRequest)
+    async def sign_for_uppy(uploads: Uploads, asked: _UppyRequest) -> Any:
+        return await uppy.sign_request(uploads, OwnedTicket.read(bucket, asked.ticket), asked.method, asked.number)
+
+    return router
+
+
+async def _read(request: Request, model: type[Body]) -> Body:
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > _MAX_BODY:
+            raise HTTPException(413, f"A request may have {_MAX_BODY:,} bytes. Send the file to the links.")
+    try:
+        return model.model_validate_json(body)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise HTTPException(400, f"{', '.join(map(str, fault['loc'])) or 'The request'}: {fault['msg']}") from None
