@@ -10,7 +10,7 @@ from ._base.config import Checksum, Duration
 from ._core.service import S3Service
 from ._core.signing import Login
 from ._s3 import notifications, presign, raw
-from ._s3.base.options import Encryption, ObjectOptions, ReadOptions, Retention, WriteOptions
+from ._s3.base.options import Encryption, ObjectOptions, ReadOptions, Retention, WriteOptions, plan_write
 from ._s3.base.paging import Listing
 from ._s3.base.ranges import ByteRange
 from ._s3.base.target import Target
@@ -26,6 +26,7 @@ from ._s3.read.listing import ListedObject, ObjectVersion
 from ._s3.settings import basic, lifecycle, locking, tagging
 from ._s3.settings.basic import CorsRule
 from ._s3.settings.lifecycle import LifecycleRule
+from ._s3.settings.subresource import read_object_setting, read_setting, versioning_status
 from ._s3.write import multipart, put_delete
 from ._s3.write.multipart import MultipartUpload, Part
 from ._transfer import copy as copying
@@ -583,15 +584,8 @@ class Bucket:
                 with these credentials. The message names the remedies.
             TransportError: If the client has to ask the store which guards a link needs, and cannot reach it.
         """
-        return await presign.presign_get(
-            self._target,
-            key,
-            expires=expires,
-            download_name=download_name,
-            response_headers=response_headers,
-            version_id=version_id,
-            stable_for=stable_for,
-        )
+        query = presign.get_query(download_name, response_headers, version_id)
+        return await presign.presign_get(self._target, key, query, expires, stable_for)
 
     async def presign_put(
         self,
@@ -621,15 +615,8 @@ class Bucket:
                 URLs, or the link would allow other writes. The message names the remedies.
             TransportError: If the client has to ask the store which guards a link needs, and cannot reach it.
         """
-        return await presign.presign_put(
-            self._target,
-            key,
-            expires=expires,
-            size=size,
-            content_type=content_type,
-            metadata=metadata,
-            if_absent=if_absent,
-        )
+        write = plan_write(self._target, key, {"metadata": metadata, "if_absent": if_absent}, "none")
+        return await presign.presign_put(self._target, write, expires, size, content_type)
 
     async def presign_post(
         self,
@@ -658,9 +645,7 @@ class Bucket:
                 others write with these credentials.
             TransportError: If the client has to ask the store which guards a link needs, and cannot reach it.
         """
-        return await presign.presign_post(
-            self._target, key, key_prefix=key_prefix, expires=expires, size_range=size_range, content_type=content_type
-        )
+        return await presign.presign_post(self._target, key, key_prefix, expires, size_range, content_type)
 
     async def begin_upload(
         self, key: str, size: int, *, part_size: int | None = None, **options: Unpack[ObjectOptions]
@@ -776,7 +761,7 @@ class Bucket:
         Raises:
             InvalidArgument: If this store would drop an option, such as `tags` or `retention`. Set that at the end.
         """
-        return await multipart.create_multipart_upload(self._target, key, checksum=checksum, **options)
+        return (await multipart.create_for_caller(self._target, key, options, checksum)).id
 
     async def upload_part(
         self,
@@ -853,9 +838,9 @@ class Bucket:
             InvalidArgument: If this store would ignore the condition. The upload stays open.
             OutcomeUnknown: If the reply was lost, and the object does not show whether it worked.
         """
-        return await multipart.complete_multipart_upload(
-            self._target, key, upload_id, parts, if_absent=if_absent, if_match=if_match, encryption=encryption
-        )
+        options: WriteOptions = {"if_absent": if_absent, "if_match": if_match, "encryption": encryption}
+        write = plan_write(self._target, key, options, "sha256")
+        return await multipart.complete_for_caller(self._target, write, upload_id, parts)
 
     async def abort_multipart_upload(self, key: str, upload_id: str) -> None:
         """Discard an upload and its parts. It is safe to retry: one that is gone already is no error.
@@ -864,7 +849,7 @@ class Bucket:
             key: The object's key.
             upload_id: From `create_multipart_upload` or `list_multipart_uploads`.
         """
-        await multipart.abort_multipart_upload(self._target, key, upload_id)
+        await multipart.abort(self._target, key, upload_id)
 
     def list_multipart_uploads(self, prefix: str = "") -> Listing[MultipartUpload]:
         """List the unfinished uploads.
@@ -890,7 +875,7 @@ class Bucket:
         Raises:
             BatchError: If some have a key that the client refuses to send. The rest are aborted.
         """
-        return await multipart.abort_stale_uploads(self._target, older_than, prefix=prefix)
+        return await multipart.abort_stale_uploads(self._target, older_than, prefix)
 
     def list_versions(self, prefix: str = "", *, page_size: int = 1000) -> Listing[ObjectVersion]:
         """List every version and delete marker, newest first for each key. A write during the listing may not appear.
@@ -914,7 +899,7 @@ class Bucket:
         Raises:
             NotFound: If there is no such object.
         """
-        return await tagging.get_tags(self._target, key, version_id=version_id)
+        return await tagging.get_tags(self._target, key, version_id)
 
     async def set_tags(self, key: str, tags: Mapping[str, str], *, version_id: str | None = None) -> None:
         """Replace an object's tags. It is atomic, and safe to retry.
@@ -927,7 +912,7 @@ class Bucket:
         Raises:
             NotFound: If there is no such object.
         """
-        await tagging.set_tags(self._target, key, tags, version_id=version_id)
+        await tagging.set_tags(self._target, key, tags, version_id)
 
     async def get_retention(self, key: str, *, version_id: str | None = None) -> Retention | None:
         """Return an object's retention, or `None` if it has none.
@@ -939,7 +924,7 @@ class Bucket:
         Raises:
             NotFound: If there is no such object.
         """
-        return await locking.get_retention(self._target, key, version_id=version_id)
+        return await read_object_setting(self._target, key, "retention", version_id, locking.parse_retention)
 
     async def set_retention(
         self, key: str, retention: Retention | None, *, version_id: str | None = None, bypass_governance: bool = False
@@ -956,9 +941,7 @@ class Bucket:
             NotFound: If there is no such object.
             ServiceError: If the present retention forbids the change.
         """
-        await locking.set_retention(
-            self._target, key, retention, version_id=version_id, bypass_governance=bypass_governance
-        )
+        await locking.set_retention(self._target, key, retention, version_id, bypass_governance)
 
     async def get_legal_hold(self, key: str, *, version_id: str | None = None) -> bool:
         """Return whether an object is under a legal hold.
@@ -970,7 +953,7 @@ class Bucket:
         Raises:
             NotFound: If there is no such object.
         """
-        return await locking.get_legal_hold(self._target, key, version_id=version_id)
+        return await read_object_setting(self._target, key, "legal-hold", version_id, locking.is_held) or False
 
     async def set_legal_hold(self, key: str, on: bool, *, version_id: str | None = None) -> None:
         """Place or lift a legal hold, which keeps a version from being deleted. It is atomic, and safe to retry.
@@ -983,11 +966,11 @@ class Bucket:
         Raises:
             NotFound: If there is no such object.
         """
-        await locking.set_legal_hold(self._target, key, on, version_id=version_id)
+        await locking.set_legal_hold(self._target, key, on, version_id)
 
     async def get_versioning(self) -> bool:
         """Return whether writes make new versions. False if versioning is suspended, or was never on."""
-        return await basic.get_versioning(self._target)
+        return await read_setting(self._target, "versioning", versioning_status) == "Enabled"
 
     async def set_versioning(self, enabled: bool) -> None:
         """Turn versioning on, or suspend it. It is atomic, and safe to retry.
@@ -999,7 +982,7 @@ class Bucket:
 
     async def get_policy(self) -> dict[str, Any] | None:
         """Return the bucket policy as a dict, or `None` if there is none."""
-        return await basic.get_policy(self._target)
+        return await read_setting(self._target, "policy", basic.parse_policy)
 
     async def set_policy(self, policy: PolicyLike | None) -> None:
         """Replace the bucket policy. It is atomic, and safe to retry.
@@ -1014,7 +997,7 @@ class Bucket:
 
     async def get_cors(self) -> list[CorsRule]:
         """Return the CORS rules, which are empty if none are set."""
-        return await basic.get_cors(self._target)
+        return await read_setting(self._target, "cors", basic.parse_cors) or []
 
     async def set_cors(self, rules: Iterable[CorsRule]) -> None:
         """Replace the CORS rules. It is atomic, and safe to retry.
@@ -1026,7 +1009,7 @@ class Bucket:
 
     async def get_encryption(self) -> Encryption | None:
         """Return the encryption that objects get when a write names none, or `None`."""
-        return await basic.get_encryption(self._target)
+        return await read_setting(self._target, "encryption", basic.parse_encryption)
 
     async def set_encryption(self, encryption: Encryption | None) -> None:
         """Set the default encryption of new objects. It is atomic, and safe to retry.
@@ -1041,7 +1024,7 @@ class Bucket:
 
     async def get_lifecycle(self) -> list[LifecycleRule]:
         """Return the lifecycle rules, which are empty if none are set."""
-        return await lifecycle.get_lifecycle(self._target)
+        return await read_setting(self._target, "lifecycle", lifecycle.parse_rules) or []
 
     async def set_lifecycle(self, rules: Iterable[LifecycleRule]) -> None:
         """Replace the lifecycle rules. It is safe to retry.
@@ -1059,7 +1042,7 @@ class Bucket:
 
     async def get_bucket_tags(self) -> dict[str, str]:
         """Return the bucket's tags, which are empty if none are set."""
-        return await tagging.get_bucket_tags(self._target)
+        return await read_setting(self._target, "tagging", tagging.parse_tags) or {}
 
     async def set_bucket_tags(self, tags: Mapping[str, str]) -> None:
         """Replace the bucket's tags. It is atomic, and safe to retry.
@@ -1092,7 +1075,7 @@ class Bucket:
             ServiceError: With the code `NotImplemented`, on a store that is known to lack the feature.
             ProtocolError: If another store turns out to lack it, or an event is malformed.
         """
-        return notifications.listen(self._target, prefix, suffix=suffix, events=events, reconnect_for=reconnect_for)
+        return notifications.listen(self._target, prefix, suffix, events, reconnect_for)
 
     async def request(
         self,
@@ -1122,7 +1105,7 @@ class Bucket:
             InvalidArgument: For a header that the client sets itself, such as `Host`.
             ProtocolError: If the reply is over 16 MiB.
         """
-        return await raw.request(self._target, method, key, query=query, headers=headers, body=body)
+        return await raw.request(self._target, method, key, query or {}, headers or {}, body)
 
     async def page(
         self, prefix: str = "", *, size: int = 50, cursor: str | None = None, delimiter: str | None = None

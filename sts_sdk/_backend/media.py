@@ -10,7 +10,7 @@ from typing import Any
 
 from .._base.arguments import parse_origin, seconds, secret_bytes, utf8
 from .._base.config import Duration
-from .._s3.presign import MAX_EXPIRES, presign_get
+from .._s3.presign import MAX_EXPIRES, get_query, presign_get
 from .._transfer.upload.content_types import guess_type
 from ..bucket import Bucket
 from ..errors import InvalidArgument, NotFound
@@ -92,16 +92,8 @@ class LinkIssuer:
         target, period = self._bucket._target, self._period
         left = math.ceil(end - target.now())
         is_ending = left < 3 * period  # a stable target, or its cached bytes, could then outlast the link
-        link = await presign_get(
-            target,
-            key,
-            expires=max(min(left, period), 1),
-            download_name=None,
-            response_headers=harmless_headers(key, 0 if is_ending else period),
-            version_id=None,
-            stable_for=None if is_ending else period,
-            method=method,
-        )
+        query = get_query(None, harmless_headers(key, 0 if is_ending else period), None)
+        link = await presign_get(target, key, query, max(min(left, period), 1), None if is_ending else period, method)
         # Only a request that reaches us is checked.
         age = 0 if self._check or is_ending else int(link.expires_at.timestamp() - target.now()) - period
         return {"location": link.url, "cache-control": f"private, max-age={age}" if age > 0 else "no-store"}

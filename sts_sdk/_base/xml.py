@@ -76,6 +76,11 @@ def moment(text: str) -> datetime:
     return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
 
 
+def time_at(parent: Element, path: str) -> datetime | None:
+    """The time in an element that may be missing."""
+    return moment(text) if (text := parent.findtext(path)) else None
+
+
 def is_writable(text: str) -> bool:
     """Whether XML 1.0 can carry `text` at all."""
     return not _UNWRITABLE.search(text)

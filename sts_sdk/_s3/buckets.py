@@ -21,11 +21,13 @@ async def create(target: Target, exist_ok: bool, object_lock: bool) -> None:
     if target.dialect.has_region_per_bucket and target.region != DEFAULT_REGION:
         body = xml.document("CreateBucketConfiguration", xml.leaf("LocationConstraint", target.region))
     headers = {"x-amz-bucket-object-lock-enabled": "true"} if object_lock else {}
-    if not (exist_ok or body):
-        await _refuse_repeat(target)
-    attempts = target.attempts()
     await target.sign_in()  # the reply of STS may show the dialect
-    is_new = object_lock and (exist_ok or target.dialect.unknown_settings is None) and not await _may_exist(target)
+    if not (exist_ok or body) and target.dialect.creates_own_bucket_again and await _exists(target, if_denied=False):
+        message = f"bucket {target.name} exists already (BucketAlreadyOwnedByYou): pass exist_ok=True to accept that"
+        raise ServiceError(message, status=409, code="BucketAlreadyOwnedByYou")
+    must_look = object_lock and (exist_ok or target.dialect.unknown_settings is None)
+    is_new = must_look and not await _exists(target, if_denied=True)
+    attempts = target.attempts()
     try:
         await target.send(target.request("CreateBucket", "PUT", headers=headers, document=body), ignore, attempts)
     except ServiceError as error:
@@ -36,10 +38,10 @@ async def create(target: Target, exist_ok: bool, object_lock: bool) -> None:
         await _require_lock(target, is_new)
 
 
-async def _may_exist(target: Target) -> bool:
+async def _exists(target: Target, if_denied: bool) -> bool:
     with contextlib.suppress(AccessDenied):
         return await exists(target)
-    return True
+    return if_denied
 
 
 async def _require_lock(target: Target, is_new: bool) -> None:
@@ -48,21 +50,10 @@ async def _require_lock(target: Target, is_new: bool) -> None:
         return
     if is_new:
         await delete(target)
-        raise ServiceError(
-            f"bucket {target.name} was not made: this store has no object lock", status=501, code="NotImplemented"
-        )
+        message = f"bucket {target.name} was not made: this store has no object lock"
+        raise ServiceError(message, status=501, code="NotImplemented")
     message = f"bucket {target.name} exists without object lock: use another name, or leave object_lock out"
     raise ServiceError(message, status=409, code="InvalidBucketState")
-
-
-async def _refuse_repeat(target: Target) -> None:
-    await target.sign_in()  # the reply of STS may show the dialect
-    with contextlib.suppress(AccessDenied):
-        if target.dialect.creates_own_bucket_again and await exists(target):
-            message = (
-                f"bucket {target.name} exists already (BucketAlreadyOwnedByYou): pass exist_ok=True to accept that"
-            )
-            raise ServiceError(message, status=409, code="BucketAlreadyOwnedByYou")
 
 
 async def exists(target: Target) -> bool:
@@ -111,13 +102,8 @@ async def list_all(target: Target) -> list[BucketInfo]:
 
 def _buckets(reply: Reply) -> Page[BucketInfo]:
     root = document(reply, "ListAllMyBucketsResult")
-    items = [
-        BucketInfo(
-            xml.required(entry, "Name"),
-            xml.moment(created) if (created := entry.findtext("CreationDate")) else None,
-        )
-        for entry in root.iterfind("Buckets/Bucket")
-    ]
+    entries = root.iterfind("Buckets/Bucket")
+    items = [BucketInfo(xml.required(entry, "Name"), xml.time_at(entry, "CreationDate")) for entry in entries]
     # A store that says `IsTruncated` pages as for objects, and its `ContinuationToken` is only an echo.
     token = root.findtext("ContinuationToken" if root.find("IsTruncated") is None else "NextContinuationToken")
     return items, {"continuation-token": token} if token else None

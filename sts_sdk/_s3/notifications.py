@@ -47,7 +47,7 @@ class Notification:
 
 
 def listen(
-    target: Target, prefix: str, *, suffix: str, events: Sequence[str], reconnect_for: Duration | None
+    target: Target, prefix: str, suffix: str, events: Sequence[str], reconnect_for: Duration | None
 ) -> "Notifications":
     patience = 0.0
     if reconnect_for is not None:

@@ -12,23 +12,16 @@ from .._base.arguments import integer, seconds
 from .._base.config import Duration
 from .._stores import Need
 from ..errors import InvalidArgument
-from .base.headers import header_value, metadata_headers
+from .base.headers import header_value
 from .base.names import checked_query
-from .base.options import Write, write_conditions
+from .base.options import CONTENT_HEADERS, Write
 from .base.target import Signer, Target
 from .link_signer import signer_for
 from .write.multipart import MAX_PART
 from .write.route import require_link
 
 MAX_EXPIRES = 7 * 24 * 3600
-_OVERRIDABLE = (
-    "cache-control",
-    "content-disposition",
-    "content-encoding",
-    "content-language",
-    "content-type",
-    "expires",
-)
+_OVERRIDABLE = sorted([*CONTENT_HEADERS, "expires"])
 
 
 @dataclass(slots=True)
@@ -56,20 +49,8 @@ class Presigned:
 
 
 async def presign_get(
-    target: Target,
-    key: str,
-    *,
-    expires: Duration,
-    download_name: str | None,
-    response_headers: Mapping[str, str] | None,
-    version_id: str | None,
-    stable_for: Duration | None,
-    method: str = "GET",
+    target: Target, key: str, query: str, expires: Duration, stable_for: Duration | None, method: str = "GET"
 ) -> Presigned:
-    """Sign a URL to read an object."""
-    query = ""
-    if download_name is not None or response_headers or version_id is not None:
-        query = checked_query(_overrides(download_name, response_headers or {}) | {"versionId": version_id})
     path, lifetime = target.path(key), link_lifetime(expires)
     period = 0 if stable_for is None else math.ceil(seconds(stable_for, "stable_for"))
     if lifetime + period > MAX_EXPIRES:
@@ -80,26 +61,17 @@ async def presign_get(
 
 
 async def presign_put(
-    target: Target,
-    key: str,
-    *,
-    expires: Duration,
-    size: int | None,
-    content_type: str | None,
-    metadata: Mapping[str, str] | None,
-    if_absent: bool,
+    target: Target, write: Write, expires: Duration, size: int | None, content_type: str | None
 ) -> Presigned:
-    """Sign a URL to write an object."""
-    write = Write(key, metadata_headers(metadata or {}), write_conditions(if_absent, None), {}, "none")
     headers = write.headers | write.conditions
     if size is not None:
         headers["content-length"] = str(integer(size, "size", 0, MAX_PART))
     if content_type is not None:
         headers["content-type"] = header_value(content_type, "content_type")
-    path, lifetime = target.path(key), link_lifetime(expires)
+    path, lifetime = target.path(write.key), link_lifetime(expires)
     signer = await signer_for(target, path, lifetime)
     await require_link(target, write, [Need.MARKER_CONTENT] if size else [])
-    if key.endswith("/") and Need.MARKER_CONTENT in target.dialect.writes.drops:
+    if write.key.endswith("/") and Need.MARKER_CONTENT in target.dialect.writes.drops:
         headers["content-length"] = "0"
     return link(target, signer, "PUT", path, "", headers, lifetime)
 
@@ -107,24 +79,26 @@ async def presign_put(
 async def presign_post(
     target: Target,
     key: str | None,
-    *,
     key_prefix: str | None,
     expires: Duration,
     size_range: tuple[int, int] | None,
     content_type: str | None,
 ) -> Presigned:
-    """Sign a form to write an object."""
-    fields, conditions = _form_limits(target, key, key_prefix, size_range, content_type)
+    fields, conditions = _key_limits(target, key, key_prefix)
+    if size_range is not None:
+        if not isinstance(size_range, tuple | list) or len(size_range) != 2:
+            raise InvalidArgument(f"size_range must be (smallest, largest), not {size_range!r}")
+        smallest = integer(size_range[0], "the start of size_range", 0)
+        conditions.append(["content-length-range", smallest, integer(size_range[1], "the end of size_range", smallest)])
+    if content_type is not None:
+        if (content_type := header_value(content_type, "content_type")).endswith("/*"):
+            conditions.append(["starts-with", "$Content-Type", content_type[:-1]])
+        else:
+            fields["Content-Type"] = content_type
+            conditions.append({"Content-Type": content_type})
     lifetime = link_lifetime(expires)
     signer = await signer_for(target, target.path(key or f"{key_prefix}file"), lifetime, is_form=True)
-    if key is None:
-        await _require_safe_key_prefix(target)
-    else:
-        await require_link(target, Write(key, {}, {}, {}, "none"), [Need.MARKER_CONTENT])
-    if "PostObject" in target.dialect.lacks:
-        raise InvalidArgument("this store takes no POST forms: use presign_put")
-    if target.dialect.drops_forms_under_session_policy and target.may_have_session_policy:
-        raise InvalidArgument("under a session policy, this store accepts a form and stores nothing: use presign_put")
+    await _require_form(target, key)
     url, signed, expires_at = target.sign_form(signer, conditions, lifetime)
     return Presigned(url, "POST", {}, fields | signed, expires_at)
 
@@ -147,19 +121,12 @@ def link(
     return Presigned(url, method, headers, {}, expires_at)
 
 
-async def _require_safe_key_prefix(target: Target) -> None:
-    # With static keys the dialect may be unknown yet, and no form condition stops a key from leaving the prefix.
-    await target.learn_store()
-    if target.dialect.lets_form_key_leave_prefix:
-        raise InvalidArgument(
-            "key_prefix does not hold on this store, which resolves '..' in a form's key after it has checked the "
-            "prefix. Pass key, or use presign_put"
-        )
-
-
-def _overrides(download_name: str | None, headers: Mapping[str, str]) -> dict[str, str | None]:
-    query: dict[str, str | None] = {}
-    for name, value in headers.items():
+def get_query(download_name: str | None, headers: Mapping[str, str] | None, version_id: str | None) -> str:
+    """The query of a link that reads."""
+    if download_name is None and not headers and version_id is None:
+        return ""
+    query = {"versionId": version_id}
+    for name, value in (headers or {}).items():
         if (header := str(name).lower().replace("_", "-")) not in _OVERRIDABLE:
             raise InvalidArgument(f"a link cannot override {name!r}, only {', '.join(_OVERRIDABLE)}")
         query[f"response-{header}"] = header_value(value, name)
@@ -169,38 +136,37 @@ def _overrides(download_name: str | None, headers: Mapping[str, str]) -> dict[st
         plain = re.sub(r'[^ -~]|["\\%;/]', "_", name)
         exact = "" if plain == name else f"; filename*=UTF-8''{quote(name, '')}"  # RFC 6266
         query["response-content-disposition"] = f'attachment; filename="{plain}"{exact}'
-    return query
+    return checked_query(query)
 
 
-def _form_limits(
-    target: Target,
-    key: str | None,
-    key_prefix: str | None,
-    size_range: tuple[int, int] | None,
-    content_type: str | None,
-) -> tuple[dict[str, str], list[object]]:
-    if key is not None and key_prefix is None:
-        target.path(key)
-        fields = {"key": key}
-        conditions: list[object] = [{"key": key}]
-    elif key_prefix is not None and key is None:
-        if not target.checked(key_prefix, "key_prefix").endswith("/"):
-            raise InvalidArgument(f"key_prefix {key_prefix!r} would also match its neighbours: end it with '/'")
-        fields = {"key": key_prefix + "${filename}"}
-        conditions = [["starts-with", "$key", key_prefix]]
-    else:
+def _key_limits(target: Target, key: str | None, key_prefix: str | None) -> tuple[dict[str, str], list[object]]:
+    """The field and the condition that hold a form to its key or prefix."""
+    if (key is None) == (key_prefix is None):
         raise InvalidArgument("pass either key or key_prefix")
+    if key is not None:
+        target.path(key)
+    elif not target.checked(key_prefix or "", "key_prefix").endswith("/"):
+        raise InvalidArgument(f"key_prefix {key_prefix!r} would also match its neighbours: end it with '/'")
     if "${filename}" in (key or key_prefix or ""):
         raise InvalidArgument("stores replace ${filename} in a form's key: use key_prefix for that")
-    if size_range is not None:
-        if not isinstance(size_range, tuple | list) or len(size_range) != 2:
-            raise InvalidArgument(f"size_range must be (smallest, largest), not {size_range!r}")
-        smallest = integer(size_range[0], "the start of size_range", 0)
-        conditions.append(["content-length-range", smallest, integer(size_range[1], "the end of size_range", smallest)])
-    if content_type is not None:
-        if (content_type := header_value(content_type, "content_type")).endswith("/*"):
-            conditions.append(["starts-with", "$Content-Type", content_type[:-1]])
-        else:
-            fields["Content-Type"] = content_type
-            conditions.append({"Content-Type": content_type})
-    return fields, conditions
+    if key is not None:
+        return {"key": key}, [{"key": key}]
+    return {"key": f"{key_prefix}${{filename}}"}, [["starts-with", "$key", key_prefix]]
+
+
+async def _require_form(target: Target, key: str | None) -> None:
+    """Refuse a form for `key`, or with `None` for a prefix, that would not do what it says on this store."""
+    if key is not None:
+        await require_link(target, Write(key, {}, {}, {}, "none"), [Need.MARKER_CONTENT])
+    else:
+        # With static keys the dialect may be unknown yet, and no form condition stops a key from leaving the prefix.
+        await target.learn_store()
+        if target.dialect.lets_form_key_leave_prefix:
+            raise InvalidArgument(
+                "key_prefix does not hold on this store, which resolves '..' in a form's key after it has checked the "
+                "prefix. Pass key, or use presign_put"
+            )
+    if "PostObject" in target.dialect.lacks:
+        raise InvalidArgument("this store takes no POST forms: use presign_put")
+    if target.dialect.drops_forms_under_session_policy and target.may_have_session_policy:
+        raise InvalidArgument("under a session policy, this store accepts a form and stores nothing: use presign_put")

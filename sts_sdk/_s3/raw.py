@@ -31,22 +31,15 @@ class Response:
 
 
 async def request(
-    target: Target,
-    method: str,
-    key: str = "",
-    *,
-    query: Mapping[str, str] | None = None,
-    headers: Mapping[str, str] | None = None,
-    body: bytes = b"",
+    target: Target, method: str, key: str, query: Mapping[str, str], headers: Mapping[str, str], body: bytes
 ) -> Response:
-    """Sign and send a request that has no method of its own here."""
     method = choice(method, "method", "GET", "HEAD", "PUT", "POST", "DELETE")
-    checked = {header_name(name, "the header"): header_value(value, name) for name, value in (headers or {}).items()}
+    checked = {header_name(name, "the header"): header_value(value, name) for name, value in headers.items()}
     if taken := checked.keys() & _OURS:
         raise InvalidArgument(f"the header {min(taken)} is set by the client itself")
     if not isinstance(body, bytes):
         raise InvalidArgument(f"body must be bytes, not {type(body).__name__}")
-    call = target.request(method, method, ... if key == "" else key, pairs(query or {}, "query"), checked)
+    call = target.request(method, method, ... if key == "" else key, pairs(query, "query"), checked)
     is_conditional = any(name.startswith("if-") for name in checked)
     call = call._replace(repeatable=method in ("GET", "HEAD") or not (method == "POST" or is_conditional))
     call = await with_body(call, body, SHA256 | MD5 if body and "content-md5" not in checked else SHA256)

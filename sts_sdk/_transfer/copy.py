@@ -72,7 +72,7 @@ async def copy(
         """With all that a plain copy would carry over."""
         headers = _inherited(info, options) | write.headers
         if options.get("tags") is None and info.headers.get("x-amz-tagging-count", "0") != "0":
-            tags = await tagging.get_tags(source, source_key, version_id=source_version_id)
+            tags = await tagging.get_tags(source, source_key, source_version_id)
             headers |= object_headers(target, {"tags": tags})
         return write._replace(headers=headers)
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from quopri import decodestring
 
 from ..._base.arguments import utf8
-from ..._base.sigv4 import encode_query
 from ..._stores import COMMAND_METADATA
 from ...errors import InvalidArgument
 
@@ -79,11 +78,6 @@ def pairs(mapping: Mapping[str, str], name: str) -> Mapping[str, str]:
         if size > MAX_PAIRS:
             raise InvalidArgument(f"{name} takes over {MAX_PAIRS:,} bytes, which is more than a store holds")
     return mapping
-
-
-def tag_header(tags: Mapping[str, str]) -> str:
-    """The value of `x-amz-tagging`."""
-    return encode_query(pairs(tags, "tags"))
 
 
 def quoted_etag(etag: str, name: str) -> str:

@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple, Self, TypedDict, get_args
 
 from ..._base.arguments import choice, utc
 from ..._base.config import Checksum
-from ..._base.sigv4 import EMPTY_HASH
+from ..._base.sigv4 import EMPTY_HASH, encode_query
 from ..._core.request import Request
 from ..._stores import Need, Route
 from ...errors import InvalidArgument
-from .headers import header_value, metadata_headers, pairs, quoted_etag, tag_header
+from .headers import header_value, metadata_headers, pairs, quoted_etag
 from .target import Target
 
 SSE = "x-amz-server-side-encryption"
@@ -160,13 +160,9 @@ class ReadOptions(TypedDict, total=False):
     encryption: Encryption | None
 
 
-CONTENT_OPTIONS = (
-    "content_type",
-    "content_encoding",
-    "content_disposition",
-    "content_language",
-    "cache_control",
-)
+CONTENT_OPTIONS = ("content_type", "content_encoding", "content_disposition", "content_language", "cache_control")
+CONTENT_HEADERS = [name.replace("_", "-") for name in CONTENT_OPTIONS]
+_HEADER_OF = dict(zip(CONTENT_OPTIONS, CONTENT_HEADERS, strict=True), storage_class="x-amz-storage-class")
 
 
 def refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:
@@ -180,18 +176,15 @@ def object_headers(target: Target, options: ObjectOptions) -> dict[str, str]:
     """The headers that create an object."""
     headers = {}
     for name, value in options.items():
-        if value is None:
-            continue
-        if name in CONTENT_OPTIONS or name == "storage_class":
-            header = "x-amz-storage-class" if name == "storage_class" else name.replace("_", "-")
-            headers[header] = header_value(value, name)  # type: ignore[arg-type]
+        if value is not None and name in _HEADER_OF:
+            headers[_HEADER_OF[name]] = header_value(value, name)  # type: ignore[arg-type]
     if "aws-chunked" in headers.get("content-encoding", "").lower():
         raise InvalidArgument("content_encoding cannot hold aws-chunked, which stores take for the framing of the body")
     if metadata := options.get("metadata"):
         headers |= metadata_headers(metadata)
     if tags := options.get("tags"):
         target.require("PutObjectTagging")
-        headers["x-amz-tagging"] = tag_header(tags)
+        headers["x-amz-tagging"] = encode_query(pairs(tags, "tags"))
     if (encryption := options.get("encryption")) is not None:
         headers |= customer_key_headers(target, encryption) or encryption._headers
     if options.get("retention") or options.get("legal_hold"):
@@ -218,7 +211,7 @@ def customer_key_headers(target: Target, encryption: Encryption | None) -> dict[
     return dict(encryption._headers)
 
 
-def write_conditions(if_absent: bool, if_match: str | None) -> dict[str, str]:
+def _conditions(if_absent: bool, if_match: str | None) -> dict[str, str]:
     """The headers of a conditional write."""
     if if_match is None:
         return {"if-none-match": "*"} if if_absent else {}
@@ -242,16 +235,15 @@ class Write(NamedTuple):
 
 def plan_write(target: Target, key: str, options: WriteOptions, checksum: Checksum) -> Write:
     """Check the options of a write."""
+    kind = checksum if checksum == "auto" else choice(checksum, "checksum", *get_args(Checksum))
     if not options:
-        return Write(key, {}, {}, {}, checksum_kind(checksum, options))
+        return Write(key, {}, {}, {}, kind)
     refuse_unknown(options, WriteOptions.__optional_keys__)
-    return Write(
-        key,
-        object_headers(target, options),
-        write_conditions(options.get("if_absent", False), options.get("if_match")),
-        customer_key_headers(target, options.get("encryption")),
-        checksum_kind(checksum, options),
-    )
+    headers = object_headers(target, options)
+    conditions = _conditions(options.get("if_absent", False), options.get("if_match"))
+    if kind in ("sha256", "none") and (options.get("retention") or options.get("legal_hold")):
+        kind = "md5"  # stores lock an object only if it comes with an MD5 or a CRC
+    return Write(key, headers, conditions, customer_key_headers(target, options.get("encryption")), kind)
 
 
 def read_request(target: Target, method: str, key: str, options: ReadOptions, extra_headers: dict[str, str]) -> Request:
@@ -269,15 +261,8 @@ def read_request(target: Target, method: str, key: str, options: ReadOptions, ex
             from email.utils import format_datetime  # slow to import
 
             headers[name.replace("_", "-")] = format_datetime(utc(moment, name), usegmt=True)  # type: ignore[arg-type]
-    return target.request(operation, method, key, {"versionId": options.get("version_id")}, headers)._replace(
-        stream=is_get
-    )
-
-
-def checksum_kind(checksum: Checksum, options: ObjectOptions) -> Checksum:
-    """Read the `checksum` option. Stores lock an object only if it comes with an MD5 or a CRC."""
-    kind = checksum if checksum == "auto" else choice(checksum, "checksum", *get_args(Checksum))
-    return "md5" if kind in ("sha256", "none") and (options.get("retention") or options.get("legal_hold")) else kind
+    request = target.request(operation, method, key, {"versionId": options.get("version_id")}, headers)
+    return request._replace(stream=is_get)
 
 
 def governance_header(bypass: bool) -> dict[str, str]:

@@ -133,9 +133,8 @@ class Target:
         if not document:
             return Request(operation, method, self.name, path, encoded, headers or {})
         payload_hash, digests = digest(document, SHA256 | MD5)
-        return Request(
-            operation, method, self.name, path, encoded, {**(headers or {}), **digests}, document, payload_hash
-        )
+        headers = {**(headers or {}), **digests}
+        return Request(operation, method, self.name, path, encoded, headers, document, payload_hash)
 
     # Sending
 

@@ -13,7 +13,7 @@ from ..._http.reply import Reply
 from ...errors import InvalidArgument
 from ..base.options import KMS_KEY, SSE, Encryption
 from ..base.target import Target
-from .subresource import read_setting, write_setting
+from .subresource import versioning_status, write_setting
 
 _DEFAULT = "ApplyServerSideEncryptionByDefault"
 _CORS_LISTS = {
@@ -51,20 +51,15 @@ class CorsRule:
         object.__setattr__(self, "methods", tuple(method.upper() for method in self.methods))
 
 
-async def get_versioning(target: Target) -> bool:
-    return await read_setting(target, "versioning", _is_versioned) or False
-
-
 async def set_versioning(target: Target, enabled: bool) -> None:
     if not isinstance(enabled, bool):
         raise InvalidArgument(f"enabled must be True or False, not {enabled!r}")
-    status = xml.leaf("Status", "Enabled" if enabled else "Suspended")
-    body = xml.document("VersioningConfiguration", status)
-    await write_setting(target, "versioning", body, lambda reply: [] if _is_versioned(reply) == enabled else ["Status"])
+    body = xml.document("VersioningConfiguration", xml.leaf("Status", "Enabled" if enabled else "Suspended"))
 
+    def lost(reply: Reply) -> list[str]:
+        return [] if (versioning_status(reply) == "Enabled") == enabled else ["Status"]
 
-async def get_policy(target: Target) -> dict[str, Any] | None:
-    return await read_setting(target, "policy", _json_policy)
+    await write_setting(target, "versioning", body, lost)
 
 
 async def set_policy(target: Target, policy: PolicyLike | None) -> None:
@@ -74,13 +69,9 @@ async def set_policy(target: Target, policy: PolicyLike | None) -> None:
     wanted = _policy_parts(json.loads(text)) if text else set()
 
     def lost(reply: Reply) -> list[str]:
-        return sorted({name for name, _ in wanted - _policy_parts(_json_policy(reply))})
+        return sorted({name for name, _ in wanted - _policy_parts(parse_policy(reply))})
 
     await write_setting(target, "policy", None if text is None else text.encode(), lost)
-
-
-async def get_cors(target: Target) -> list[CorsRule]:
-    return await read_setting(target, "cors", _cors_rules) or []
 
 
 async def set_cors(target: Target, rules: Iterable[CorsRule]) -> None:
@@ -96,13 +87,9 @@ async def set_cors(target: Target, rules: Iterable[CorsRule]) -> None:
     ]
 
     def lost(reply: Reply) -> list[str]:
-        return sorted({name for _, name, _ in _cors_parts(rules) - _cors_parts(_cors_rules(reply))})
+        return sorted({name for _, name, _ in _cors_parts(rules) - _cors_parts(parse_cors(reply))})
 
     await write_setting(target, "cors", xml.document("CORSConfiguration", *elements) if elements else None, lost)
-
-
-async def get_encryption(target: Target) -> Encryption | None:
-    return await read_setting(target, "encryption", _default_encryption)
 
 
 async def set_encryption(target: Target, encryption: Encryption | None) -> None:
@@ -115,14 +102,10 @@ async def set_encryption(target: Target, encryption: Encryption | None) -> None:
     rule = xml.branch("Rule", xml.branch(_DEFAULT, choice), getattr(encryption, "_bucket_settings", ""))
 
     def lost(reply: Reply) -> list[str]:
-        stored = _default_encryption(reply)._headers  # a store may turn a key's name into its ARN
+        stored = parse_encryption(reply)._headers  # a store may turn a key's name into its ARN
         return [name for name, value in headers.items() if not stored.get(name, "").endswith(value)]
 
     await write_setting(target, "encryption", xml.document("ServerSideEncryptionConfiguration", rule), lost)
-
-
-def _is_versioned(reply: Reply) -> bool:
-    return document(reply, "VersioningConfiguration").findtext("Status") == "Enabled"
 
 
 def _policy_parts(node: object, name: str = "Statement") -> set[tuple[str, str]]:
@@ -145,13 +128,13 @@ def _cors_parts(rules: list[CorsRule]) -> set[tuple[int, str, object]]:
     return parts
 
 
-def _json_policy(reply: Reply) -> dict[str, Any]:
+def parse_policy(reply: Reply) -> dict[str, Any]:
     if not isinstance(policy := json.loads(reply.body), dict):
         raise ValueError("it is not a policy")
     return policy
 
 
-def _cors_rules(reply: Reply) -> list[CorsRule]:
+def parse_cors(reply: Reply) -> list[CorsRule]:
     return [
         CorsRule(
             **{name: xml.texts(rule, tag) for name, tag in _CORS_LISTS.items()},
@@ -162,13 +145,12 @@ def _cors_rules(reply: Reply) -> list[CorsRule]:
     ]
 
 
-def _default_encryption(reply: Reply) -> Encryption:
+def parse_encryption(reply: Reply) -> Encryption:
     root = document(reply, "ServerSideEncryptionConfiguration")
     key_id = root.findtext(".//KMSMasterKeyID")
     # A rule may hold only other settings. The store then encrypts with its own keys.
-    encryption = Encryption._of(
-        {SSE: root.findtext(".//SSEAlgorithm") or "AES256"} | ({KMS_KEY: key_id} if key_id else {})
-    )
+    algorithm = root.findtext(".//SSEAlgorithm") or "AES256"
+    encryption = Encryption._of({SSE: algorithm} | ({KMS_KEY: key_id} if key_id else {}))
     others = [node for node in root.iterfind("Rule/*") if node.tag != _DEFAULT]
     encryption._bucket_settings = "".join(tostring(node, "unicode").strip() for node in others)
     return encryption

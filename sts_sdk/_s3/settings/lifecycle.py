@@ -68,10 +68,6 @@ class LifecycleRule:
     transition_minimum: str | None = field(default=None, repr=False, compare=False)
 
 
-async def get_lifecycle(target: Target) -> list[LifecycleRule]:
-    return await read_setting(target, "lifecycle", _rules) or []
-
-
 async def set_lifecycle(target: Target, rules: Iterable[LifecycleRule]) -> None:
     rules = list(rules)
     body = _document(rules)
@@ -98,7 +94,7 @@ def _needs_trial(target: Target, rules: list[LifecycleRule]) -> bool:
 
 def _lost(rules: list[LifecycleRule], reply: Reply) -> list[str]:
     """The fields that no stored rule has as given. Stores sort rules, and name those that have no `id`."""
-    stored = _rules(reply)
+    stored = parse_rules(reply)
     kept = {_parts(one) for rule in stored for one in (rule, replace(rule, id=None))}
     missing = next((parts for rule in rules if (parts := _parts(rule)) not in kept), None)
     if missing is None:
@@ -143,7 +139,7 @@ def _leaves(rule: LifecycleRule, fields: dict[str, str]) -> list[str]:
     return [xml.leaf(fields[name], value) for name, value in values.items()]
 
 
-def _rules(reply: Reply) -> list[LifecycleRule]:
+def parse_rules(reply: Reply) -> list[LifecycleRule]:
     root = document(reply, "LifecycleConfiguration", "BucketLifecycleConfiguration")
     return [_rule(element, reply.header(_MINIMUM.encode())) for element in root.iterfind("Rule")]
 

@@ -12,12 +12,7 @@ from ..base.options import Retention, governance_header
 from ..base.target import Target
 from ..read.get import stat
 from ..read.key_checks import guard_marker
-from .subresource import has_object_lock, read_object_setting, write_object_setting
-
-
-async def get_retention(target: Target, key: str, *, version_id: str | None = None) -> Retention | None:
-    request = target.request("GetObjectRetention", "GET", key, {"retention": "", "versionId": version_id})
-    return await read_object_setting(target, key, request, _retention)
+from .subresource import has_object_lock, object_request, write_object_setting
 
 
 async def set_retention(
@@ -25,34 +20,27 @@ async def set_retention(
 ) -> None:
     mode, until = (None, None) if retention is None else retention._texts()
     body = xml.document("Retention", xml.leaf("Mode", mode), xml.leaf("RetainUntilDate", until))
-    query = {"retention": "", "versionId": version_id}
-    request = target.request("PutObjectRetention", "PUT", key, query, governance_header(bypass_governance), body)
-    await guard_marker(target, key)
+    request = object_request(target, key, "retention", version_id, body)
+    request = request._replace(headers={**request.headers, **governance_header(bypass_governance)})
     await _require_lock(target, key, version_id, is_lifted=retention is None)
 
     def is_kept(reply: Reply | None) -> bool:
-        stored = _retention(reply) if reply else None
+        stored = parse_retention(reply) if reply else None
         return (stored._texts() if stored else (None, None)) == (mode, until)
 
     await write_object_setting(target, key, request, is_kept)
 
 
-async def get_legal_hold(target: Target, key: str, *, version_id: str | None = None) -> bool:
-    request = target.request("GetObjectLegalHold", "GET", key, {"legal-hold": "", "versionId": version_id})
-    return await read_object_setting(target, key, request, _is_held) or False
-
-
-async def set_legal_hold(target: Target, key: str, on: bool, *, version_id: str | None = None) -> None:
+async def set_legal_hold(target: Target, key: str, on: bool, version_id: str | None) -> None:
     body = xml.document("LegalHold", xml.leaf("Status", "ON" if on else "OFF"))
-    query = {"legal-hold": "", "versionId": version_id}
-    request = target.request("PutObjectLegalHold", "PUT", key, query, document=body)
-    await guard_marker(target, key)
+    request = object_request(target, key, "legal-hold", version_id, body)
     await _require_lock(target, key, version_id, is_lifted=not on)
-    await write_object_setting(target, key, request, lambda reply: bool(reply and _is_held(reply)) == bool(on))
+    await write_object_setting(target, key, request, lambda reply: bool(reply and is_held(reply)) == bool(on))
 
 
 async def _require_lock(target: Target, key: str, version_id: str | None, is_lifted: bool) -> None:
     """Refuse a lock that the store would record and not enforce, or a change to one that would damage the object."""
+    await guard_marker(target, key)
     await target.sign_in()
     with contextlib.suppress(AccessDenied):
         if not is_lifted and target.dialect.has_real_folders is not False and not await has_object_lock(target):
@@ -73,7 +61,7 @@ def _root(reply: Reply, tag: str) -> Element:
     return document(reply, tag, f"Object{tag}", f"ObjectLock{tag}")
 
 
-def _retention(reply: Reply) -> Retention | None:
+def parse_retention(reply: Reply) -> Retention | None:
     root = _root(reply, "Retention")
     if not (mode := root.findtext("Mode")):
         return None
@@ -81,5 +69,5 @@ def _retention(reply: Reply) -> Retention | None:
     return Retention(choice(mode, "its mode", "governance", "compliance"), until)
 
 
-def _is_held(reply: Reply) -> bool:
+def is_held(reply: Reply) -> bool:
     return _root(reply, "LegalHold").findtext("Status") == "ON"

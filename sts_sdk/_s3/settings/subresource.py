@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TypeVar
 from urllib.parse import parse_qsl
 
-from ..._core.reply_parsing import ignore, raw_reply
+from ..._core.reply_parsing import document, ignore, raw_reply
 from ..._core.request import Request
 from ..._http.reply import Reply
 from ...errors import AccessDenied, InvalidArgument, NotFound, ServiceError
@@ -40,12 +40,12 @@ async def read_setting(target: Target, name: str, parse: Callable[[Reply], T]) -
 async def write_setting(
     target: Target,
     name: str,
-    document: bytes | None,
+    body: bytes | None,
     lost: Callable[[Reply], list[str]] = lambda reply: [],
     headers: dict[str, str] | None = None,
 ) -> None:
-    """Replace a bucket's setting, or delete it for `None`. `lost` names what the stored one lacks of `document`."""
-    request = _change(target, name, document, headers)
+    """Replace a bucket's setting, or delete it for `None`. `lost` names what the stored one lacks of `body`."""
+    request = _change(target, name, body, headers)
     await target.sign_in()  # the reply of STS may show the dialect
     if not target.dialect.settings_need_reading_back:
         return await _send_change(target, request)
@@ -57,10 +57,10 @@ async def write_setting(
             raise
         return await _send_change(target, request)
     except ServiceError as error:
-        if document is not None or error.status != 501:
+        if body is not None or error.status != 501:
             raise
         old = None  # the store has no such setting to remove
-    if document is None:
+    if body is None:
         return None if old is None else await _send_change(target, request)
     for _ in range(_TRIES):
         await _send_change(target, request)
@@ -87,8 +87,22 @@ async def has_object_lock(target: Target) -> bool:
         return False
 
 
-async def read_object_setting(target: Target, key: str, get: Request, parse: Callable[[Reply], T]) -> T | None:
+def versioning_status(reply: Reply) -> str | None:
+    """`Enabled` or `Suspended`, unless versioning was never on."""
+    return document(reply, "VersioningConfiguration").findtext("Status")
+
+
+def object_request(target: Target, key: str, name: str, version_id: str | None, body: bytes = b"") -> Request:
+    """A PUT of `body` as an object's setting, or without one a GET."""
+    verb, query = "Put" if body else "Get", {name: "", "versionId": version_id}
+    return target.request(f"{verb}Object{name.title().replace('-', '')}", verb.upper(), key, query, document=body)
+
+
+async def read_object_setting(
+    target: Target, key: str, name: str, version_id: str | None, parse: Callable[[Reply], T]
+) -> T | None:
     """An object's setting, or `None` if it has none."""
+    get = object_request(target, key, name, version_id)
     await target.sign_in()
     if target.dialect.has_real_folders is not False:
         await _require_object(target, key, get)
@@ -125,9 +139,7 @@ async def _require_own_version(target: Target, put: Request) -> None:
         if version is None:
             head = Request("HeadObject", "HEAD", put.bucket, put.path)
             version = await target.send(head, lambda reply: reply.header(b"x-amz-version-id"))
-        if version in (None, "null") and await read_setting(
-            target, "versioning", lambda reply: b"Status>" in reply.body
-        ):
+        if version in (None, "null") and await read_setting(target, "versioning", versioning_status):
             raise _lacking(f"{put} was not sent, since it could damage another object. Write the object anew")
 
 
@@ -164,9 +176,9 @@ async def _send_change(target: Target, request: Request) -> None:
             raise
 
 
-def _change(target: Target, name: str, document: bytes | None, headers: dict[str, str] | None = None) -> Request:
-    verb = "Delete" if document is None else "Put"
-    return target.request(f"{verb}Bucket{name.title()}", verb.upper(), ..., {name: ""}, headers, document or b"")
+def _change(target: Target, name: str, body: bytes | None, headers: dict[str, str] | None = None) -> Request:
+    verb = "Delete" if body is None else "Put"
+    return target.request(f"{verb}Bucket{name.title()}", verb.upper(), ..., {name: ""}, headers, body or b"")
 
 
 def _get(target: Target, name: str) -> Request:

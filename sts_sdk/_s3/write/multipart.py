@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from hashlib import md5
-from typing import NamedTuple, Unpack, cast
+from typing import NamedTuple, cast
 
 from ..._base import crc, xml
 from ..._base.arguments import integer, nonempty, seconds
@@ -65,15 +65,14 @@ class Upload(NamedTuple):
     checks_whole_crc: bool = False  # as the store has said
 
 
-async def create_multipart_upload(
-    target: Target, key: str, *, checksum: Checksum = "auto", **options: Unpack[ObjectOptions]
-) -> str:
-    """Begin an upload whose parts you send yourself."""
+async def create_for_caller(target: Target, key: str, options: ObjectOptions, checksum: Checksum) -> Upload:
+    """Begin an upload that the caller will fill and complete."""
     refuse_unknown(options, ObjectOptions.__optional_keys__)
-    # Unless the caller says so, we cannot know that each part will come with a CRC.
-    write = plan_write(target, key, cast(WriteOptions, options), "none" if checksum == "auto" else checksum)
+    write = plan_write(target, key, cast(WriteOptions, options), checksum)
+    if write.checksum == "auto":  # unless the caller says so, we cannot know that each part will come with a CRC
+        write = write._replace(checksum="none")
     target.path(key)
-    return (await create(target, await choose(target, write, [Route.PARTS], [Need.MARKER_CONTENT], is_ours=False))).id
+    return await create(target, await choose(target, write, [Route.PARTS], [Need.MARKER_CONTENT], is_ours=False))
 
 
 async def create(target: Target, write: Write, attempts: Attempts | None = None) -> Upload:
@@ -110,7 +109,7 @@ async def upload_part(
     if (body := byte_view(data)) is None:
         raise InvalidArgument(f"a part must be bytes, not {type(data).__name__}")
     write = plan_write(target, key, {"encryption": encryption}, checksum)
-    upload = Upload(upload_id, has_crc=checksum == "crc32" and target.dialect.writes.has_full_object_crc)
+    upload = Upload(upload_id, has_crc=write.checksum == "crc32" and target.dialect.writes.has_full_object_crc)
     return await send_part(target, write, upload, number, body)
 
 
@@ -135,26 +134,14 @@ async def send_part(target: Target, write: Write, upload: Upload, number: int, b
 def part_request(
     target: Target, operation: str, key: str, upload_id: str, number: int, headers: dict[str, str]
 ) -> Request:
-    """A PUT of one part."""
     query = _upload(upload_id) | {"partNumber": str(integer(number, "the part number", 1, MAX_PARTS))}
     return target.request(operation, "PUT", key, query, headers)
 
 
-async def complete_multipart_upload(
-    target: Target,
-    key: str,
-    upload_id: str,
-    parts: Iterable[Part],
-    *,
-    if_absent: bool = False,
-    if_match: str | None = None,
-    encryption: Encryption | None = None,
-) -> WriteResult:
-    """Join parts into the object."""
-    options: WriteOptions = {"if_absent": if_absent, "if_match": if_match, "encryption": encryption}
-    target.path(key)
-    write = await choose(target, plan_write(target, key, options, "sha256"), [Route.PARTS])
-    return await complete(target, write, Upload(upload_id), parts)
+async def complete_for_caller(target: Target, write: Write, upload_id: str, parts: Iterable[Part]) -> WriteResult:
+    """Finish an upload whose parts someone else has sent."""
+    target.path(write.key)
+    return await complete(target, await choose(target, write, [Route.PARTS]), Upload(upload_id), parts)
 
 
 async def complete(target: Target, write: Write, upload: Upload, parts: Iterable[Part]) -> WriteResult:
@@ -217,7 +204,7 @@ async def abort_multipart_upload(target: Target, key: str, upload_id: str) -> No
     await abort(target, key, upload_id, is_cleanup=False)
 
 
-async def abort(target: Target, key: str, upload_id: str, is_cleanup: bool) -> None:
+async def abort(target: Target, key: str, upload_id: str, *, is_cleanup: bool = False) -> None:
     """Discard an upload, also while the client is closing if `is_cleanup`."""
     request = target.request("AbortMultipartUpload", "DELETE", key, _upload(upload_id))
     try:
@@ -228,7 +215,6 @@ async def abort(target: Target, key: str, upload_id: str, is_cleanup: bool) -> N
 
 
 def list_parts(target: Target, key: str, upload_id: str) -> Listing[Part]:
-    """List the parts of an upload that have arrived."""
 
     async def fetch(marker: Marker) -> Page[Part]:
         sends = await last_sends(target, key, upload_id)
@@ -298,20 +284,12 @@ def _part_element(part: Part) -> str:
 
 
 def _sends(reply: Reply) -> Page[tuple[float, Part]]:
-    root = document(reply, "ListPartsResult")
-    items = [
-        (
-            xml.moment(sent_at).timestamp() if (sent_at := entry.findtext("LastModified")) else 0,
-            Part(
-                int(xml.required(entry, "PartNumber")),
-                bare_etag(xml.required(entry, "ETag")),
-                int(xml.required(entry, "Size")),
-                entry.findtext("ChecksumCRC32") or None,
-            ),
-        )
-        for entry in root.iterfind("Part")
-    ]
-    return items, {"part-number-marker": xml.required(root, "NextPartNumberMarker")} if is_truncated(root) else None
+    root, sends = document(reply, "ListPartsResult"), []
+    for entry in root.iterfind("Part"):
+        number, etag, size = (xml.required(entry, tag) for tag in ("PartNumber", "ETag", "Size"))
+        sent_at = moment.timestamp() if (moment := xml.time_at(entry, "LastModified")) else 0
+        sends.append((sent_at, Part(int(number), bare_etag(etag), int(size), entry.findtext("ChecksumCRC32") or None)))
+    return sends, {"part-number-marker": xml.required(root, "NextPartNumberMarker")} if is_truncated(root) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -330,15 +308,13 @@ class MultipartUpload:
 
 
 def list_multipart_uploads(target: Target, prefix: str = "") -> Listing[MultipartUpload]:
-    """List the unfinished uploads."""
     target.checked(prefix, "the prefix")
 
     async def ask(prefix: str, marker: Marker, attempts: Attempts | None = None) -> Page[MultipartUpload]:
         query = {"uploads": "", "encoding-type": "url", "prefix": prefix, **marker}
+        request = target.request("ListMultipartUploads", "GET", query=query)
         try:
-            return await target.send(
-                target.request("ListMultipartUploads", "GET", query=query), partial(_uploads, target), attempts
-            )
+            return await target.send(request, partial(_uploads, target), attempts)
         except NotFound as error:
             if error.code != "NoSuchUpload":  # how some stores say that the bucket has never had one
                 raise
@@ -363,15 +339,13 @@ def list_multipart_uploads(target: Target, prefix: str = "") -> Listing[Multipar
     return Listing(fetch)
 
 
-async def abort_stale_uploads(target: Target, older_than: Duration, *, prefix: str = "") -> int:
-    """Abort old unfinished uploads, resumable ones too."""
+async def abort_stale_uploads(target: Target, older_than: Duration, prefix: str) -> int:
     age, failures = seconds(older_than, "older_than"), Failures("aborted")
     async for upload in list_multipart_uploads(target, prefix):
         try:
-            began = upload.started_at or await _began(target, upload)
-            if began is None or began.timestamp() >= target.now() - age:
+            if (began := await _began(target, upload)) is None or began >= target.now() - age:
                 continue
-            await abort_multipart_upload(target, upload.key, upload.upload_id)
+            await abort(target, upload.key, upload.upload_id)
         except InvalidArgument as error:
             await target.sign_in()  # raises if the identity is at fault, not the key
             failures.add({upload.key: error})
@@ -379,32 +353,26 @@ async def abort_stale_uploads(target: Target, older_than: Duration, *, prefix: s
     return failures.conclude()
 
 
-async def _began(target: Target, upload: MultipartUpload) -> datetime | None:
+async def _began(target: Target, upload: MultipartUpload) -> float | None:
     """A time at which the upload had begun. `None` if it has ended, or has no part and the store keeps no time."""
-    request = target.request("ListParts", "GET", upload.key, {"uploadId": upload.upload_id})
+    if upload.started_at:
+        return upload.started_at.timestamp()
     with contextlib.suppress(NotFound):
-        if times := await target.send(request, _times_of_parts):
+        sends, _ = await target.send(target.request("ListParts", "GET", upload.key, _upload(upload.upload_id)), _sends)
+        if times := [sent_at for sent_at, _ in sends if sent_at]:
             return min(times)
     if folder := target.dialect.uploads_folder:
         request = Request("HeadObject", "HEAD", target.name, f"/{folder}/{encode_path(upload.upload_id)}/")
         with contextlib.suppress(NotFound, AccessDenied):
-            return await target.send(request, lambda reply: http_date(reply.header(b"last-modified") or ""))
+            return await target.send(request, lambda reply: http_date(reply.header(b"last-modified") or "").timestamp())
     return None
-
-
-def _times_of_parts(reply: Reply) -> list[datetime]:
-    return [xml.moment(text) for text in xml.texts(document(reply, "ListPartsResult"), "Part/LastModified")]
 
 
 def _uploads(target: Target, reply: Reply) -> Page[MultipartUpload]:
     root = document(reply, "ListMultipartUploadsResult")
     decode = key_decoder(root, target.dialect.url_encodes_upload_keys)
     items = [
-        MultipartUpload(
-            decode(xml.required(entry, "Key")),
-            xml.required(entry, "UploadId"),
-            xml.moment(started) if (started := entry.findtext("Initiated")) else None,
-        )
-        for entry in root.iterfind("Upload")
+        MultipartUpload(decode(xml.required(one, "Key")), xml.required(one, "UploadId"), xml.time_at(one, "Initiated"))
+        for one in root.iterfind("Upload")
     ]
     return items, key_marker(root, items, "upload-id-marker", "NextUploadIdMarker")

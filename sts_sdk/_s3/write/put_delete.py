@@ -82,7 +82,6 @@ async def find_outcome(
 
 
 async def delete(target: Target, key: str, *, version_id: str | None = None, bypass_governance: bool = False) -> None:
-    """Delete an object."""
     headers = governance_header(bypass_governance)
     request = target.request("DeleteObject", "DELETE", key, {"versionId": version_id}, headers)
     if version_id is not None:

@@ -8,27 +8,25 @@ import contextlib
 from collections.abc import AsyncIterator, Collection, Sequence
 from urllib.parse import parse_qsl
 
-from ..._core.reply_parsing import document, ignore
+from ..._core.reply_parsing import ignore
 from ..._core.request import Request
-from ..._http.reply import Reply
 from ..._stores import Need, Route, Table, is_special_key
 from ...errors import AccessDenied, Error, IntegrityError, InvalidArgument, NotFound, PreconditionFailed, ServiceError
 from ...models import WriteResult
 from ..base.headers import META, OUR_METADATA, WRITE_ID, bare_etag, lists_etag, metadata_text
-from ..base.options import CONTENT_OPTIONS, SSE, Encryption, Write
+from ..base.options import CONTENT_HEADERS, SSE, Encryption, ReadOptions, Write
 from ..base.target import Target
 from ..read import get, listing
 from ..read.info import ObjectInfo
 from ..read.key_checks import guard_marker, is_object, require_no_keys_below, require_no_object_above
 from ..settings import tagging
-from ..settings.subresource import read_setting
+from ..settings.subresource import read_setting, versioning_status
 
 _CONDITIONS = {Need.IF_ABSENT, Need.IF_MATCH, Need.IF_PRESENT}
 _NEED_NO_DETECTION = {Need.OBJECT, Need.VERSION_ID, Need.METADATA, Need.GZIP, Need.LONG_NAME}
 _READ_BACK = {Need.OBJECT, Need.LOCK, Need.ENCRYPTION, Need.METADATA, Need.REPLACEMENT}
 _BUCKET_SETTING = {Need.TAGS: "tagging", Need.LOCK: "object-lock", Need.ENCRYPTION: "encryption"}
 _TOO_LARGE: Table = {Need.OVER_5_GB: (Route.PUT, Route.COPY)}
-_CONTENT_HEADERS = [name.replace("_", "-") for name in CONTENT_OPTIONS]
 _ADVICE = {
     Need.OBJECT: "Enable versioning, or use put",
     Need.IF_ABSENT: "Give each write a key of its own",
@@ -143,7 +141,7 @@ async def _take_route(target: Target, write: Write, routes: Sequence[Route], als
         at_risk = {status: _listed(one, write.needs, route) for status, one in rules.drops_with_versioning.items()}
         if not lost and any(at_risk.values()):
             try:
-                status = await read_setting(target, "versioning", _versioning_status) or ""
+                status = await read_setting(target, "versioning", versioning_status) or ""
                 lost, where = at_risk.get(status, lost), f"in a bucket whose versioning is {status.lower()}"
             except AccessDenied:
                 doubts = doubts.union(*at_risk.values())
@@ -153,10 +151,6 @@ async def _take_route(target: Target, write: Write, routes: Sequence[Route], als
     need, places = dropped[0][0], " or ".join(dict.fromkeys(where for _, where in dropped))
     needs = " and ".join(dict.fromkeys(need for need, _ in dropped))
     raise _refused(write, f"this store ({target.dialect.name}) cannot be relied on for {needs} {places}", need)
-
-
-def _versioning_status(reply: Reply) -> str | None:
-    return document(reply, "VersioningConfiguration").findtext("Status")
 
 
 def _refused(write: Write, why: str, need: Need) -> InvalidArgument:
@@ -244,9 +238,8 @@ def _failed(request: Request, reason: str) -> PreconditionFailed:
 
 async def stat_of(target: Target, write: Write) -> ObjectInfo:
     """The object that `write` is about."""
-    if not write.customer_key:
-        return await get.stat(target, write.key)
-    return await get.stat(target, write.key, encryption=Encryption._of(write.customer_key))
+    options: ReadOptions = {"encryption": Encryption._of(write.customer_key)} if write.customer_key else {}
+    return await get.stat(target, write.key, **options)
 
 
 async def confirm(target: Target, write: Write, result: WriteResult) -> WriteResult:
@@ -257,14 +250,17 @@ async def confirm(target: Target, write: Write, result: WriteResult) -> WriteRes
             await _require_listed(target, write)
         if doubted & _READ_BACK or not result.etag or (Need.VERSION_ID in doubted and result.version_id is None):
             result = await _read_back(target, write, result, doubted)
-    tags = write.headers.get("x-amz-tagging", "")
+    tags = dict(parse_qsl(write.headers.get("x-amz-tagging", ""), keep_blank_values=True))
     is_lost = bool(_listed(target.dialect.writes.follow_ups, write.needs, write.route))
     if Need.TAGS in doubted:
         with contextlib.suppress(AccessDenied):
-            stored = await tagging.get_tags(target, write.key, version_id=result.version_id)
-            is_lost = stored != dict(parse_qsl(tags, keep_blank_values=True))
+            is_lost = await tagging.get_tags(target, write.key, result.version_id) != tags
     if is_lost:
-        await tagging.restore_tags(target, result, tags)
+        try:
+            await tagging.set_tags(target, write.key, tags, result.version_id)
+        except Error as error:
+            error.add_note(f"{write.key!r:.200} is stored, but without its tags: call set_tags")
+            raise
     return result
 
 
@@ -293,7 +289,7 @@ def _lost_headers(write: Write, info: ObjectInfo, is_replacement: bool) -> list[
     found = {"x-amz-storage-class": "STANDARD", **info.headers}
     exact = [name for name in write.headers if name.startswith(META) or name == "x-amz-storage-class"]
     if is_replacement:
-        exact += [name for name in found if name.startswith(META)] + _CONTENT_HEADERS
+        exact += [name for name in found if name.startswith(META)] + CONTENT_HEADERS
     named = (SSE, f"{SSE}-customer-algorithm", "x-amz-object-lock-mode", "x-amz-object-lock-legal-hold")
     exact += [name for name in named if name in write.headers]
     return sorted(
