@@ -34,8 +34,8 @@ from ._transfer import delete_many as deleting
 from ._transfer.delete_many import Deletable
 from ._transfer.download import to_file
 from ._transfer.folders import delete as delete_folder
-from ._transfer.folders import sync, transfer
-from ._transfer.folders.sync import SyncResult
+from ._transfer.folders.sync import SyncDown, SyncResult, SyncUp
+from ._transfer.folders.transfer import Downloads, Uploads, download_folder, upload_folder
 from ._transfer.jobs.run import Progress
 from ._transfer.upload import put as upload
 from ._transfer.upload import resumable
@@ -116,17 +116,8 @@ class Bucket:
             IntegrityError: If a file changed while it was read.
             OutcomeUnknown: If a conditional write or an upload in parts lost its reply. Read before you write again.
         """
-        return await upload.put(
-            self._target,
-            key,
-            data,
-            checksum=checksum,
-            progress=progress,
-            part_size=part_size,
-            concurrency=concurrency,
-            max_size=max_size,
-            **options,
-        )
+        write = plan_write(self._target, key, options, checksum)
+        return await upload.put(self._target, write, data, progress, part_size, concurrency, max_size)
 
     async def get(
         self, key: str, *, range: ByteRange | None = None, verify: bool | None = None, **options: Unpack[ReadOptions]
@@ -287,15 +278,8 @@ class Bucket:
             PreconditionFailed: If a condition does not hold, or the source changed during a copy of several steps.
             OutcomeUnknown: If a copy in parts lost its reply. Read before you write again.
         """
-        return await copying.copy(
-            self._target,
-            source_key,
-            key,
-            source_bucket=source_bucket,
-            source_version_id=source_version_id,
-            source_encryption=source_encryption,
-            **options,
-        )
+        source: ReadOptions = {"version_id": source_version_id, "encryption": source_encryption}
+        return await copying.copy(self._target, key, options, source_bucket, source_key, source)
 
     async def upload_file(
         self,
@@ -330,16 +314,8 @@ class Bucket:
             PreconditionFailed: If a condition does not hold.
             OutcomeUnknown: If a conditional write or an upload in parts lost its reply. Read before you write again.
         """
-        return await upload.upload_file(
-            self._target,
-            key,
-            path,
-            checksum=checksum,
-            progress=progress,
-            part_size=part_size,
-            concurrency=concurrency,
-            **options,
-        )
+        write = plan_write(self._target, key, options, checksum)
+        return await upload.upload_file(self._target, write, path, progress, part_size, concurrency)
 
     async def download_file(
         self,
@@ -417,9 +393,8 @@ class Bucket:
             BatchError: If some files or folders failed, as when an object has a folder's name. The rest are stored.
             OSError: If `path` itself cannot be read.
         """
-        return await transfer.upload_folder(
-            self._target, prefix, path, checksum=checksum, progress=progress, concurrency=concurrency, **options
-        )
+        uploads = Uploads(self._target, plan_write(self._target, prefix, options, checksum), progress, concurrency)
+        return await upload_folder(uploads, prefix, path)
 
     async def download_folder(
         self,
@@ -450,9 +425,8 @@ class Bucket:
         Raises:
             BatchError: If some objects failed, as when two keys are one name to this disk. The rest are saved.
         """
-        return await transfer.download_folder(
-            self._target, prefix, path, verify=verify, progress=progress, concurrency=concurrency, encryption=encryption
-        )
+        downloads = Downloads(self._target, verify, progress, concurrency, encryption)
+        return await download_folder(downloads, prefix, path)
 
     async def sync_up(
         self,
@@ -494,18 +468,8 @@ class Bucket:
             InvalidArgument: If a file has become a folder or the reverse, and the old objects are not to be deleted.
             BatchError: If some files or folders failed. The rest are stored, and extra objects are kept.
         """
-        return await sync.sync_up(
-            self._target,
-            prefix,
-            path,
-            delete=delete,
-            exclude=exclude,
-            dry_run=dry_run,
-            checksum=checksum,
-            progress=progress,
-            concurrency=concurrency,
-            **options,
-        )
+        uploads = Uploads(self._target, plan_write(self._target, prefix, options, checksum), progress, concurrency)
+        return await SyncUp(uploads, prefix, path, exclude).run(delete, dry_run)
 
     async def sync_down(
         self,
@@ -542,18 +506,8 @@ class Bucket:
             NotFound: If `delete` would empty the folder because no object is stored under `prefix`.
             BatchError: If some objects failed. The rest are saved, and extra files are kept.
         """
-        return await sync.sync_down(
-            self._target,
-            prefix,
-            path,
-            delete=delete,
-            exclude=exclude,
-            dry_run=dry_run,
-            verify=verify,
-            progress=progress,
-            concurrency=concurrency,
-            encryption=encryption,
-        )
+        downloads = Downloads(self._target, verify, progress, concurrency, encryption)
+        return await SyncDown(downloads, prefix, path, exclude).run(delete, dry_run)
 
     async def presign_get(
         self,

@@ -1,6 +1,7 @@
 """Checks for the kinds of argument that many calls share."""
 
 import math
+import os
 import re
 import socket
 from datetime import UTC, datetime, timedelta
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 from ..errors import InvalidArgument
 
 Word = TypeVar("Word", bound=str)
+LocalPath = str | os.PathLike[str]
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _SHORTEST_SECRET = 32

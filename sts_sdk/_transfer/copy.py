@@ -2,25 +2,13 @@
 
 import contextlib
 from functools import partial
-from typing import Unpack
 
 from .._base import xml
 from .._base.arguments import bucket_name
-from .._base.threads import iterate
 from .._core.reply_parsing import document
 from .._s3.base.headers import META, OUR_METADATA, bare_etag
 from .._s3.base.names import checked_query
-from .._s3.base.options import (
-    CONTENT_OPTIONS,
-    SSE,
-    Encryption,
-    ReadOptions,
-    Write,
-    WriteOptions,
-    customer_key_headers,
-    object_headers,
-    plan_write,
-)
+from .._s3.base.options import CONTENT_OPTIONS, SSE, ReadOptions, Write, WriteOptions, customer_key_headers, plan_write
 from .._s3.base.target import Target
 from .._s3.read import get
 from .._s3.read.info import ObjectInfo
@@ -32,7 +20,7 @@ from .._stores import Need, Route
 from ..models import WriteResult
 from .jobs.run import run_all
 from .upload.aborting import open_upload
-from .upload.put import store
+from .upload.put import put
 from .upload.sources import part_size_for
 
 MAX_SINGLE_COPY = 5_000_000_000
@@ -44,36 +32,29 @@ _REPLACE = {"x-amz-metadata-directive": "REPLACE"}
 
 
 async def copy(
-    target: Target,
-    source_key: str,
-    key: str,
-    *,
-    source_bucket: str | None = None,
-    source_version_id: str | None = None,
-    source_encryption: Encryption | None = None,
-    **options: Unpack[WriteOptions],
+    target: Target, key: str, options: WriteOptions, source_bucket: str | None, source_key: str, reading: ReadOptions
 ) -> WriteResult:
-    """Copy an object within the store."""
+    """`reading` holds the source's version and customer key."""
     write = plan_write(target, key, options, "none")
     target.path(key)
     source = target if source_bucket is None else target.other_bucket(bucket_name(source_bucket))
-    reading_options: ReadOptions = {"version_id": source_version_id, "encryption": source_encryption}
-    info = await get.stat(source, source_key, **reading_options)
+    source_version_id = reading.get("version_id")
+    info = await get.stat(source, source_key, **reading)
     version = checked_query({"versionId": source_version_id})
     origin = {"x-amz-copy-source": f"/{source.name}{source.path(source_key)}{version and '?'}{version}"}
-    for name, value in customer_key_headers(target, source_encryption).items():
+    for name, value in customer_key_headers(target, reading.get("encryption")).items():
         origin[name.replace("x-amz-", "x-amz-copy-source-")] = value
     pin: dict[str, str] = {}
     if source_version_id in (None, "null"):  # any other version cannot change
         pin = dict.fromkeys(target.dialect.copy_condition_headers, f'"{info.etag}"')
-        reading_options["if_match"] = info.etag
+        reading = {**reading, "if_match": info.etag}
 
     async def as_upload(write: Write) -> Write:
         """With all that a plain copy would carry over."""
         headers = _inherited(info, options) | write.headers
         if options.get("tags") is None and info.headers.get("x-amz-tagging-count", "0") != "0":
             tags = await tagging.get_tags(source, source_key, source_version_id)
-            headers |= object_headers(target, {"tags": tags})
+            headers |= plan_write(target, key, {"tags": tags}, "none").headers
         return write._replace(headers=headers)
 
     # Stores refuse a copy onto itself that replaces nothing, and one of them crashes.
@@ -95,18 +76,17 @@ async def copy(
             request = request._replace(extra_time=info.size / _SLOWEST_COPY)
             result = await target.send(request, partial(multipart.written_in_document, key, "CopyObjectResult"))
             expected = _inherited(info, options) | routed.headers
-            return await confirm(
-                target, routed._replace(headers=expected, needs=routed.needs | {Need.REPLACEMENT}), result
-            )
+            routed = routed._replace(headers=expected, needs=routed.needs | {Need.REPLACEMENT})
+            return await confirm(target, routed, result)
         if routed.route is Route.COPY_IN_PARTS:
             async with open_upload(target, routed) as upload:
                 is_pinned = target.dialect.writes.takes_source_condition_on_part
                 parts = await _copy_parts(target, routed, upload.id, info.size, origin | pin if is_pinned else origin)
                 if not is_pinned:
-                    await get.stat(source, source_key, **reading_options)
+                    await get.stat(source, source_key, **reading)
                 return await multipart.complete(target, routed, upload, parts)
-    async with target.until_closed(), get.stream(source, source_key, **reading_options) as body:
-        return await store(target, (await as_upload(write))._replace(checksum="auto"), body)
+    async with target.until_closed(), get.stream(source, source_key, **reading) as body:
+        return await put(target, (await as_upload(write))._replace(checksum="auto"), body)
 
 
 def _needs_of_source(target: Target, info: ObjectInfo) -> set[Need]:
@@ -144,5 +124,5 @@ async def _copy_parts(target: Target, write: Write, upload_id: str, size: int, o
         etag = await target.send(request, lambda reply: xml.required(document(reply, "CopyPartResult"), "ETag"))
         done.append(Part(number, bare_etag(etag), stop - start))
 
-    await run_all(target, iterate(range(0, size or 1, part_size)), copy_part)
+    await run_all(target, range(0, size or 1, part_size), copy_part)
     return done

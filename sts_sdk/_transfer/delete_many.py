@@ -26,7 +26,6 @@ _Version = tuple[str, str | None]  # a key, and a version id if any
 
 
 async def delete_many(target: Target, keys: Iterable[Deletable] | AsyncIterable[Deletable]) -> int:
-    """Delete any number of objects, in batches."""
     if isinstance(keys, str | bytes):
         raise InvalidArgument("delete_many takes a collection of keys: use delete() for one")
     if isinstance(keys, list | tuple | set | frozenset):
@@ -111,7 +110,7 @@ async def _delete_batch(target: Target, batch: list[Deletable], failures: Failur
             failures.add_version(*version, refusal)
     else:
         alone += together
-    await run_all(target, iterate(alone), delete_one)
+    await run_all(target, alone, delete_one)
     for version in sorted(last, key=lambda version: -len(version[0])):
         await delete_one(version)
 

@@ -160,7 +160,7 @@ class _Upload:
 
     def __init__(self, target: Target, key: str, options: WriteOptions):
         self._chunks: asyncio.Queue[bytes | None] = asyncio.Queue(1)
-        self.task = _loop.start_call(put(target, key, self._read(), **options))
+        self.task = _loop.start_call(put(target, plan_write(target, key, options, "auto"), self._read()))
 
     async def _read(self) -> AsyncIterator[bytes]:
         while (chunk := await self._chunks.get()) is not None:

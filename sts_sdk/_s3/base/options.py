@@ -172,7 +172,7 @@ def refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None
         raise TypeError(f"unexpected keyword argument {unknown!r}; the options are {', '.join(sorted(known))}")
 
 
-def object_headers(target: Target, options: ObjectOptions) -> dict[str, str]:
+def _object_headers(target: Target, options: ObjectOptions) -> dict[str, str]:
     """The headers that create an object."""
     headers = {}
     for name, value in options.items():
@@ -232,6 +232,11 @@ class Write(NamedTuple):
     needs: frozenset[Need] = frozenset()
     doubts: frozenset[Need] = frozenset()  # beyond the table's, since this identity may not ask about the bucket
 
+    @property
+    def encryption(self) -> Encryption | None:
+        """What a read of the object must pass."""
+        return Encryption._of(self.customer_key) if self.customer_key else None
+
 
 def plan_write(target: Target, key: str, options: WriteOptions, checksum: Checksum) -> Write:
     """Check the options of a write."""
@@ -239,7 +244,7 @@ def plan_write(target: Target, key: str, options: WriteOptions, checksum: Checks
     if not options:
         return Write(key, {}, {}, {}, kind)
     refuse_unknown(options, WriteOptions.__optional_keys__)
-    headers = object_headers(target, options)
+    headers = _object_headers(target, options)
     conditions = _conditions(options.get("if_absent", False), options.get("if_match"))
     if kind in ("sha256", "none") and (options.get("retention") or options.get("legal_hold")):
         kind = "md5"  # stores lock an object only if it comes with an MD5 or a CRC

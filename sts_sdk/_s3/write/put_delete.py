@@ -14,10 +14,11 @@ from ...models import WriteResult
 from ..base.headers import MAX_METADATA, META, WRITE_ID, bare_etag
 from ..base.options import Write, governance_header
 from ..base.target import Target
+from ..read.get import stat
 from ..read.info import ObjectInfo
 from ..read.key_checks import guard_marker, is_object, require_no_keys_below
 from ..read.listing import list_versions
-from .route import as_failed_condition, conditions, confirm, stat_of
+from .route import as_failed_condition, conditions, confirm
 
 
 def send_put(target: Target, write: Write, body: Body) -> Awaitable[WriteResult]:
@@ -65,7 +66,7 @@ async def find_outcome(
 ) -> WriteResult:
     """HEAD the object to learn whether the attempt at `sent_at` succeeded unnoticed, and so caused `error`."""
     try:
-        info = await stat_of(target, write)
+        info = await stat(target, write.key, encryption=write.encryption)
         if is_ours(info):
             return WriteResult(write.key, info.etag, info.version_id)
         # Another writer's object proves failure only if it is older than our attempt. Allow 3 s for clock error.

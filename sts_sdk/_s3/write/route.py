@@ -14,7 +14,7 @@ from ..._stores import Need, Route, Table, is_special_key
 from ...errors import AccessDenied, Error, IntegrityError, InvalidArgument, NotFound, PreconditionFailed, ServiceError
 from ...models import WriteResult
 from ..base.headers import META, OUR_METADATA, WRITE_ID, bare_etag, lists_etag, metadata_text
-from ..base.options import CONTENT_HEADERS, SSE, Encryption, ReadOptions, Write
+from ..base.options import CONTENT_HEADERS, SSE, Write
 from ..base.target import Target
 from ..read import get, listing
 from ..read.info import ObjectInfo
@@ -207,7 +207,7 @@ def _doubted(target: Target, write: Write) -> set[Need]:
 async def _check_conditions(target: Target, write: Write, request: Request) -> None:
     wanted = write.conditions.get("if-match")
     try:
-        found = (await stat_of(target, write)).etag
+        found = (await get.stat(target, write.key, encryption=write.encryption)).etag
     except NotFound as error:
         if wanted and error.code != "NoSuchBucket":
             raise _failed(request, _NO_OBJECT) from None
@@ -236,12 +236,6 @@ def _failed(request: Request, reason: str) -> PreconditionFailed:
     return PreconditionFailed(f"{request} wrote nothing: {reason}", status=412, code="PreconditionFailed")
 
 
-async def stat_of(target: Target, write: Write) -> ObjectInfo:
-    """The object that `write` is about."""
-    options: ReadOptions = {"encryption": Encryption._of(write.customer_key)} if write.customer_key else {}
-    return await get.stat(target, write.key, **options)
-
-
 async def confirm(target: Target, write: Write, result: WriteResult) -> WriteResult:
     """Supply what the route left out, and read back what it may have. Returns the whole result."""
     doubted = _doubted(target, write)
@@ -266,7 +260,7 @@ async def confirm(target: Target, write: Write, result: WriteResult) -> WriteRes
 
 async def _read_back(target: Target, write: Write, result: WriteResult, doubted: set[Need]) -> WriteResult:
     try:
-        info = await stat_of(target, write)
+        info = await get.stat(target, write.key, encryption=write.encryption)
     except NotFound:
         if not doubted & _READ_BACK:
             return result  # someone has deleted it since

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple, Unpack
 
 from ..._base.threads import iterate, off_loop
-from ..._s3.base.options import WriteOptions, customer_key_headers, plan_write
+from ..._s3.base.options import WriteOptions, plan_write
 from ..._s3.base.target import Target
 from ..._s3.read import get
 from ..._s3.read.listing import list_objects
@@ -45,17 +45,17 @@ async def move(
     `None` is the local disk, on one side at most. A local folder, or a key that is empty or ends in a slash, has its
     contents moved. If any copy fails, nothing is deleted. A `BatchError` names the sources that were kept.
     """
-    if target is not None:
-        plan_write(target, "key", options, "none")
     if source is not None:
-        return await _ObjectMove(source, target, verify, progress, options).run(list(pairs))
+        if target is not None:
+            plan_write(target, "key", options, "none")
+        return await _ObjectMove(source, target, Downloads(source, verify, progress), options).run(list(pairs))
     assert target is not None
-    return await _move_files(target, list(pairs), progress, options)
+    return await _move_files(Uploads(target, plan_write(target, "key", options, "sha256"), progress), list(pairs))
 
 
-async def _move_files(
-    target: Target, pairs: list[tuple[str, str]], progress: Progress | None, options: WriteOptions
-) -> int:
+async def _move_files(uploads: Uploads, pairs: list[tuple[str, str]]) -> int:
+    target = uploads.target
+
     def scan(pairs: list[tuple[str, str]]) -> dict[str, tuple[str, local_tree.Found]]:
         """The key and the state of each path."""
         files: dict[str, tuple[str, local_tree.Found]] = {}
@@ -82,7 +82,6 @@ async def _move_files(
         left = scan([pair for pair in pairs if os.path.exists(pair[0])])
         return [path for path, (_, found) in left.items() if not isinstance(found, str)]
 
-    uploads = Uploads(target, "key", "sha256", progress, None, options)
     scanned, paths = await off_loop(scan, pairs), dict[str, str]()
     for path, (key, found) in scanned.items():
         if isinstance(found, str):
@@ -103,28 +102,20 @@ async def _move_files(
 class _ObjectMove:
     """A move within the store, or to the disk if there is no `target`."""
 
-    def __init__(
-        self,
-        source: Target,
-        target: Target | None,
-        verify: bool | None,
-        progress: Progress | None,
-        options: WriteOptions,
-    ):
-        self._source, self._target, self._options = source, target, options
+    def __init__(self, source: Target, target: Target | None, downloads: Downloads, options: WriteOptions):
+        self._source, self._target, self._downloads, self._options = source, target, downloads, options
         self._versions: dict[str, _Version] = {}
         self._destinations: dict[str, str] = {}  # keys, or for the disk a file's path
-        self._downloads = Downloads(source, verify, progress, None, None)
         self._folders = FolderCheck(target or source)
         self._kept: list[str] = []
 
     async def run(self, pairs: list[tuple[str, str]]) -> int:
         source, target, destinations = self._source, self._target, self._destinations
-        await run_all(source, iterate(pairs), self._plan)
+        await run_all(source, pairs, self._plan)
         is_within = target is not None and target.name == source.name
         if target is not None:
             _require_distinct(destinations.values(), self._versions if is_within else ())
-            await run_all(target, iterate(list(destinations.values())), self._folders.check)
+            await run_all(target, destinations.values(), self._folders.check)
         if len(pairs) == 1 and not _is_folder(pairs[0][0]):
             await self._copy(pairs[0][0])
         else:
@@ -133,7 +124,7 @@ class _ObjectMove:
             await off_loop(flush_folders, destinations.values())
         await self._folders.confirm()
         copies = set(destinations.values() if is_within else ())
-        await run_all(source, iterate([name for name, _ in pairs]), partial(self._delete_unchanged, copies))
+        await run_all(source, [name for name, _ in pairs], partial(self._delete_unchanged, copies))
         _raise_if_kept(self._kept)
         return len(self._versions)
 
@@ -172,9 +163,7 @@ class _ObjectMove:
             if written.etag == version.etag or not version.size:
                 return
             # Parts and encryption give the same bytes another ETag.
-            encryption = self._options.get("encryption")
-            customer_key = encryption if customer_key_headers(target, encryption) else None
-            size = (await get.stat(target, to, encryption=customer_key)).size
+            size = (await get.stat(target, to, encryption=self._options.get("encryption"))).size
         if size != version.size:
             raise IntegrityError(f"the copy of {key!r} differs from it, so nothing was deleted. Move it again")
 

@@ -5,7 +5,6 @@ import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator
 
-from ..._base.threads import iterate
 from ..._core.reply_parsing import ignore
 from ..._s3.base.target import Target
 from ..._s3.read.key_checks import is_object
@@ -63,7 +62,7 @@ class FolderCheck:
                     )
 
         if self._to_confirm:
-            await run_all(self._target, iterate(list(self._to_confirm)), look)
+            await run_all(self._target, self._to_confirm, look)
 
     async def _may_be_folder(self, key: str) -> bool:
         """Reads a little more of the parent's listing for each key, since the parent may be vast."""

@@ -5,28 +5,28 @@ import contextlib
 import os
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
-from typing import Literal, Unpack
+from typing import Generic, TypeVar
 
-from ..._base.config import Checksum
+from ..._base.arguments import LocalPath
 from ..._base.threads import iterate, off_loop
-from ..._s3.base.options import Encryption, WriteOptions, customer_key_headers
-from ..._s3.base.target import Target
 from ..._s3.read.key_checks import is_object
 from ..._s3.read.listing import list_objects
 from ...errors import InvalidArgument, NotFound
 from ..delete_many import delete_many, until_none_left
-from ..jobs.run import Progress, check_concurrency, run_all
+from ..jobs.run import check_concurrency, run_all
 from . import local_tree
 from .local_tree import folders_of
 from .plan import Candidate, Plan, is_same
 from .stored_tree import FolderCheck, file_and_folder, remove_empty_folders
-from .transfer import Downloads, Uploads, as_folder, for_each, same_file
+from .transfer import Downloads, Uploads, Verb, as_folder, for_each, same_file
 
 _DELETES_AT_ONCE = 1000
+
+Files = TypeVar("Files", Uploads, Downloads)
 
 
 @dataclass(slots=True)
@@ -44,107 +44,33 @@ class SyncResult:
     unchanged: int = 0
 
 
-async def sync_up(
-    target: Target,
-    prefix: str,
-    path: str | os.PathLike[str],
-    *,
-    delete: bool = False,
-    exclude: str | Iterable[str] = (),
-    dry_run: bool = False,
-    checksum: Checksum = "auto",
-    progress: Progress | None = None,
-    concurrency: int | None = None,
-    **options: Unpack[WriteOptions],
-) -> SyncResult:
-    """Upload the files below `path` that are missing under `prefix`, or differ."""
-    prefix, root = as_folder(target, prefix), await off_loop(os.path.realpath, _named(path))
-    uploads = Uploads(target, prefix, checksum, progress, concurrency, options)
-    run = _SyncUp(target, prefix, root, exclude, options.get("encryption"))
-
-    async def copy(name: str, candidate: Candidate) -> bool:
-        if result := await uploads.send(prefix + name, os.path.join(root, name), is_checked=True):
-            await run.note_match(name, result.etag, candidate.state)
-        return result is not None
-
-    return await run.sync(copy, delete, dry_run, concurrency, uploads.folders.confirm)
-
-
-async def sync_down(
-    target: Target,
-    prefix: str,
-    path: str | os.PathLike[str],
-    *,
-    delete: bool = False,
-    exclude: str | Iterable[str] = (),
-    dry_run: bool = False,
-    verify: bool | None = None,
-    progress: Progress | None = None,
-    concurrency: int | None = None,
-    encryption: Encryption | None = None,
-) -> SyncResult:
-    """Download the objects under `prefix` that are missing below `path`, or differ."""
-    prefix, downloads = as_folder(target, prefix), Downloads(target, verify, progress, concurrency, encryption)
-    root, tick = await off_loop(local_tree.destination, _named(path)), 0.0
-    run = _SyncDown(target, prefix, root, exclude, encryption)
-
-    async def copy(name: str, candidate: Candidate) -> bool:
-        nonlocal tick
-        try:
-            info, found = await downloads.save(key := prefix + name, partial(run.locate, name), candidate.modified_at)
-        except NotFound:
-            if (listed := await anext(aiter(list_objects(target, key, page_size=1)), None)) and listed.key == key:
-                raise
-            return False  # it was deleted meanwhile
-        # While its two times are equal, a write within the same tick would not show.
-        if found and found.st_mtime_ns != found.st_ctime_ns:
-            run.plan.record.add(name, info.etag, local_tree.state_of(found))
-            tick = max(tick, local_tree.tick_of(found))
-        return True
-
-    result = await run.sync(copy, delete, dry_run, concurrency)
-    await asyncio.sleep(tick)  # so that the caller's next edit shows, even if it sets the time back
-    return result
-
-
-def _named(path: str | os.PathLike[str]) -> str:
-    if not os.fspath(path):  # such as an unset variable, which must not stand for the working folder
-        raise InvalidArgument("the path is empty: name a folder, or '.' for the working folder")
-    return os.fspath(path)
-
-
-class _Sync(ABC):
+class _Sync(ABC, Generic[Files]):
     """The order of steps, which both directions share."""
 
-    _verb: Literal["uploaded", "downloaded"]
+    def __init__(self, files: Files, prefix: str, path: LocalPath, exclude: str | Iterable[str]):
+        self._files: Files = files
+        self._target, self._prefix = files.target, as_folder(files.target, prefix)
+        self._root, self._exclude = os.fspath(path), exclude
+        if not self._root:  # such as an unset variable, which must not stand for the working folder
+            raise InvalidArgument("the path is empty: name a folder, or '.' for the working folder")
 
-    def __init__(
-        self, target: Target, prefix: str, root: str, exclude: str | Iterable[str], encryption: Encryption | None
-    ):
-        self._target, self._prefix, self._root = target, prefix, root
-        self._customer_key = encryption if customer_key_headers(target, encryption) else None
-        self._is_upload = self._verb == "uploaded"
-        self.plan = Plan(target, prefix, root, self._is_upload, exclude)
-
-    async def sync(
-        self,
-        copy: Callable[[str, Candidate], Awaitable[bool]],
-        delete: bool,
-        dry_run: bool,
-        concurrency: int | None,
-        confirm: Callable[[], Awaitable[None]] | None = None,
-    ) -> SyncResult:
-        target, prefix, plan, result = self._target, self._prefix, self.plan, SyncResult()
+    async def run(self, delete: bool, dry_run: bool) -> SyncResult:
+        """Compare both sides, and then copy and delete."""
+        target, prefix, files, result = self._target, self._prefix, self._files, SyncResult()
+        is_upload = isinstance(files, Uploads)
+        verb: Verb = "uploaded" if is_upload else "downloaded"
+        self._root = await off_loop(os.path.realpath if is_upload else local_tree.destination, self._root)
+        plan = self._plan = Plan(target, prefix, self._root, is_upload, self._exclude)
 
         async def copy_if_changed(key: str) -> None:
             if (name := key[len(prefix) :]) in plan.unreadable:
                 raise plan.unreadable[name]
             if await self._is_same(name, candidate := plan.to_copy[name]):
                 result.unchanged += 1
-            elif dry_run or await copy(name, candidate):
+            elif dry_run or await self._copy(name, candidate):
                 result.copied.append(name)
 
-        check_concurrency(concurrency)
+        check_concurrency(files.concurrency)
         async with target.until_closed():
             await plan.make()
             first, last = await self._to_delete(delete)
@@ -152,25 +78,25 @@ class _Sync(ABC):
             if plan.to_copy:
                 await asyncio.sleep(plan.seconds_unsettled())
             # What cannot be read fails a download only if something there is to be saved or deleted.
-            unreadable = (name for name in plan.unreadable if (self._is_upload or delete) and name not in plan.to_copy)
+            unreadable = (name for name in plan.unreadable if (is_upload or delete) and name not in plan.to_copy)
             keys = (prefix + name async for name in iterate(chain(plan.to_copy, unreadable), 1000))
             try:
-                await for_each(target, keys, copy_if_changed, concurrency, self._verb)
+                await for_each(target, keys, copy_if_changed, files.concurrency, verb)
             finally:
                 if not dry_run:
                     await off_loop(plan.record.save)
-            if confirm:
-                await confirm()
+            if isinstance(files, Uploads):
+                await files.folders.confirm()
             result.deleted += await self._remove(last) if last and not dry_run else last
         await off_loop(lambda: (result.copied.sort(), result.deleted.sort()))
         result.unchanged += plan.unchanged
         return result
 
-    async def note_match(self, name: str, etag: str, state: bytes | None) -> bool:
+    async def _note_match(self, name: str, etag: str, state: bytes | None) -> bool:
         """Record that the file was just read as the object's bytes, if it is still as the scan found it."""
         if state is None or await off_loop(local_tree.state_at, os.path.join(self._root, name)) != state:
             return False
-        self.plan.record.add(name, etag, state)
+        self._plan.record.add(name, etag, state)
         return True
 
     async def _is_same(self, name: str, candidate: Candidate) -> bool:
@@ -179,14 +105,14 @@ class _Sync(ABC):
             return False
         key, file, size = self._prefix + name, os.path.join(self._root, name), local_tree.size_in(state)
         try:
-            is_held = await is_same(self._target, key, etag, file, size, self._customer_key)
+            is_held = await is_same(self._target, key, etag, file, size, self._files.encryption)
         except OSError:  # if that matters, the copy says so
             return False
-        return is_held and await self.note_match(name, etag, state)
+        return is_held and await self._note_match(name, etag, state)
 
     def _in_the_way(self, names: list[str]) -> dict[str, str]:
         """What each stands in the way of, where a file has become a folder or a folder a file."""
-        wanted = self.plan.to_copy
+        wanted = self._plan.to_copy
         inside = {folder: name for name in wanted for folder in folders_of(name)} if names else {}
         blocked = (inside.get(name) or next(filter(wanted.__contains__, folders_of(name)), "") for name in names)
         return {name: other for name, other in zip(names, blocked, strict=True) if other}
@@ -196,15 +122,22 @@ class _Sync(ABC):
         """What goes before the copies, and what after. It refuses a sync that must not begin."""
 
     @abstractmethod
+    async def _copy(self, name: str, candidate: Candidate) -> bool:
+        """False if the source has been deleted meanwhile."""
+
+    @abstractmethod
     async def _remove(self, names: list[str]) -> list[str]:
         """Delete at the destination, and return what went."""
 
 
-class _SyncUp(_Sync):
-    _verb = "uploaded"
+class SyncUp(_Sync[Uploads]):
+    async def _copy(self, name: str, candidate: Candidate) -> bool:
+        if result := await self._files.send(self._prefix + name, os.path.join(self._root, name), is_checked=True):
+            await self._note_match(name, result.etag, candidate.state)
+        return result is not None
 
     async def _to_delete(self, delete: bool) -> tuple[list[str], list[str]]:
-        plan, prefix = self.plan, self._prefix
+        plan, prefix = self._plan, self._prefix
         if delete and plan.extra and not plan.files:
             message = f"{self._root!r} has no file to sync, so no object was deleted. Is its disk mounted?"
             raise NotFound(f"{message} To empty the prefix, use delete_folder or `rm -r`", status=404, code="NoSuchKey")
@@ -223,22 +156,41 @@ class _SyncUp(_Sync):
         async def uncovered() -> AsyncIterator[str]:
             async for item in list_objects(target, prefix):
                 name = item.key[len(prefix) :]
-                if not removed.isdisjoint([name, *folders_of(name)]) and self.plan.is_extra_object(item):
+                if not removed.isdisjoint([name, *folders_of(name)]) and self._plan.is_extra_object(item):
                     removed.add(name)
                     yield item.key
 
         await delete_many(target, (prefix + name for name in names))
         await until_none_left(lambda: delete_many(target, uncovered()), f"{target.name}/{prefix}")
-        for file in self.plan.to_copy.keys() & {folder for name in removed for folder in folders_of(name)}:
+        for file in self._plan.to_copy.keys() & {folder for name in removed for folder in folders_of(name)}:
             await remove_empty_folders(target, f"{prefix}{file}/")
         return list(removed)
 
 
-class _SyncDown(_Sync):
-    _verb = "downloaded"
+class SyncDown(_Sync[Downloads]):
+    _tick = 0.0  # of the disk's clock, as the saved files show it
+
+    async def run(self, delete: bool, dry_run: bool) -> SyncResult:
+        result = await super().run(delete, dry_run)
+        await asyncio.sleep(self._tick)  # so that the caller's next edit shows, even if it sets the time back
+        return result
+
+    async def _copy(self, name: str, candidate: Candidate) -> bool:
+        target, key = self._target, self._prefix + name
+        try:
+            info, found = await self._files.save(key, partial(self._locate, name), candidate.modified_at)
+        except NotFound:
+            if (listed := await anext(aiter(list_objects(target, key, page_size=1)), None)) and listed.key == key:
+                raise
+            return False
+        # While its two times are equal, a write within the same tick would not show.
+        if found and found.st_mtime_ns != found.st_ctime_ns:
+            self._plan.record.add(name, info.etag, local_tree.state_of(found))
+            self._tick = max(self._tick, local_tree.tick_of(found))
+        return True
 
     async def _to_delete(self, delete: bool) -> tuple[list[str], list[str]]:
-        target, plan = self._target, self.plan
+        target, plan = self._target, self._plan
         if not delete:
             return [], []
         if plan.extra and not plan.has_objects:
@@ -253,7 +205,7 @@ class _SyncDown(_Sync):
                     return
             first.append(name)
 
-        await run_all(target, iterate(list(in_the_way)), look_for_object)
+        await run_all(target, in_the_way, look_for_object)
         return first, [name for name in plan.extra if name not in in_the_way]
 
     async def _remove(self, names: list[str]) -> list[str]:
@@ -265,16 +217,16 @@ class _SyncDown(_Sync):
 
     def _unlink(self, unlinked: set[bytes], name: str) -> bool:
         # A file that has changed since is spared: where names ignore letter case, it may be one that we just saved.
-        if not local_tree.unlink_unchanged(os.path.join(self._root, name), self.plan.files[name], unlinked):
+        if not local_tree.unlink_unchanged(os.path.join(self._root, name), self._plan.files[name], unlinked):
             return False
         with contextlib.suppress(OSError):  # at the first folder that is not empty
             for folder in folders_of(name):
                 os.rmdir(os.path.join(self._root, folder))
         return True
 
-    def locate(self, name: str) -> str:
+    def _locate(self, name: str) -> str:
         """The path to save an object at. It blocks."""
-        plan, root, key = self.plan, self._root, self._prefix + name
+        plan, root, key = self._plan, self._root, self._prefix + name
         if (obstacle := plan.passed_over(name)) and obstacle != local_tree.VANISHED:
             raise InvalidArgument(f"{name!r} was not saved, because of what is in its place in {root!r}: {obstacle}")
         path = local_tree.place(root, self._prefix, key)
@@ -288,7 +240,7 @@ class _SyncDown(_Sync):
     @cached_property
     def _matched(self) -> dict[str, str]:
         """The files that have an object, by spelling."""
-        return {_spelling(name): name for name, state in self.plan.files.items() if state is None}
+        return {_spelling(name): name for name, state in self._plan.files.items() if state is None}
 
 
 def _spelling(name: str) -> str:

@@ -2,16 +2,17 @@
 
 import os
 from _thread import RLock
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal, Unpack
 
-from ..._base.config import Checksum
+from ..._base.arguments import LocalPath
 from ..._base.threads import iterate, off_loop
 from ..._core.reply_parsing import REJECTED_CREDENTIALS
 from ..._s3.base.batch import Failures
-from ..._s3.base.options import Encryption, ReadOptions, WriteOptions, customer_key_headers, plan_write
+from ..._s3.base.options import Encryption, Write, WriteOptions, customer_key_headers, plan_write
 from ..._s3.base.target import Target
 from ..._s3.read.info import ObjectInfo
 from ..._s3.read.listing import list_objects
@@ -20,10 +21,12 @@ from ...models import WriteResult
 from ..copy import copy
 from ..download.partial_file import PartialFile, is_partial
 from ..download.to_file import Download
-from ..jobs.run import Progress, check_concurrency, check_progress, run_all
-from ..upload.put import put, upload_file
+from ..jobs.run import Progress, Work, check_concurrency, check_progress, run_all
+from ..upload.put import PART_SIZE, put, upload_file
 from . import local_tree
 from .stored_tree import FolderCheck, file_and_folder, is_marker, remove_empty_folders
+
+Verb = Literal["uploaded", "downloaded", "copied"]
 
 # With an explicit `concurrency`, which counts files.
 _PARTS_PER_FILE, _RANGES_PER_FILE = 8, 4
@@ -39,19 +42,74 @@ _FAULTS_OF_AN_UPLOAD = _FAULTS_OF_ANY_CALL | {
 }
 
 
-async def upload_folder(
-    target: Target,
-    prefix: str,
-    path: str | os.PathLike[str],
-    *,
-    checksum: Checksum = "auto",
-    progress: Progress | None = None,
-    concurrency: int | None = None,
-    **options: Unpack[WriteOptions],
-) -> int:
-    """Store every regular file below `path` under `prefix`."""
-    prefix = as_folder(target, prefix)
-    uploads = Uploads(target, prefix, checksum, progress, concurrency, options)
+class Uploads:
+    """The uploads of one call. Each is `write` with another key."""
+
+    def __init__(self, target: Target, write: Write, progress: Progress | None, concurrency: int | None = None):
+        check_progress(progress)
+        self.target, self._write, self._progress, self.concurrency = target, write, progress, concurrency
+        self.encryption, self.folders = write.encryption, FolderCheck(target)
+
+    async def send(self, key: str, file: str, is_checked: bool = False) -> WriteResult | None:
+        """Store one file. `None` if it has been deleted since the folder was read."""
+        target, parts = self.target, self.concurrency and _PARTS_PER_FILE
+        upload = partial(upload_file, target, self._write._replace(key=key), file)
+        local_tree.require_utf8(file, key)
+        if not is_checked:
+            await self.folders.check(key)
+        try:
+            return self.folders.note(await upload(self._progress, PART_SIZE, parts))
+        except ServiceError as error:
+            if error.status != 500 or not target.dialect.has_real_folders:
+                raise
+            if not await remove_empty_folders(target, f"{key}/", version=None):  # with versioning, none is in the way
+                raise file_and_folder(key, f"{key}/") from error
+            return await upload(None, PART_SIZE, parts)
+        except FileNotFoundError as error:
+            if error.filename != file:
+                raise
+            target.telemetry.emit("skipped", path=file, reason=local_tree.VANISHED)
+            return None
+
+
+@dataclass
+class Downloads:
+    """The downloads of one call. Two keys can lead to one file: through a symlink, or where a disk ignores case."""
+
+    target: Target
+    verify: bool | None
+    progress: Progress | None
+    concurrency: int | None = None
+    encryption: Encryption | None = None
+
+    def __post_init__(self) -> None:
+        customer_key_headers(self.target, self.encryption)
+        check_progress(self.progress)
+        self._keys: dict[int, str] = {}  # of the saved files, by `_file_id`
+        self._lock = RLock()
+
+    async def save(
+        self, key: str, locate: Callable[[], str], modified_at: float | None = None, must_flush: bool = False
+    ) -> tuple[ObjectInfo, os.stat_result | None]:
+        """Save one object as a `PartialFile` does. Returns what was read, and that file's `saved`."""
+        file = PartialFile(locate, modified_at, partial(self._replace, key), must_flush)
+        ranges = self.concurrency and _RANGES_PER_FILE
+        download = Download(self.target, key, {"encryption": self.encryption}, self.verify, self.progress, None, ranges)
+        return await download.save(file), file.saved
+
+    def _replace(self, key: str, temporary: str, final: str) -> None:
+        """As `os.replace`, but never over the file of another key."""
+        with self._lock:
+            with suppress(FileNotFoundError):
+                if (found := os.stat(final)).st_ino and (other := self._keys.get(_file_id(found), key)) != key:
+                    raise same_file(key, other)
+            os.replace(temporary, final)
+            with suppress(FileNotFoundError):
+                self._keys[_file_id(os.stat(final))] = key
+
+
+async def upload_folder(uploads: Uploads, prefix: str, path: LocalPath) -> int:
+    target, prefix = uploads.target, as_folder(uploads.target, prefix)
     root, unreadable, stored = os.fspath(path), dict[str, OSError](), 0
 
     async def keys() -> AsyncIterator[str]:
@@ -71,7 +129,7 @@ async def upload_folder(
             stored += 1
 
     async with aclosing(iterate(local_tree.walk(root), 256)) as entries:
-        await for_each(target, keys(), send, concurrency, "uploaded")
+        await for_each(target, keys(), send, uploads.concurrency, "uploaded")
     await uploads.folders.confirm()
     return stored
 
@@ -91,102 +149,15 @@ async def copy_folder(source: Target, prefix: str, target: Target, folder: str, 
     return count
 
 
-async def download_folder(
-    target: Target,
-    prefix: str,
-    path: str | os.PathLike[str],
-    *,
-    verify: bool | None = None,
-    progress: Progress | None = None,
-    concurrency: int | None = None,
-    encryption: Encryption | None = None,
-) -> int:
-    """Save every object under `prefix` below `path`."""
-    prefix = as_folder(target, prefix)
-    downloads = Downloads(target, verify, progress, concurrency, encryption)
+async def download_folder(downloads: Downloads, prefix: str, path: LocalPath) -> int:
+    target, prefix = downloads.target, as_folder(downloads.target, prefix)
     root = await off_loop(local_tree.destination, path)
     keys = (item.key async for item in list_objects(target, prefix) if not is_marker(item))
 
     async def save(key: str) -> None:
         await downloads.save(key, partial(local_tree.place, root, prefix, key))
 
-    return await for_each(target, keys, save, concurrency, "downloaded")
-
-
-class Uploads:
-    """The uploads of one call, whose arguments are checked when it is built."""
-
-    def __init__(
-        self,
-        target: Target,
-        prefix: str,
-        checksum: Checksum,
-        progress: Progress | None,
-        concurrency: int | None,
-        options: WriteOptions,
-    ):
-        plan_write(target, prefix, options, checksum)
-        check_progress(progress)
-        self._target, self._progress, self.folders = target, progress, FolderCheck(target)
-        self._upload = partial(upload_file, checksum=checksum, concurrency=concurrency and _PARTS_PER_FILE, **options)
-
-    async def send(self, key: str, file: str, is_checked: bool = False) -> WriteResult | None:
-        """Store one file. `None` if it has been deleted since the folder was read."""
-        target = self._target
-        local_tree.require_utf8(file, key)
-        if not is_checked:
-            await self.folders.check(key)
-        try:
-            return self.folders.note(await self._upload(target, key, file, progress=self._progress))
-        except ServiceError as error:
-            if error.status != 500 or not target.dialect.has_real_folders:
-                raise
-            if not await remove_empty_folders(target, f"{key}/", version=None):  # with versioning, none is in the way
-                raise file_and_folder(key, f"{key}/") from error
-            return await self._upload(target, key, file)
-        except FileNotFoundError as error:
-            if error.filename != file:
-                raise
-            target.telemetry.emit("skipped", path=file, reason=local_tree.VANISHED)
-            return None
-
-
-class Downloads:
-    """The downloads of one call. Two keys can lead to one file: through a symlink, or where a disk ignores case."""
-
-    def __init__(
-        self,
-        target: Target,
-        verify: bool | None,
-        progress: Progress | None,
-        concurrency: int | None,
-        encryption: Encryption | None,
-    ):
-        customer_key_headers(target, encryption)
-        check_progress(progress)
-        self._target, self._verify, self._progress, self._encryption = target, verify, progress, encryption
-        self._ranges = concurrency and _RANGES_PER_FILE
-        self._keys: dict[int, str] = {}  # of the saved files, by `_file_id`
-        self._lock = RLock()
-
-    async def save(
-        self, key: str, locate: Callable[[], str], modified_at: float | None = None, must_flush: bool = False
-    ) -> tuple[ObjectInfo, os.stat_result | None]:
-        """Save one object as a `PartialFile` does. Returns what was read, and that file's `saved`."""
-        file = PartialFile(locate, modified_at, partial(self._replace, key), must_flush)
-        options: ReadOptions = {"encryption": self._encryption}
-        download = Download(self._target, key, options, self._verify, self._progress, concurrency=self._ranges)
-        return await download.save(file), file.saved
-
-    def _replace(self, key: str, temporary: str, final: str) -> None:
-        """As `os.replace`, but never over the file of another key."""
-        with self._lock:
-            with suppress(FileNotFoundError):
-                if (found := os.stat(final)).st_ino and (other := self._keys.get(_file_id(found), key)) != key:
-                    raise same_file(key, other)
-            os.replace(temporary, final)
-            with suppress(FileNotFoundError):
-                self._keys[_file_id(os.stat(final))] = key
+    return await for_each(target, keys, save, downloads.concurrency, "downloaded")
 
 
 def _file_id(found: os.stat_result) -> int:
@@ -201,16 +172,12 @@ def same_file(key: str, other: str) -> InvalidArgument:
 async def copy_one(source: Target, key: str, target: Target, new_key: str, options: WriteOptions) -> WriteResult:
     """Copy one object of a folder, or its marker."""
     if key.endswith("/") and target.dialect.has_real_folders:  # a real folder, which has no bytes
-        return await put(target, new_key, b"")
-    return await copy(target, key, new_key, source_bucket=source.name, **options)
+        return await put(target, plan_write(target, new_key, {}, "auto"), b"")
+    return await copy(target, new_key, options, source.name, key, {})
 
 
 async def for_each(
-    target: Target,
-    keys: AsyncIterator[str],
-    move: Callable[[str], Awaitable[None]],
-    concurrency: int | None,
-    verb: Literal["uploaded", "downloaded", "copied"],
+    target: Target, keys: AsyncIterator[str], move: Work[str], concurrency: int | None, verb: Verb
 ) -> int:
     """Collect per-file errors and continue. A fault of the connection, identity, options or server stops them all."""
     failures, fatal_codes = Failures(verb), _FAULTS_OF_AN_UPLOAD if verb == "uploaded" else _FAULTS_OF_ANY_CALL

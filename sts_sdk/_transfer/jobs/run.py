@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import inspect
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from functools import partial
 from typing import TypeVar
 
 from ..._base.arguments import integer
 from ..._base.semaphore import FairSemaphore
-from ..._base.threads import CallQueue, calling_thread
+from ..._base.threads import CallQueue, calling_thread, iterate
 from ..._http.reply import current_slot, held_slot, without_slot
 from ..._s3.base.target import Target
 from ...errors import InvalidArgument
@@ -18,6 +18,7 @@ from .limiter import JobSlot, Limiter, limiter_of
 from .tuner import START
 
 T = TypeVar("T")
+Work = Callable[[T], Awaitable[None]]
 Progress = Callable[[int], object]
 """A plain or async callable that gets the size in bytes of each finished piece. It must not block."""
 
@@ -55,31 +56,23 @@ def check_concurrency(concurrency: int | None) -> None:
 
 
 async def run_all(
-    target: Target, jobs: AsyncIterator[T], work: Callable[[T], Awaitable[None]], limit: int | None = None
+    target: Target, jobs: AsyncIterator[T] | Collection[T], work: Work[T], limit: int | None = None
 ) -> None:
     """Do `work` on each job, `limit` at a time, or with `None` as many as the user's limiter allows.
 
     The first error stops the rest and is raised as it is.
     `jobs` is iterated in the caller's own task, since a caller's generator may hold a timeout or a context.
     """
-    if limit is not None:
-        return await without_slot(_run_all(jobs, work, FairSemaphore(limit), None, False))
-    if target.service.runtime.has_users:
+    if limit is None and target.service.runtime.has_users:
         await target.sign_in()  # which shows whose limiter it is
-    limiter = limiter_of(target)
-    await without_slot(
-        _run_all(jobs, work, FairSemaphore(limiter.concurrency), limiter, is_nested=held_slot() is not None)
-    )
+    coming = jobs if isinstance(jobs, AsyncIterator) else iterate(list(jobs))
+    await without_slot(_run_all(coming, work, limit or limiter_of(target), is_nested=held_slot() is not None))
 
 
-async def _run_all(
-    jobs: AsyncIterator[T],
-    work: Callable[[T], Awaitable[None]],
-    begun: FairSemaphore,
-    limiter: Limiter | None,
-    is_nested: bool,
-) -> None:
-    """`begun` bounds the unfinished jobs. Some may wait for the caller's code, and then hold no slot."""
+async def _run_all(jobs: AsyncIterator[T], work: Work[T], limit: int | Limiter, is_nested: bool) -> None:
+    limiter = None if isinstance(limit, int) else limit
+    # It bounds the unfinished jobs. Some may wait for the caller's code, and then hold no slot.
+    begun = FairSemaphore(limit if isinstance(limit, int) else limit.concurrency)
 
     async def run(job: T, slot: JobSlot | None) -> None:
         current_slot.set(slot)

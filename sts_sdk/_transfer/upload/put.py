@@ -7,14 +7,12 @@ import stat
 import time
 from collections.abc import AsyncIterator
 from functools import partial
-from typing import Unpack
 
-from ..._base.arguments import integer
-from ..._base.config import Checksum
+from ..._base.arguments import LocalPath, integer
 from ..._base.threads import new_thread, off_loop
 from ..._core.buffers import Buffers
 from ..._http.reply import Body
-from ..._s3.base.options import Write, WriteOptions, plan_write
+from ..._s3.base.options import Write
 from ..._s3.base.target import Target
 from ..._s3.write import multipart
 from ..._s3.write.multipart import MAX_PART, MIN_PART, Part
@@ -34,18 +32,13 @@ PART_SIZE = 8 << 20
 
 async def put(
     target: Target,
-    key: str,
+    write: Write,
     data: Data,
-    *,
-    checksum: Checksum = "auto",
     progress: Progress | None = None,
     part_size: int = PART_SIZE,
     concurrency: int | None = None,
     max_size: int | None = None,
-    **options: Unpack[WriteOptions],
 ) -> WriteResult:
-    """Store data as an object."""
-    write = plan_write(target, key, options, checksum)
     if part_size is not PART_SIZE or concurrency is not None:
         check_concurrency(concurrency)
         integer(part_size, "part_size", MIN_PART, MAX_PART)
@@ -53,32 +46,19 @@ async def put(
     if isinstance(data, bytes) and MIN_PART >= len(data) <= limit and progress is None and is_plain(target, write):
         return await send_put(target, write, data)
 
-    target.path(key)
+    target.path(write.key)
     check_progress(progress)
     async with target.until_closed():
-        return await store(target, write, data, part_size, limit, concurrency, progress)
-
-
-async def store(
-    target: Target,
-    write: Write,
-    data: Data,
-    part_size: int = PART_SIZE,
-    max_size: float = math.inf,
-    concurrency: int | None = None,
-    progress: Progress | None = None,
-) -> WriteResult:
-    """`put`, with its arguments checked."""
-    await target.sign_in()
-    source = Source(data, part_size, max_size, may_grow=not target.dialect.writes.needs_equal_parts)
-    try:
-        return await _put_source(target, write, source, concurrency, progress)
-    except OutcomeUnknown as error:
-        # A store can lose an upload if its Complete is interrupted. An unconditional upload is safe to repeat.
-        if write.conditions or not source.is_repeatable or target.config.max_attempts == 1:
-            raise
-        target.telemetry.retried("CompleteMultipartUpload", error, 0)
-    return await _put_source(target, write, source, concurrency, None)  # every byte has been reported already
+        await target.sign_in()
+        source = Source(data, part_size, limit, may_grow=not target.dialect.writes.needs_equal_parts)
+        try:
+            return await _put_source(target, write, source, concurrency, progress)
+        except OutcomeUnknown as error:
+            # A store can lose an upload if its Complete is interrupted. An unconditional upload is safe to repeat.
+            if write.conditions or not source.is_repeatable or target.config.max_attempts == 1:
+                raise
+            target.telemetry.retried("CompleteMultipartUpload", error, 0)
+        return await _put_source(target, write, source, concurrency, None)  # every byte has been reported already
 
 
 async def _put_source(
@@ -133,43 +113,22 @@ async def _put_source(
 
 
 async def upload_file(
-    target: Target,
-    key: str,
-    path: str | os.PathLike[str],
-    *,
-    checksum: Checksum = "auto",
-    progress: Progress | None = None,
-    part_size: int = PART_SIZE,
-    concurrency: int | None = None,
-    **options: Unpack[WriteOptions],
+    target: Target, write: Write, path: LocalPath, progress: Progress | None, part_size: int, concurrency: int | None
 ) -> WriteResult:
-    """Store a local file, as `put` does."""
-    target.path(key)
+    target.path(write.key)
+    kind = guess_type(path, write.headers.get("content-encoding"))
+    write = write._replace(headers={"content-type": kind, **write.headers})
     with contextlib.ExitStack() as files:
-        file, options["content_type"] = await off_loop(_open, path, files, options)
-        if file is None:
+        if (file := await off_loop(_open, path, files)) is None:
             async with target.until_closed():
                 with new_thread() as thread:  # opening a FIFO waits for a writer, perhaps for ever
                     file = files.enter_context(await thread.run(partial(OwnFile, os.fspath(path))))
-        return await put(
-            target,
-            key,
-            file,
-            checksum=checksum,
-            progress=progress,
-            part_size=part_size,
-            concurrency=concurrency,
-            **options,
-        )
+        return await put(target, write, file, progress, part_size, concurrency)
 
 
-def _open(
-    path: str | os.PathLike[str], files: contextlib.ExitStack, options: WriteOptions
-) -> tuple[OwnFile | bytes | None, str]:
-    """The open file (a small one's bytes, and `None` for a FIFO) and its content type, in one trip to a thread."""
-    if (kind := options.get("content_type")) is None:
-        kind = guess_type(path, options.get("content_encoding"))
+def _open(path: LocalPath, files: contextlib.ExitStack) -> OwnFile | bytes | None:
+    """The open file, a small one's bytes, or `None` for a FIFO, in one trip to a thread."""
     if stat.S_ISFIFO(os.stat(path).st_mode):
-        return None, kind
+        return None
     file = files.enter_context(OwnFile(os.fspath(path)))
-    return read_if_small(file) or file, kind
+    return read_if_small(file) or file
