@@ -48,7 +48,7 @@ from ._s3.settings.basic import CorsRule as CorsRule
 from ._s3.settings.lifecycle import LifecycleRule as LifecycleRule
 from ._s3.write.multipart import MultipartUpload as MultipartUpload
 from ._s3.write.multipart import Part as Part
-from ._stores.names import DialectName as DialectName
+from ._stores.dialect import DialectName as DialectName
 from ._transfer.delete_many import Deletable as Deletable
 from ._transfer.folders.sync import SyncResult as SyncResult
 from ._transfer.jobs.run import Progress as Progress

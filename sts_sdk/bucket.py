@@ -9,7 +9,7 @@ from ._auth.policy import PolicyLike
 from ._base.config import Checksum, Duration
 from ._core.service import S3Service
 from ._core.signing import Login
-from ._s3 import notifications, presign, raw
+from ._s3 import presign, raw
 from ._s3.base.options import Encryption, ObjectOptions, ReadOptions, Retention, WriteOptions, plan_write
 from ._s3.base.paging import Listing
 from ._s3.base.ranges import ByteRange
@@ -1029,7 +1029,7 @@ class Bucket:
             ServiceError: With the code `NotImplemented`, on a store that is known to lack the feature.
             ProtocolError: If another store turns out to lack it, or an event is malformed.
         """
-        return notifications.listen(self._target, prefix, suffix, events, reconnect_for)
+        return Notifications(self._target, prefix, suffix, events, reconnect_for)
 
     async def request(
         self,

@@ -26,7 +26,7 @@ from ._core.store_facts import StoreFacts
 from ._s3 import buckets
 from ._s3.base.options import refuse_unknown
 from ._s3.base.target import Target
-from ._stores.names import DialectName
+from ._stores.dialect import DialectName
 from .bucket import Bucket
 from .errors import InvalidArgument
 from .models import BucketInfo, Credentials, Event, Stats

@@ -21,6 +21,7 @@ from .base.target import Attempts, Target
 
 MAX_LINE = 1 << 20
 _RECONNECT_SECONDS = 1
+_OPERATION = "ListenBucketNotification"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,28 +47,21 @@ class Notification:
     time: datetime
 
 
-def listen(
-    target: Target, prefix: str, suffix: str, events: Sequence[str], reconnect_for: Duration | None
-) -> "Notifications":
-    patience = 0.0
-    if reconnect_for is not None:
-        patience = math.inf if reconnect_for == math.inf else seconds(reconnect_for, "reconnect_for")
-    utf8(suffix, "suffix")
-    if not (names := [events] if isinstance(events, str) else list(events)):
-        raise InvalidArgument("events is empty: name at least one, such as 's3:ObjectCreated:*'")
-    # MinIO sends its response headers with the first ping, so frequent pings make subscribing quick.
-    rest = encode_query({"ping": "1", "prefix": target.checked(prefix, "the prefix"), "suffix": suffix})
-    query = "&".join([*sorted(encode_query({"events": name}) for name in names), rest])
-    extra_time = max(0, 3 - target.config.timeout)
-    request = Request("ListenBucketNotification", "GET", target.name, "", query, stream=True, extra_time=extra_time)
-    return Notifications(target, request, patience)
-
-
 class Notifications:
     """Iterate it with `async for`. `async with` waits until the subscription is active, and ends it on exit."""
 
-    def __init__(self, target: Target, request: Request, reconnect_for: float = 0):
-        self._target, self._request, self._reconnect_for = target, request, reconnect_for
+    def __init__(self, target: Target, prefix: str, suffix: str, events: Sequence[str], reconnect_for: Duration | None):
+        self._target, self._reconnect_for = target, 0.0
+        if reconnect_for is not None:
+            self._reconnect_for = math.inf if reconnect_for == math.inf else seconds(reconnect_for, "reconnect_for")
+        utf8(suffix, "suffix")
+        if not (names := [events] if isinstance(events, str) else list(events)):
+            raise InvalidArgument("events is empty: name at least one, such as 's3:ObjectCreated:*'")
+        # MinIO sends its response headers with the first ping, so frequent pings make subscribing quick.
+        rest = encode_query({"ping": "1", "prefix": target.checked(prefix, "the prefix"), "suffix": suffix})
+        query = "&".join([*sorted(encode_query({"events": name}) for name in names), rest])
+        extra_time = max(0, 3 - target.config.timeout)
+        self._request = Request(_OPERATION, "GET", target.name, "", query, stream=True, extra_time=extra_time)
         self._reply: Reply | None = None
         self._is_closed = False
         self._unread = bytearray()
@@ -115,7 +109,7 @@ class Notifications:
         return self._ready.pop(0)
 
     async def _subscribe(self, attempts: Attempts, failure: TransportError | None) -> Reply:
-        self._target.require(self._request.operation)
+        self._target.require(_OPERATION)
         self._unread.clear()
         deadline = time.monotonic() + self._reconnect_for
         while True:
@@ -126,13 +120,13 @@ class Notifications:
             except (TransportError, ServiceError, ExchangeUnavailable) as error:
                 if self._is_closed or not _may_pass(error) or time.monotonic() >= deadline:
                     raise
-                self._target.telemetry.retried(self._request.operation, error, _RECONNECT_SECONDS)
+                self._target.telemetry.retried(_OPERATION, error, _RECONNECT_SECONDS)
             async with self._target.until_closed():
                 await asyncio.sleep(_RECONNECT_SECONDS)
             attempts, failure = self._target.attempts(), None
 
     def _stream(self, reply: Reply) -> Reply:
-        self._target.require(self._request.operation)  # this reply may be the first to show the dialect
+        self._target.require(_OPERATION)  # this reply may be the first to show the dialect
         if "xml" in (reply.header(b"content-type") or ""):  # other stores take the request for a listing
             raise ValueError("this store has no live notifications, which are a feature of MinIO")
         reply.is_endless = True

@@ -104,7 +104,6 @@ async def presign_post(
 
 
 def link_lifetime(expires: Duration) -> int:
-    """Read the `expires` option."""
     lifetime = expires if type(expires) is int and expires > 0 else math.ceil(seconds(expires, "expires"))
     if lifetime > MAX_EXPIRES:
         raise InvalidArgument(f"expires may be at most 7 days ({MAX_EXPIRES:,} seconds), not {expires!r}")
@@ -114,7 +113,6 @@ def link_lifetime(expires: Duration) -> int:
 def link(
     target: Target, signer: Signer, method: str, path: str, query: str, headers: dict[str, str], lifetime: int
 ) -> Presigned:
-    """Sign one link."""
     if method == "PUT" and target.config.strict_links:
         headers = {**headers, **target.dialect.links.sent_on_put}
     url, expires_at = target.sign_link(signer, method, path, query, headers, lifetime)

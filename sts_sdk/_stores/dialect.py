@@ -9,6 +9,9 @@ from ..errors import ExchangeError
 from . import links as link_rules
 from .writes import UNKNOWN, WriteRules
 
+DialectName = Literal["minio", "seaweedfs", "ceph", "aws", "r2", "gcs", "generic"]
+"""A kind of store. `"generic"` is any other."""
+
 
 class CloudEndpoint(NamedTuple):
     """What the host name of a cloud store implies."""

@@ -1,12 +1,11 @@
 """`delete_many`: in batches where the store allows that, and else key by key."""
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from contextlib import aclosing
 
 from .._base import xml
 from .._base.threads import iterate
 from .._core.reply_parsing import document, excerpt
-from .._http.reply import Reply
 from .._s3.base.batch import Failures
 from .._s3.base.names import check_id
 from .._s3.base.paging import Listing
@@ -87,7 +86,7 @@ async def _delete_batch(target: Target, batch: list[Deletable], failures: Failur
             if isinstance(entry, ListedObject) and entry.is_folder:
                 await _require_empty(target, key)
         except InvalidArgument as error:
-            failures.add_version(key, version_id, error.with_traceback(None))
+            failures.add(key, error, version_id)
             continue
         if key[-1] in "/\\" and rules.marker_shares_path_with_object:
             last.append(version)  # the object in its way may be in this batch
@@ -97,18 +96,16 @@ async def _delete_batch(target: Target, batch: list[Deletable], failures: Failur
             alone.append(version)  # a URL also carries what XML cannot
 
     async def delete_one(version: _Version) -> None:
+        key, version_id = version
         await target.sign_in()  # a fault of the identity is not this key's
         try:
-            await delete(target, version[0], version_id=version[1])
+            await delete(target, key, version_id=version_id)
         except (InvalidArgument, ServiceError) as error:
             if isinstance(error, ServiceError) and error.code == "NoSuchBucket":
                 raise
-            failures.add_version(*version, error.with_traceback(None))
+            failures.add(key, error, version_id)
 
-    if together and (refused := await _delete_together(target, together)) is not None:
-        for version, refusal in refused:
-            failures.add_version(*version, refusal)
-    else:
+    if together and not await _delete_together(target, together, failures):
         alone += together
     await run_all(target, alone, delete_one)
     for version in sorted(last, key=lambda version: -len(version[0])):
@@ -129,25 +126,22 @@ async def _is_safe_in_batch(target: Target, entry: Deletable, is_live: bool) -> 
     return (is_live and isinstance(entry, ListedObject)) or not await may_delete_another(target, key, version_id)
 
 
-async def _delete_together(target: Target, batch: list[_Version]) -> list[tuple[_Version, ServiceError]] | None:
-    """One DeleteObjects. `None` if the store lacks it, or denies it whole, as some do under any session policy."""
+async def _delete_together(target: Target, batch: list[_Version], failures: Failures) -> bool:
+    """One DeleteObjects. False if the store lacks it, or denies it whole, as some do under any session policy."""
     objects = [xml.branch("Object", xml.leaf("Key", key), xml.leaf("VersionId", version)) for key, version in batch]
     body = xml.document("Delete", xml.leaf("Quiet", True), *objects)
     try:
         request = target.request("DeleteObjects", "POST", query={"delete": ""}, document=body)
-        return await target.send(request, lambda reply: list(_delete_failures(reply)))
+        reply, root = await target.send(request, lambda reply: (reply, document(reply, "DeleteResult")))
     except ServiceError as error:
         if error.code not in ("AccessDenied", "NotImplemented"):
             raise
-        return None
-
-
-def _delete_failures(reply: Reply) -> Iterator[tuple[_Version, ServiceError]]:
-    for failure in document(reply, "DeleteResult").iterfind("Error"):
+        return False
+    for failure in root.iterfind("Error"):
         key, code = failure.findtext("Key", ""), failure.findtext("Code", "")
-        if code in ("NoSuchKey", "NoSuchVersion"):  # as in `delete`
-            continue
-        message = f"deleting {key!r} failed with {code}: {excerpt(failure.findtext('Message', ''))}"
-        kind, status = (AccessDenied, 403) if code == "AccessDenied" else (ServiceError, reply.status)
-        error = kind(message, status=status, code=code, request_id=reply.header(b"x-amz-request-id"))
-        yield (key, failure.findtext("VersionId")), error
+        if code not in ("NoSuchKey", "NoSuchVersion"):  # as in `delete`
+            message = f"deleting {key!r} failed with {code}: {excerpt(failure.findtext('Message', ''))}"
+            kind, status = (AccessDenied, 403) if code == "AccessDenied" else (ServiceError, reply.status)
+            refusal = kind(message, status=status, code=code, request_id=reply.header(b"x-amz-request-id"))
+            failures.add(key, refusal, failure.findtext("VersionId"))
+    return True

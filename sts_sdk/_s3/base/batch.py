@@ -1,7 +1,5 @@
 """Collects the errors of a call that works on many keys."""
 
-from collections.abc import Mapping
-
 from ...errors import BatchError
 
 _MAX_FAILURES = 10_000
@@ -15,15 +13,12 @@ class Failures:
         self._verb = verb
         self._errors: dict[str, Exception] = {}
 
-    def add(self, errors: Mapping[str, Exception]) -> None:
-        """Note some failures."""
-        self._errors.update(errors)
+    def add(self, key: str, error: Exception, version_id: str | None = None) -> None:
+        """Note a failure. A key's further versions are named with their ids."""
+        name = f"{key}?versionId={version_id}" if version_id and key in self._errors else key
+        self._errors[name] = error.with_traceback(None)
         if len(self._errors) >= _MAX_FAILURES:
             self.conclude(", and the rest were not tried")
-
-    def add_version(self, key: str, version_id: str | None, error: Exception) -> None:
-        """Note one failure. A key's further versions are named with their ids."""
-        self.add({f"{key}?versionId={version_id}" if version_id and key in self._errors else key: error})
 
     def conclude(self, remark: str = "") -> int:
         """The number of keys, if none failed."""

@@ -212,7 +212,6 @@ def customer_key_headers(target: Target, encryption: Encryption | None) -> dict[
 
 
 def _conditions(if_absent: bool, if_match: str | None) -> dict[str, str]:
-    """The headers of a conditional write."""
     if if_match is None:
         return {"if-none-match": "*"} if if_absent else {}
     if if_absent:

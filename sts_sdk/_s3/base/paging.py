@@ -70,7 +70,6 @@ def under(prefix: str, entries: list[Entry]) -> list[Entry]:
 
 
 def is_truncated(root: Element) -> bool:
-    """Whether more pages follow."""
     return (root.findtext("IsTruncated") or "").strip().lower() == "true"
 
 

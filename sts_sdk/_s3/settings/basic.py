@@ -94,7 +94,7 @@ async def set_cors(target: Target, rules: Iterable[CorsRule]) -> None:
 
 async def set_encryption(target: Target, encryption: Encryption | None) -> None:
     if encryption is None:
-        return await write_setting(target, "encryption", None)
+        return await write_setting(target, "encryption", None, lambda reply: [])
     headers = encryption._headers if isinstance(encryption, Encryption) else {}
     if SSE not in headers or not headers.keys() <= {SSE, KMS_KEY}:
         raise InvalidArgument("a bucket's default must be Encryption.s3(), or .kms() with no context")

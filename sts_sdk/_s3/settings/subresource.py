@@ -19,6 +19,7 @@ from ..base.target import Target
 from ..read.conditions import send_read
 
 T = TypeVar("T")
+Lost = Callable[[Reply], list[str]]  # names what a stored setting lacks of the one that was sent
 
 _NO_BUCKET = ("NoSuchBucket", "NotFound")
 _NO_OWNER = (*_NO_BUCKET, "NoSuchKey", "NoSuchVersion")  # any other 404 means that the setting is not set
@@ -38,13 +39,9 @@ async def read_setting(target: Target, name: str, parse: Callable[[Reply], T]) -
 
 
 async def write_setting(
-    target: Target,
-    name: str,
-    body: bytes | None,
-    lost: Callable[[Reply], list[str]] = lambda reply: [],
-    headers: dict[str, str] | None = None,
+    target: Target, name: str, body: bytes | None, lost: Lost, headers: dict[str, str] | None = None
 ) -> None:
-    """Replace a bucket's setting, or delete it for `None`. `lost` names what the stored one lacks of `body`."""
+    """Replace a bucket's setting, or delete it for `None`."""
     request = _change(target, name, body, headers)
     await target.sign_in()  # the reply of STS may show the dialect
     if not target.dialect.settings_need_reading_back:
@@ -139,7 +136,7 @@ async def _require_own_version(target: Target, put: Request) -> None:
         if version is None:
             head = Request("HeadObject", "HEAD", put.bucket, put.path)
             version = await target.send(head, lambda reply: reply.header(b"x-amz-version-id"))
-        if version in (None, "null") and await read_setting(target, "versioning", versioning_status):
+        if version in (None, "null") and bool(await read_setting(target, "versioning", versioning_status)):
             raise _lacking(f"{put} was not sent, since it could damage another object. Write the object anew")
 
 

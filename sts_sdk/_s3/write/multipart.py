@@ -348,7 +348,7 @@ async def abort_stale_uploads(target: Target, older_than: Duration, prefix: str)
             await abort(target, upload.key, upload.upload_id)
         except InvalidArgument as error:
             await target.sign_in()  # raises if the identity is at fault, not the key
-            failures.add({upload.key: error})
+            failures.add(upload.key, error)
         failures.total += 1
     return failures.conclude()
 

@@ -4,31 +4,22 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Iterable
-from datetime import datetime
 from functools import partial
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 from ..._base.threads import iterate, off_loop
 from ..._s3.base.options import WriteOptions, plan_write
 from ..._s3.base.target import Target
 from ..._s3.read import get
-from ..._s3.read.listing import list_objects
+from ..._s3.read.listing import ListedObject, list_objects
 from ..._s3.write.put_delete import delete
 from ...errors import BatchError, IntegrityError, InvalidArgument, NotFound
 from ..delete_many import delete_many
 from ..download.partial_file import flush_folders, is_partial, real_path
 from ..jobs.run import Progress, run_all
 from . import local_tree
-from .stored_tree import FolderCheck, remove_empty_folders
+from .stored_tree import FolderCheck, is_marker, remove_empty_folders
 from .transfer import Downloads, Uploads, as_folder, copy_one, for_each
-
-
-class _Version(NamedTuple):
-    """What shows a change to an object."""
-
-    size: int
-    etag: str
-    last_modified: datetime | None
 
 
 async def move(
@@ -104,7 +95,7 @@ class _ObjectMove:
 
     def __init__(self, source: Target, target: Target | None, downloads: Downloads, options: WriteOptions):
         self._source, self._target, self._downloads, self._options = source, target, downloads, options
-        self._versions: dict[str, _Version] = {}
+        self._versions: dict[str, ListedObject] = {}
         self._destinations: dict[str, str] = {}  # keys, or for the disk a file's path
         self._folders = FolderCheck(target or source)
         self._kept: list[str] = []
@@ -128,29 +119,30 @@ class _ObjectMove:
         _raise_if_kept(self._kept)
         return len(self._versions)
 
-    async def _look(self, name: str) -> AsyncIterator[tuple[str, _Version]]:
+    async def _look(self, name: str) -> AsyncIterator[ListedObject]:
+        """The objects that `name` stands for, with all that shows a change to them."""
         if _is_folder(name):
             async for item in list_objects(self._source, name):
-                yield item.key, _Version(item.size, item.etag, item.last_modified)
+                yield item
         else:
             info = await get.stat(self._source, name)
-            yield name, _Version(info.size, info.etag, info.last_modified)
+            yield ListedObject(name, info.size, info.etag, info.last_modified)
 
     async def _plan(self, pair: tuple[str, str]) -> None:
         (name, to), target = pair, self._target
         if target is None:
             to = await off_loop(local_tree.destination if _is_folder(name) else real_path, to)
-        async for key, version in self._look(name):
-            if key in self._versions:
+        async for item in self._look(name):
+            if (key := item.key) in self._versions:
                 raise InvalidArgument(f"nothing was moved: {key!r} is named twice as a source")
-            self._versions[key], is_marker = version, key.endswith("/") and not version.size
+            self._versions[key] = item
             if not _is_folder(name):
                 self._destinations[key] = to
             elif target is None:
-                if not is_marker:
+                if not is_marker(item):
                     self._destinations[key] = await off_loop(local_tree.place, to, name, key)
             # A bucket's root has no key, so it cannot take the folder's marker.
-            elif (new_key := as_folder(target, to) + key[len(name) :]) or not is_marker:
+            elif (new_key := as_folder(target, to) + key[len(name) :]) or not is_marker(item):
                 self._destinations[key] = new_key
 
     async def _copy(self, key: str) -> None:
@@ -169,10 +161,10 @@ class _ObjectMove:
 
     async def _delete_unchanged(self, copies: set[str], name: str) -> None:
         source = self._source
-        unchanged = (key async for key, version in self._look(name) if self._versions.get(key) == version)
+        unchanged = (item.key async for item in self._look(name) if self._versions.get(item.key) == item)
         if _is_folder(name):
             await delete_many(source, unchanged)
-            self._kept += [key async for key, _ in self._look(name) if key not in copies]
+            self._kept += [item.key async for item in self._look(name) if item.key not in copies]
             await remove_empty_folders(source, name)
             return
         with contextlib.suppress(NotFound):

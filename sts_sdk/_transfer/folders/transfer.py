@@ -195,7 +195,7 @@ async def for_each(
             if isinstance(error, ServiceError) and (error.status >= 500 or error.code in fatal_codes):
                 raise
             await target.sign_in()  # raises if the identity is at fault, not the file
-            failures.add({key: error.with_traceback(None)})
+            failures.add(key, error)
 
     check_concurrency(concurrency)
     async with target.until_closed():

@@ -207,7 +207,6 @@ class JobSlot:
         self._reply, self._sent, self._first, self._is_warm = reply, sent, None, False
 
     def overloaded(self, timed_out: bool) -> None:
-        """Tell the limiter."""
         self._limiter.overloaded(timed_out)
 
     async def outside(self, waiting: Awaitable[T]) -> T:

@@ -50,7 +50,6 @@ async def _report_on_thread(calls: CallQueue, callback: Callable[[], object]) ->
 
 
 def check_concurrency(concurrency: int | None) -> None:
-    """Check the `concurrency` option."""
     if concurrency is not None:
         integer(concurrency, "concurrency")
 

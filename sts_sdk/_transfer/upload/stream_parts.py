@@ -25,7 +25,6 @@ def growing_part_size(index: int, first: int) -> int:
 
 
 def too_large(max_size: float) -> TooLarge:
-    """The error for data past `max_size`."""
     return TooLarge(f"the data is larger than max_size, {max_size:,} bytes, so nothing was stored")
 
 

@@ -387,6 +387,15 @@ async def test_the_multipart_steps(bucket, witness):
     assert witness.keys() == ["a b/k"]
 
 
+@pytest.mark.parametrize("setup", ["minio"])
+@pytest.mark.parametrize("checksum", ["CRC32", "Auto"])
+async def test_the_multipart_steps_read_a_checksum_in_any_letter_case(bucket, witness, checksum):
+    upload_id = await bucket.create_multipart_upload("k", checksum=checksum)
+    part = await bucket.upload_part("k", upload_id, 1, b"x", checksum=checksum)
+    await bucket.complete_multipart_upload("k", upload_id, [part])
+    assert (witness.read("k"), part.crc32 is not None) == (b"x", checksum == "CRC32")
+
+
 @pytest.mark.slow
 async def test_stale_uploads(bucket, witness):
     for key in ("tmp/a b+c", "tmp/d", "keep"):

@@ -11,14 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sts_sdk import Error, InvalidArgument, WebIdentity
+from sts_sdk import Client, Error, InvalidArgument, WebIdentity
 from sts_sdk._base import xml
 from sts_sdk._base.arguments import parse_origin
 from sts_sdk._base.semaphore import FairSemaphore
 from sts_sdk._http.connection import Connection
 from sts_sdk._http.lane import Lane
 from sts_sdk._s3.base.headers import metadata_headers, metadata_text
-from sts_sdk._s3.notifications import Notifications
 from sts_sdk._s3.read import listing
 from tests.support.scripted import CLOSE, RESET, Answer, error, stored, sts_error, until
 
@@ -198,7 +197,7 @@ def test_damaged_replies_never_crash_the_connection(place, damage, cuts):
 @given(cut_lists)
 def test_notifications_parse_the_same_under_any_split(cuts):
     line = '{"Records":[{"eventName":"e","eventTime":"2025-01-01T00:00:00Z","s3":{"object":{"key":"ü %d"}}}]}\n '
-    events = Notifications(None, None)
+    events = Client("store.example").bucket("box").listen()
     for part in pieces((line % 1 + line % 2).encode(), cuts):
         events._read([part])
     assert [event.key for event in events._ready] == ["ü 1", "ü 2"]
