@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from zlib import crc32
 
 from ..._base.arguments import integer
-from ...errors import InvalidArgument
+from ...errors import InvalidArgument, ProtocolError
 from ..base.names import MAX_KEY, before_any_rewrite
 from ..base.target import Target
-from .listing import MAX_PAGE, ListedObject, ObjectVersion, list_objects, list_versions
+from .listing import MAX_PAGE, ListedObject, ObjectVersion, folded, list_objects, list_versions
 
 _is_cursor = re.compile(rf"1[\w-]{{6,{(MAX_KEY + 5) * 4 // 3}}}", re.ASCII).fullmatch
 
@@ -48,16 +48,27 @@ async def page(target: Target, prefix: str, size: int, cursor: str | None, delim
     after = "" if cursor is None or cursor == "" else prefix + _name_in(cursor, scope)
     await target.learn_store()
     is_sorted = target.dialect.has_real_folders is not None  # an unknown store may send the smallest key last
-    page_size = min(wanted, MAX_PAGE) if is_sorted else MAX_PAGE
-    entries = list_objects(
-        target, prefix, delimiter=delimiter, start_after=before_any_rewrite(after), page_size=page_size
-    )
-    items: list[ListedObject] = []
-    async for more in entries.pages():
-        by_key = {item.key: item for item in items + more if item.key > after}
-        items = [by_key[key] for key in sorted(by_key)[:wanted]]
-        if is_sorted and len(items) == wanted:
-            break
+    start, page_size = before_any_rewrite(after), min(wanted, MAX_PAGE) if is_sorted else MAX_PAGE
+
+    async def smallest(grouped_by: str | None) -> list[ListedObject]:
+        items: list[ListedObject] = []
+        async for more in list_objects(
+            target, prefix, delimiter=grouped_by, start_after=start, page_size=page_size
+        ).pages():
+            by_key = {
+                entry.key: entry for item in items + more if (entry := folded(prefix, delimiter, item)).key > after
+            }
+            items = [by_key[key] for key in sorted(by_key)[:wanted]]
+            if is_sorted and len(items) == wanted:
+                break
+        return items
+
+    try:
+        items = await smallest(delimiter)
+    except ProtocolError:
+        if is_sorted or not delimiter:
+            raise
+        items = await smallest(None)  # it overlooks this delimiter, or loses its place among many folders
     return ObjectPage(items[:size], _cursor(items[-2].key[len(prefix) :], scope) if len(items) == wanted else None)
 
 

@@ -99,7 +99,7 @@ def list_objects(
     if utf8(cursor, "start_after") and has_dot_segment(cursor):
         target.checked(cursor, "start_after")
     is_past_prefix = cursor > prefix and not cursor.startswith(prefix)
-    fold = partial(_folded, prefix, delimiter)
+    fold = partial(folded, prefix, delimiter)
 
     async def ask(changes: Marker) -> Page[ListedObject]:
         return await target.send(target.request("ListObjectsV2", "GET", query={**query, **changes}), _objects)
@@ -161,10 +161,10 @@ async def first_key(target: Target, prefix: str) -> str | None:
 
 def _no_key_before(cursor: str) -> str:
     """Text just before `cursor` that is hardly a key: a store that lists in another order would skip up to a key."""
-    return f"{cursor[:-1]} " if cursor[-1:] > " " else ""
+    return f"{cursor[:-1]} {_LAST_CHARACTER}" if cursor[-1:] > " " else ""
 
 
-def _folded(prefix: str, delimiter: str | None, item: ListedObject) -> ListedObject:
+def folded(prefix: str, delimiter: str | None, item: ListedObject) -> ListedObject:
     """The entry that stands for `item`: its folder, or itself."""
     if not delimiter or (end := item.key.find(delimiter, len(prefix))) < 0:
         return item
@@ -173,7 +173,7 @@ def _folded(prefix: str, delimiter: str | None, item: ListedObject) -> ListedObj
 
 def _check_grouping(items: list[ListedObject], prefix: str, delimiter: str) -> None:
     for item in items:
-        entry = _folded(prefix, delimiter, item)
+        entry = folded(prefix, delimiter, item)
         if entry.key != item.key or (item.is_folder and not item.key.endswith(delimiter)):
             raise ProtocolError(f"the store did not group the keys by {delimiter!r:.80}: list them with no delimiter")
 

@@ -172,6 +172,7 @@ async def test_a_user_deletes_their_home_where_the_store_confines_a_listing_of_u
     assert await owners(bucket.list_multipart_uploads()) == left
 
 
+@pytest.mark.parametrize("setup", ["minio", "ceph"], indirect=True)  # on SeaweedFS the home's policy is enough
 @pytest.mark.parametrize("who", ["service", "user"])
 async def test_deleting_an_account_is_one_call(sandbox, client, bucket, with_history, witness, who):
     uploads = {"Effect": "Allow", "Action": "s3:ListBucketMultipartUploads", "Resource": f"arn:aws:s3:::{bucket.name}"}

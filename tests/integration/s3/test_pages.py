@@ -10,7 +10,7 @@ from sts_sdk._s3.read.browsing import _cursor
 
 everywhere = pytest.mark.parametrize("setup", ["minio", "seaweedfs", "ceph", "rclone"], indirect=True)
 # A store that walks folders gets to `a/…` before `a-b`, and rclone goes by the time of writing.
-NAMES = ["é 猫+%41", "z", "b/c/d", "b/.e", "a0", "a/2", "a/1", "a.b/c", "a-b", "a b", "B"]
+NAMES = ["é 猫+%41", "z", "b/c/d", "b/.e", "a0", "a1", "a/2", "a/1", "a.b/c", "a-b", "a b", "a ", "B"]
 OUTSIDE = ["p2/k", "o/k", "q/k"]
 
 
@@ -41,6 +41,16 @@ async def test_every_entry_comes_once_and_in_order(filled):
         assert await walk(filled, "p/", size, delimiter="/") == level
     assert await walk(filled, "p/a", 2) == [key for key in keys if key.startswith("p/a")]
     assert await walk(filled, "", 1, delimiter="/") == ["o/", "p/", "p2/", "q/"]
+    assert await walk(filled, "p/a", 2, delimiter=".") == [
+        "p/a ",
+        "p/a b",
+        "p/a-b",
+        "p/a.",
+        "p/a/1",
+        "p/a/2",
+        "p/a0",
+        "p/a1",
+    ]
     assert await walk(filled, "none/", 2) == []
     assert await filled.usage("p/") == Usage(3 * len(keys), len(keys))
     assert await filled.usage("none/") == Usage(0, 0)
@@ -85,6 +95,15 @@ async def test_the_smallest_key_may_be_on_the_stores_last_page(sandbox, bucket):
         os.utime(folder / name, (0, 1e9 - age))
     assert await walk(bucket, "p/", 600) == [f"p/{name}" for name in names]
     assert await bucket.usage("p/") == Usage(2006, 1003)
+
+
+@pytest.mark.parametrize("setup", ["rclone"], indirect=True)
+async def test_a_level_that_the_store_cannot_page_through(sandbox, bucket):
+    """After a page that ends in a file, rclone starts again at its first folder."""
+    for key in (keys := [f"{number:04}{end}" for number in range(1001) for end in ("/k", "x")]):
+        (path := sandbox.folder / bucket.name / key).parent.mkdir(exist_ok=True)
+        path.touch()
+    assert [item.key for item in (await bucket.page(delimiter="/")).items] == [key.rstrip("k") for key in keys[:50]]
 
 
 async def test_a_user_measures_and_pages_their_home(client, bucket, witness):
