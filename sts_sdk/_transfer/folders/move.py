@@ -41,7 +41,7 @@ async def move(
             plan_write(target, "key", options, "none")
         return await _ObjectMove(source, target, Downloads(source, verify, progress), options).run(list(pairs))
     assert target is not None
-    return await _move_files(Uploads(target, plan_write(target, "key", options, "sha256"), progress), list(pairs))
+    return await _move_files(Uploads(target, plan_write(target, "key", options, "auto"), progress), list(pairs))
 
 
 async def _move_files(uploads: Uploads, pairs: list[tuple[str, str]]) -> int:

@@ -13,6 +13,7 @@ import pytest
 
 from sts_sdk import BatchError, Client, Encryption, IntegrityError, ServiceError
 from sts_sdk._http.file_range import FileRange
+from sts_sdk._transfer.folders.move import move
 from tests.support.faults import faults_before, hits
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -107,6 +108,17 @@ async def test_a_first_request_with_static_keys(sandbox, relay, witness, name):
             await client.bucket(name).put("k", SMALL)
 
     await check(put, SMALL, relay, witness)
+
+
+@on("minio", "rclone")
+async def test_a_move_sends_what_an_upload_does(sandbox, relay, witness, name, tmp_path):
+    (path := tmp_path / "file").write_bytes(SMALL)
+    damage(relay, 2)
+    async with Client(identity=sandbox.root_credentials, **relay.options) as client:
+        await move(None, client.bucket(name)._target, [(str(path), "k")])
+    assert (witness.read("k") == SMALL, hits(relay.faults), path.exists()) == (True, 2, False)
+    if sandbox.store == "minio":
+        assert_keeps_crc(witness, "k", SMALL)
 
 
 @on("rclone")
