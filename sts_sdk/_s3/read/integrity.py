@@ -54,7 +54,8 @@ class Check:
 
     def __init__(self, target: Target, reader: Reader, verify: bool | None):
         self._target, self._reader, self._info, self._is_demanded = target, reader, reader.info, bool(verify)
-        has_size = "content-length" in self._info.headers  # a proxy that inflates a body may give no other sign
+        # A proxy that inflates a body may give no other sign than a missing size.
+        has_size = "content-length" in self._info.headers or "content-range" in self._info.headers
         self._size = self._info.size if has_size else -1
         self.is_on = bool(verify) or (verify is None and self._size > 0 and not reader.is_recoded)
         self._etag = _MD5_ETAG.fullmatch(self._info.etag)

@@ -21,6 +21,7 @@ from sts_sdk import (
     ProtocolError,
     ServiceError,
     TransportError,
+    blocking,
 )
 from sts_sdk._s3.base import paging
 from tests.support.scripted import CLOSE, Answer, Raw, error, listing, stored
@@ -215,6 +216,25 @@ async def test_an_etag_that_only_looks_like_an_md5_is_no_alarm(server, dialect, 
     server.on_s3 = answer
     assert (await server.bucket(dialect=dialect).get("k")).data == BODY
     assert sum(request.method == "GET" for request in server.requests) == requests
+
+
+@pytest.mark.parametrize("verify", [None, True])
+async def test_ranges_with_no_content_length_are_checked(server, tmp_path, verify):
+    def read():
+        with blocking.Bucket(bucket).open("k", verify=verify) as file:
+            return file.read()
+
+    async def download():
+        await bucket.download_file("k", tmp_path / "k", verify=verify)
+        return (tmp_path / "k").read_bytes()
+
+    bucket, etag = server.bucket(dialect="ceph"), hashlib.md5(b"right").hexdigest()
+    head = f'HTTP/1.1 206 X\r\nETag: "{etag}"\r\nContent-Range: bytes 0-4/5\r\nTransfer-Encoding: chunked\r\n\r\n'
+    for call in (lambda: asyncio.to_thread(read), download):
+        server.s3.extend(Raw(f"{head}5\r\n{body}\r\n0\r\n\r\n".encode(), "go on") for body in ("right", "wrong"))
+        assert await call() == b"right"
+        with pytest.raises(IntegrityError, match="do not match"):
+            await call()
 
 
 async def test_verify_catches_wrong_bytes(server, tmp_path):
