@@ -34,6 +34,7 @@ class Need(StrEnum):
     MARKER = "a key that ends in '/'"
     MARKER_CONTENT = "a body, metadata or tags under a key that ends in '/'"
     GZIP = "content_encoding gzip with no no-transform in cache_control"
+    GZIP_BYTES = "a source whose bytes are gzip"
     LONG_NAME = "a name of over 246 bytes"
     OVER_5_GB = "over 5 GB"
 
@@ -72,6 +73,7 @@ class WriteRules:
     destroys_keys_below: bool = False  # `a/b`, when `a` is written or deleted
     has_unsorted_versions: bool = False
     locking_drops_etag: bool = False  # of an object that is there
+    types_safe_for_gzip: tuple[str, ...] = ()  # content types under which no route drops `GZIP_BYTES`
 
     # Deletes
     deletes_marker_for_key: bool = False  # `a/`, if there is no `a`
@@ -139,6 +141,7 @@ _SEAWEEDFS = WriteRules(
         Need.REPLACEMENT: (Route.COPY,),
         Need.LOCK: (Route.COPY,),
         Need.ENCRYPTION: _COPIES,
+        Need.GZIP_BYTES: _COPIES,  # it may inflate them, and keep the old size and ETag
         Need.EMPTY_VALUE: (Route.PUT,),
         Need.MARKER: _ALL_BUT_PUT,
         Need.MARKER_CONTENT: _ALL,
@@ -150,6 +153,7 @@ _SEAWEEDFS = WriteRules(
     marker_shares_path_with_object=True,
     turns_object_into_folder=True,
     overlooks_unknown_version=True,
+    types_safe_for_gzip=("application/gzip", "application/octet-stream"),
     deletes_marker_for_key=True,
     checks_batch_delete=False,
     digests=MD5,

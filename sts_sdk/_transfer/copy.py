@@ -28,6 +28,7 @@ COPY_PART = 256 << 20
 _SLOWEST_COPY = 10 << 20  # bytes a second: a store may be silent until a copy is done
 _ROUTES = (Route.COPY, Route.COPY_IN_PARTS, Route.PARTS, Route.PUT)
 _REPLACED = ("metadata", "tags", *CONTENT_OPTIONS)
+_GZIP_START = b"\x1f\x8b"
 _REPLACE = {"x-amz-metadata-directive": "REPLACE"}
 
 
@@ -57,8 +58,12 @@ async def copy(
             headers |= plan_write(target, key, {"tags": tags}, "none").headers
         return write._replace(headers=headers)
 
-    # Stores refuse a copy onto itself that replaces nothing, and one of them crashes.
     needs = _needs_of_source(target, info)
+    rules = target.dialect.writes
+    may_inflate = Need.GZIP_BYTES in rules.drops and info.size and info.content_type not in rules.types_safe_for_gzip
+    if may_inflate and (await get.get(source, source_key, range=(0, 2), **reading)).data == _GZIP_START:
+        needs.add(Need.GZIP_BYTES)
+    # Stores refuse a copy onto itself that replaces nothing, and one of them crashes.
     if (source.name, source_key) == (target.name, key):
         needs.add(Need.ONTO_ITSELF)
     if is_replaced := Need.ONTO_ITSELF in needs or any(options.get(name) is not None for name in _REPLACED):

@@ -299,6 +299,17 @@ async def test_no_false_alarm_for_other_clients_objects(sandbox, bucket, witness
     await assert_intact(bucket, {"minio-empty": b"", "packed": packed}, tmp_path, (by_stream, by_file))
 
 
+@pytest.mark.parametrize("setup", ["seaweedfs"])
+@pytest.mark.parametrize("encoding", ["gzip", None])
+async def test_a_copy_keeps_gzip_bytes_that_have_a_text_type(bucket, witness, encoding):
+    packed = gzip.compress(b"".join(b"line %d of some text\n" % number for number in range(9000)), 1)
+    await bucket.put("k", packed, content_type="text/plain", content_encoding=encoding)
+    for key, options in (("copy", {}), ("replaced", {"metadata": {"a": "b"}}), ("k", {})):
+        await bucket.copy("k", key, **options)
+        info = await bucket.stat(key)
+        assert (witness.read(key) == packed, info.content_type, info.content_encoding) == (True, "text/plain", encoding)
+
+
 @pytest.fixture(scope="module")
 def compressing():
     variables = {"MINIO_COMPRESSION_ENABLE": "on", "MINIO_COMPRESSION_ALLOW_ENCRYPTION": "on"}
