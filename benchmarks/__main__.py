@@ -25,7 +25,7 @@ ON_REQUEST = {
     "fleet": lambda options: fleet.main(options.seconds or (2 if options.quick else 10)),
     "soak": lambda options: soak.main(options.seconds or (15 if options.quick else 300)),
     "links": lambda options: asyncio.run(links.main(50 if options.quick else 500, options.rounds or 21)),
-    "access": lambda options: asyncio.run(access.main(30 if options.quick else 500, options.rounds or 9)),
+    "access": lambda options: asyncio.run(access.main(30 if options.quick else 300, options.rounds or 19)),
     "fairness": lambda options: fairness.main(scale=0.1 if options.quick else 1),
 }
 NAMES = [*headline.ROWS, *SECTIONS, *ON_REQUEST]

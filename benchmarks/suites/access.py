@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import random
 import re
 import socket
 import statistics
@@ -75,7 +76,7 @@ def ask(port, route, tokens):
 
 
 async def microseconds(apps, tokens, rounds):
-    """The median CPU time of a request, by app and route. The apps take turns, and the first round signs in."""
+    """The CPU time of a request in each round, by app and route. The apps take turns, after a round to sign in."""
     times = {(name, route): [] for route in _STATUS for name in apps}
 
     async def current_app(scope, receive, send):
@@ -88,14 +89,14 @@ async def microseconds(apps, tokens, rounds):
     ):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port, serving = listener.getsockname()[1], asyncio.create_task(server.serve([listener]))
-        for _ in range(rounds + 1):
-            for (name, route), found in times.items():  # noqa: B007  (`current_app` reads it)
+        for number in range(rounds + 1):
+            for (name, route), found in random.Random(number).sample([*times.items()], len(times)):  # noqa: B007
                 started = time.process_time()
                 await asyncio.wrap_future(phones.submit(ask, port, route, tokens))
                 found.append((time.process_time() - started) / len(tokens) * 1e6)
         server.should_exit = True
         await serving
-    return {case: statistics.median(found[1:]) for case, found in times.items()}
+    return {case: found[1:] for case, found in times.items()}
 
 
 async def main(users, rounds):
@@ -116,7 +117,8 @@ async def main(users, rounds):
 
     def cell(signer, kind, route):
         cost, fixed = costs[(signer, kind), route], costs[(signer, "Fixed"), route]
-        return f"{cost:.0f} µs" + (f" ({cost / fixed - 1:+.0%})" if kind != "Fixed" else "")
+        ratio = statistics.median(ours / theirs for ours, theirs in zip(cost, fixed, strict=True))
+        return f"{statistics.median(cost):.0f} µs" + (f" ({ratio - 1:+.0%})" if kind != "Fixed" else "")
 
     rows = [[*name, *[cell(*name, route) for route in _STATUS]] for name in apps]
     title = f"CPU of a cached user's request: {users:,} users, {_PHONES} at a time, in {rounds} rounds"

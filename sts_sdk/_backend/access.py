@@ -1,11 +1,7 @@
 """Turns a user's token into their view of the store: which role, which policy, and who signs."""
 
 import asyncio
-import contextvars
-import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
 from typing import Any
 
 from .._auth import tokens
@@ -15,11 +11,9 @@ from .._auth.oidc.provider import issuer_url
 from .._auth.oidc.verifier import OidcVerifier, of_issuer
 from .._auth.placeholders import refuse_shared_homes
 from .._auth.policy import Policy, PolicyLike, needs_subject
-from .._base.threads import outcome, process
 from ..client import Client
 from ..errors import ExchangeMisconfigured, ExchangeUnavailable, InvalidArgument, TokenRejected, UnusableToken
-
-MAX_THREADS = 64
+from .hooks import call_hook
 
 _ANYTHING = {"Statement": [{"Effect": "Allow", "Action": "s3:*", "Resource": "*"}]}
 
@@ -92,22 +86,11 @@ class Access:
 
     async def _ask(self, function: PolicyFunction, *arguments: Any) -> Any:
         """Call the policy function. Its errors are the app's way to refuse, so they pass as they are."""
-        runtime = self._client._s3.runtime
         try:
-            async with runtime.loop_state().until_closed(), asyncio.timeout(runtime.config.timeout):
-                if inspect.iscoroutinefunction(function):
-                    return await function(*arguments)
-                call = partial(contextvars.copy_context().run, outcome, function, *arguments)
-                result = (await asyncio.wrap_future(_threads(process.id).submit(call)))()
-                return await result if inspect.isawaitable(result) else result
+            async with asyncio.timeout(limit := self._client._s3.runtime.config.timeout):
+                return await call_hook(function, *arguments)
         except TimeoutError as error:
-            raise ExchangeUnavailable(f"the policy function timed out. It has {runtime.config.timeout:g} s") from error
-
-
-@cache
-def _threads(process_id: int) -> ThreadPoolExecutor:
-    """Threads do not survive a fork. In the loop's own executor, slow functions would hold up DNS and files."""
-    return ThreadPoolExecutor(MAX_THREADS, "sts_sdk policy")
+            raise ExchangeUnavailable(f"the policy function timed out. It has {limit:g} s") from error
 
 
 def _by_issuer(roles: Mapping[str, str], verifier: OidcVerifier | None) -> dict[str, str]:

@@ -1,12 +1,58 @@
 """Calls the functions that an app gives us."""
 
 import asyncio
+import contextlib
+import contextvars
 import inspect
+import itertools
+import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
+
+from .._base.threads import CallQueue, process
+
+MAX_THREADS = 64
 
 
 async def call_hook(hook: Callable[..., object], *arguments: object) -> Any:
     """Return what a plain or async function gives. A plain one may block, so it gets a thread."""
-    result = hook(*arguments) if inspect.iscoroutinefunction(hook) else await asyncio.to_thread(hook, *arguments)
+    if inspect.iscoroutinefunction(hook):
+        return await hook(*arguments)
+    result, error = await _threads(process.id).run(hook, *arguments)
+    if error is not None:
+        raise error
     return await result if inspect.isawaitable(result) else result
+
+
+class _Threads:
+    """In the loop's executor, slow hooks would hold up DNS and files. An executor also takes twice the CPU a call."""
+
+    def __init__(self, process_id: int):  # threads do not survive a fork
+        self._calls, self._started = CallQueue(), itertools.count()
+        self._idle: list[None] = []  # counts without a lock
+
+    def run(self, hook: Callable[..., object], *arguments: object) -> asyncio.Future[tuple[Any, Any]]:
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        future = loop.create_future()
+
+        def call() -> None:
+            result = error = None
+            try:
+                result = None if future.cancelled() else context.run(hook, *arguments)
+            except BaseException as raised:  # a future refuses StopIteration, and SystemExit would end the thread
+                error = raised
+            self._idle.append(None)
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(lambda: future.cancelled() or future.set_result((result, error)))
+
+        try:
+            self._idle.pop()
+        except IndexError:
+            if next(self._started) < MAX_THREADS:
+                threading.Thread(target=self._calls.serve, name="sts_sdk hook", daemon=True).start()
+        self._calls.post(call)
+        return future
+
+
+_threads = cache(_Threads)

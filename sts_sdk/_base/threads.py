@@ -80,17 +80,16 @@ class CallQueue:
 
     async def run(self, function: Callable[[], T]) -> T:
         """Have `function` run, and wait for its result."""
-        future = asyncio.wrap_future(self.submit(partial(outcome, function)))
-        return (await finish_before_cancel(future, CANCEL_WAIT_SECONDS))()
 
+        def capture() -> Callable[[], T]:
+            # Wrap exceptions: a future would hang on StopIteration, and treat CancelledError as its own cancellation.
+            try:
+                value = function()
+            except Exception as error:
+                return partial(_raise, error)
+            return lambda: value
 
-def outcome(function: Callable[..., T], *arguments: object) -> Callable[[], T]:
-    """Wrap a call's result or error: a future would hang on StopIteration, and take CancelledError for its own."""
-    try:
-        value = function(*arguments)
-    except Exception as error:
-        return partial(_raise, error)
-    return lambda: value
+        return (await finish_before_cancel(asyncio.wrap_future(self.submit(capture)), CANCEL_WAIT_SECONDS))()
 
 
 def _raise(error: Exception) -> NoReturn:

@@ -130,6 +130,19 @@ async def test_a_function_that_gives_no_policy_gives_no_view(server, issuer, has
     assert not server.exchanges
 
 
+async def test_plain_functions_wait_side_by_side(server, store, issuer):
+    everyone = threading.Barrier(40, timeout=9)  # more than the loop's own executor has threads
+
+    def access(claims, request):
+        everyone.wait()
+        return HOME
+
+    signed_in, token = SignedIn(store, policy=access, via=server.client()), issuer.token("alice")
+    for _ in range(2):
+        await asyncio.gather(*[view_of(signed_in, token) for _ in range(everyone.parties)])
+    assert len(server.exchanges) == 1
+
+
 async def test_no_store_takes_a_senseless_policy_for_none(sandbox, client, bucket, witness, store, issuer):
     witness.write("secret")
     token, everything = issuer.token("alice"), {"Action": "s3:*", "Resource": "arn:aws:s3:::*"}
