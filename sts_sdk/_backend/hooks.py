@@ -44,7 +44,7 @@ class _Threads:
                 error = raised
             self._idle.append(None)
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(lambda: future.cancelled() or future.set_result((result, error)))
+                loop.call_soon_threadsafe(lambda: None if future.cancelled() else future.set_result((result, error)))
 
         try:
             self._idle.pop()
