@@ -162,6 +162,7 @@ async def test_no_store_takes_a_senseless_policy_for_none(sandbox, client, bucke
     assert not unconfined
 
 
+@pytest.mark.slow
 async def test_each_issuer_has_its_role(server, issuer):
     with Issuer() as second, Issuer() as third:
         client, roles = server.client(None, verifier=verifier_of(issuer, second, third)), {f"{issuer.url}/": ROLE}
@@ -252,6 +253,7 @@ def role_for_keys(ceph):
     return role["Role"]["Arn"]
 
 
+@pytest.mark.slow
 async def test_each_kind_of_service(sandbox, bucket, witness, store, issuer, tmp_path):
     trusted, role, keys = sandbox.issuer, sandbox.role_arn, sandbox.root_credentials
     (file := tmp_path / "token").write_text(sandbox.token("service"))
