@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import click
 
 from .. import blocking
-from . import doctor, execute, login, objects, transfer
+from . import doctor, execute, login, objects, setup, transfer
 from .flags import STATIC_KEYS, with_client
 
 _SANDBOX_TOKEN_SECONDS = 7 * 24 * 3600
@@ -23,7 +23,7 @@ def cli() -> None:
 for _command in (
     *(objects.ls, objects.stat, objects.du, objects.rm, objects.mb, objects.rb, objects.presign),
     *(transfer.cat, transfer.cp, transfer.mv, transfer.sync),
-    *(login.login, login.logout, execute.execute, doctor.doctor),
+    *(login.login, login.logout, execute.execute, setup.setup, doctor.doctor),
 ):
     cli.add_command(_command)
 

@@ -1,16 +1,19 @@
-"""`sts-sdk doctor`: says why an exchange fails."""
+"""`sts-sdk doctor`: says why an exchange fails, and whether a role keeps users to their homes."""
 
 import asyncio
 import copy
 import json
 import math
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
 from .._auth import tokens
 from .._auth.identities import WebIdentity
+from .._auth.policy import Policy
 from .._core.engine import send
 from .._core.reply_parsing import ignore
 from .._core.request import Request
@@ -18,20 +21,38 @@ from .._core.service import S3Service
 from .._http.failures import TlsRefused
 from .._s3.link_signer import signer_for
 from ..client import Client
-from ..errors import Error, ExchangeError, InvalidArgument, ServiceError, TransportError
+from ..errors import Error, ExchangeError, ExchangeUnavailable, InvalidArgument, ServiceError, TransportError
 from ..models import Credentials
 from .flags import Flags, store_flags
+from .output import shown
+from .proof import Proof
+from .setup import read_home, read_origin
 
 _COLOURS = {"ok": "green", "warn": "yellow", "FAIL": "red"}
 
 
 @click.command()
+@click.option("--bucket", metavar="NAME", help="The bucket that holds the homes.")
+@click.option("--home", metavar="PREFIX", help="Prove that the user is kept to this folder, such as users/{sub}/.")
+@click.option("--origin", "origins", multiple=True, metavar="URL", help="A site whose pages use links. Repeatable.")
+@click.option("--public-endpoint", metavar="URL", help="The store's address in links.")
+@click.option("--service-token-file", "service", type=Path, metavar="FILE", help="The token of SignedIn's via.")
 @store_flags
-def doctor(flags: Flags) -> None:
-    """Check each step from here to working credentials, and say what is wrong."""
-    arguments = flags.client_arguments()
-    examination = Examination(Client(**arguments, max_attempts=2, timeout=10), arguments["identity"])
-    asyncio.run(examination.run())
+def doctor(
+    flags: Flags, bucket: str, home: str, origins: Sequence[str], public_endpoint: str | None, service: Path | None
+) -> None:
+    """Check each step from here to working credentials, and with --home that they reach nothing else."""
+    has_policy_file, arguments = "policy" in flags.narrowing, flags.client_arguments()
+    if bucket is not None and home is not None:
+        home = read_home(bucket := bucket.strip(), home)
+        if has_policy_file or not isinstance(user := arguments["identity"], WebIdentity):
+            raise click.UsageError("--home tries the role itself: give a user's token, and no keys or --policy-file")
+        arguments["identity"] = _with_role_of(user, user._token)
+    elif origins or (bucket, home, public_endpoint, service) != (None,) * 4:
+        raise click.UsageError("to check a home, give both --bucket and --home")
+    arguments |= {"max_attempts": 2, "timeout": 10, "raw_keys": True, "public_endpoint": public_endpoint}
+    examination = Examination(arguments)
+    asyncio.run(examination.run(bucket, home, [read_origin(one, "--origin") for one in origins], service))
     if examination.failed:
         sys.exit(1)
 
@@ -39,13 +60,13 @@ def doctor(flags: Flags) -> None:
 class Examination:
     """Runs the checks in order, since an early failure would hide the later ones."""
 
-    def __init__(self, client: Client, identity: Any):
-        self._client, self._identity = client, identity
-        self._s3, self._source = client._s3, client._cache.source
+    def __init__(self, arguments: dict[str, Any]):
+        self._arguments, self._client, self._identity = arguments, Client(**arguments), arguments["identity"]
+        self._s3, self._source = self._client._s3, self._client._cache.source
         self.failed = False
 
-    async def run(self) -> None:
-        """Print a line for each check."""
+    async def run(self, bucket: str, home: str | None, origins: Sequence[str], service: Path | None) -> None:
+        """Print a line for each check. With a `service`, the exchange is tried with its token, and not the user's."""
         async with self._client:
             if not await self._reach():
                 return
@@ -55,12 +76,40 @@ class Examination:
                 "warn" if abs(offset) > 30 else "ok", "clock", f"this machine's {drift}" if offset else "no drift seen"
             )
             claims = await self._read_token() if isinstance(self._identity, WebIdentity) else {}
-            if claims is not None and (keys := await self._exchange(claims)):
+            user, signer_claims = self._identity, claims
+            if service and claims:
+                self._identity = _with_role_of(user, service)
+                signer_claims = await self._read_token()
+            if signer_claims is not None and (keys := await self._exchange(signer_claims)):
                 await self._try_out(keys)
+            if home is None:
+                self._say("warn", "confinement", "not checked, so users may reach all files: pass --bucket and --home")
+            elif self.failed or not claims:
+                hint = "" if service else ". If the role is a backend's alone, pass --service-token-file"
+                self._say("FAIL", "confinement", f"not checked, for the failure above{hint}")
+            else:
+                await self._prove(Proof(home, claims, self._say), bucket, user, origins)
+
+    async def _prove(self, proof: Proof, name: str, user: WebIdentity, origins: Sequence[str]) -> None:
+        signer, as_user = self._client.with_identity(self._identity), self._client.with_identity(user)
+        bucket, service = signer.bucket(name), None
+        if user is not self._identity:
+            bucket, service = signer.with_policy(Policy.for_prefix(name, proof.home)).bucket(name), bucket
+        try:
+            keys = await as_user.credentials()
+        except ExchangeError as error:
+            if service is None or isinstance(error, ExchangeUnavailable):
+                raise
+            self._say("ok", "role", "STS refuses it to this user's token")
+            return await proof.run(bucket, None, None, service, origins)
+        arguments = self._arguments.copy()
+        arguments.update(endpoint=arguments["public_endpoint"] or arguments["endpoint"], identity=keys)
+        async with Client(**arguments) as public:
+            await proof.run(bucket, as_user.bucket(name), public.bucket(name), service, origins)
 
     def _say(self, verdict: str, check: str, text: object) -> None:
         self.failed |= verdict == "FAIL"
-        click.echo(f"{click.style(f'{verdict:4}', fg=_COLOURS[verdict])}  {check:13}  {text}")
+        click.echo(f"{click.style(f'{verdict:4}', fg=_COLOURS[verdict])}  {check:13}  {shown(str(text))}")
 
     async def _reach(self) -> bool:
         answering = set()
@@ -188,6 +237,11 @@ class Examination:
         role = self._identity._role_arn if isinstance(self._identity, WebIdentity) else None
         cause = f"the policy of the role {role} does not exist" if role else "these credentials have no policy"
         self._say("FAIL", "policy", f"{cause}, so every request is denied: create it, or correct its name in the store")
+
+
+def _with_role_of(other: WebIdentity, token: tokens.Token) -> WebIdentity:
+    """Without the session policy of a saved login, which its user can leave out too."""
+    return WebIdentity(token, role_arn=other._role_arn, duration=other._duration, session_name=other._session_name)
 
 
 def _audiences(claims: dict[str, Any]) -> list[str]:

@@ -14,7 +14,7 @@ import pytest
 from sts_sdk import Error
 from sts_sdk.testing import Sandbox
 from sts_sdk.testing._host.valkey import Valkey
-from tests.support import cli, programs
+from tests.support import cli, programs, setups
 from tests.support.nginx import CACHING, Proxied, nginx
 from tests.support.rclone import serve
 from tests.support.witness import Witness, boto3_client
@@ -34,7 +34,7 @@ def minio_tls():
 
 @pytest.fixture(scope="session")
 def seaweedfs():
-    with Sandbox("seaweedfs") as sandbox:
+    with setups.seaweedfs_with_generated_role() as sandbox:
         yield sandbox
 
 

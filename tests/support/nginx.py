@@ -4,15 +4,16 @@ import re
 from contextlib import contextmanager
 from pathlib import Path
 
+from sts_sdk._cli.setup import nginx_conf
 from tests.support import programs
 
 _PAGE = (Path(__file__).parents[2] / "docs/proxies.md").read_text()
-_SERVER, _LINK_CACHE = re.findall(r"```nginx\n(.*?)```", _PAGE, re.DOTALL)
-PLAIN = _SERVER.replace("http://127.0.0.1:9000", "UPSTREAM")
+_LINK_CACHE = re.findall(r"```nginx\n(.*?)```", _PAGE, re.DOTALL)[-1]
+PLAIN = nginx_conf("UPSTREAM")  # what `sts-sdk setup` writes, without any store's own rules
 
 
 def buffering(directives):
-    """The documented configuration, with `directives` in place of `proxy_buffering off`."""
+    """The plain configuration, with `directives` in place of `proxy_buffering off`."""
     before, after = PLAIN.split("proxy_buffering off;")
     return f"{before}{directives}{after}"
 

@@ -1,8 +1,6 @@
 """Users confined to their own prefix."""
 
 import asyncio
-import json
-import re
 import uuid
 from pathlib import Path
 
@@ -220,9 +218,9 @@ async def test_a_policy_at_our_size_limit_is_accepted(sandbox, client):
 
 
 @pytest.mark.slow
-async def test_the_documented_role_policy_confines_a_user_who_sends_no_session_policy():
-    page = (Path(__file__).parents[3] / "docs/credentials.md").read_text()
-    role_policy = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
+async def test_the_generated_role_policy_confines_a_user_who_sends_no_session_policy(sts_sdk):
+    sts_sdk("setup", "--store", "minio", "--bucket", "photos", "--home", "users/{sub}/")
+    role_policy = Path("role-policy.json").read_text()
     async with Sandbox(role_policy=role_policy) as sandbox, sandbox.client(identity=sandbox.root_credentials) as root:
         await (await root.create_bucket("photos")).put("users/bob/k", b"his")
         identity = WebIdentity(sandbox.token("alice"), role_arn=sandbox.role_arn)

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from sts_sdk.testing import Issuer
 from tests.support.reference import anchors
 
 ROOT = Path(__file__).parents[3]
@@ -33,21 +32,8 @@ def scratch(minio, tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
 
 
-@pytest.fixture
-def new_issuer():
-    with Issuer() as issuer:
-        yield issuer
-
-
 @pytest.mark.usefixtures("scratch")
-@pytest.mark.parametrize(
-    "snippet",
-    [
-        pytest.param(title, marks=[pytest.mark.xdist_group("ceph")] if "ceph_endpoint" in code else [])
-        for title, code in SNIPPETS.items()
-        if title not in TEST_MODULES
-    ],
-)
+@pytest.mark.parametrize("snippet", [title for title in SNIPPETS if title not in TEST_MODULES])
 @pytest.mark.slow
 async def test_python_snippets(request, minio, name, snippet):
     code = SNIPPETS[snippet]
@@ -70,10 +56,6 @@ async def test_python_snippets(request, minio, name, snippet):
             "client_id": minio.issuer.client_id,
             "refresh_token": minio.issuer.refresh_token("alice"),
         }
-        if "ceph_endpoint" in code:
-            ceph, issuer = request.getfixturevalue("ceph"), request.getfixturevalue("new_issuer")
-            given |= {"ceph_endpoint": ceph.endpoint, "admin": ceph.root_credentials}
-            given |= {"issuer": issuer.url, "id_token": issuer.token("alice")}
         if inspect.isawaitable(result := eval(compile(code, snippet, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), given)):
             await result
 

@@ -3,9 +3,7 @@
 import asyncio
 import io
 import pickle
-import re
 import tarfile
-from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx
@@ -21,15 +19,15 @@ from sts_sdk import (
     TransportError,
     WebIdentity,
 )
+from sts_sdk._cli.setup import nginx_conf
+from sts_sdk._stores.setups import SETUPS
 from tests.support.nginx import nginx
 from tests.support.scripted import CLOSE
 
 SECRET, HERS = "users/bob/secret", "users/alice/k"
 UNCHECKED = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
 PASS_ON = "location / { proxy_pass UPSTREAM; proxy_set_header Host $http_host; }"
-SOUND = (
-    re.search(r"```text\n(.*?)```", (Path(__file__).parents[3] / "docs/proxies.md").read_text(), re.DOTALL)[1] + PASS_ON
-)
+SOUND = nginx_conf("UPSTREAM", SETUPS["minio"].nginx)
 EVERYONE = 'uri="http://acs.amazonaws.com/groups/global/AllUsers"'
 ADDED = [
     {"x-amz-tagging": "a=b"},
