@@ -114,7 +114,7 @@ class Connection(asyncio.BufferedProtocol):
         if not self.reply.status:
             # The kernel queues megabytes, so on a slow network only the server's acknowledgements show progress.
             moved = self.moved() + (self._unsent.sent if isinstance(self._unsent, FileSender) else 0)
-            if self._last_moved not in (0, moved):
+            if self._last_moved and moved != self._last_moved:  # the first look only sets the mark
                 self.quiet = self.lane.stalled = 0
             self._last_moved = moved
         if self.quiet >= self._timeout:
