@@ -1,6 +1,7 @@
 """`upload_routes`, as native apps call them. The role allows everything, and all users write to one folder."""
 
 import asyncio
+import itertools
 import json
 import os
 
@@ -8,22 +9,29 @@ import httpx
 import pytest
 from fastapi import FastAPI, HTTPException
 
-from sts_sdk import InvalidArgument, NotFound, Policy
+from sts_sdk import InvalidArgument, NotFound, OidcVerifier, Policy
 from sts_sdk.interop.fastapi import SignedIn, upload_routes
 from tests.support.faults import faults_before
+from tests.support.scripted import until
 
 PART = 5 << 20
 on_minio = pytest.mark.parametrize("setup", ["minio"], indirect=True)
 
 
 class Backend:
-    """Answers each request with new routes, as another worker would, and logs the hooks' calls."""
+    """Two workers, which answer in turn, and the log of their hooks' calls."""
 
-    def __init__(self, sandbox, client, bucket, policy=None):
-        self.sandbox, self.bucket = sandbox, bucket
-        self.signed_in = SignedIn(client, role_arn=sandbox.role_arn, policy=policy)
+    def __init__(self, sandbox, client, bucket, policy=None, via=None):
+        self.signed_in = SignedIn(client, role_arn=None if via else sandbox.role_arn, policy=policy, via=via)
         self.tokens = {user: sandbox.token(user) for user in ("alice", "bob")}
         self.calls, self.once = [], {}
+        self.workers = itertools.cycle([self.worker(bucket), self.worker(bucket)])
+
+    def worker(self, bucket):
+        hooks = {name: self.hook(name) for name in ("before", "after", "aborted")}
+        rules = {"key": lambda claims, name: f"all/{name}", "max_size": 2 * PART, "types": ["image/*"]}
+        (app := FastAPI()).include_router(upload_routes(self.signed_in, bucket, **rules, **hooks), prefix="/{place}")
+        return httpx.ASGITransport(app, raise_app_exceptions=False)
 
     def hook(self, name):
         def call(upload):
@@ -36,10 +44,7 @@ class Backend:
         return [name for name, _ in self.calls]
 
     async def post(self, path, body=None, *, user="alice", prefix="/uploads", **more):
-        hooks = {name: self.hook(name) for name in ("before", "after", "aborted")}
-        rules = {"key": lambda claims, name: f"all/{name}", "max_size": 2 * PART, "types": ["image/*"]}
-        (app := FastAPI()).include_router(upload_routes(self.signed_in, self.bucket, **rules, **hooks), prefix=prefix)
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(app, raise_app_exceptions=False)) as http:
+        async with httpx.AsyncClient(transport=next(self.workers)) as http:
             headers = {"Authorization": f"Bearer {self.tokens.get(user)}"}
             return await http.post(f"http://app{prefix}{path}", json=body, headers=headers, **more)
 
@@ -145,19 +150,37 @@ async def test_hooks_that_raise_run_again(backend, witness):
     assert (witness.keys(), witness.uploads()) == ([], [])
 
 
-async def test_a_complete_and_an_abort_never_both_win(backend, witness):
-    async def abort_after(ticket, delay):
-        await asyncio.sleep(delay)
-        await backend.status("/abort", ticket)
+@pytest.mark.slow
+async def test_a_complete_and_an_abort_never_both_win(sandbox, bucket, witness):
+    async def race(name, first, operation, second):
+        ticket = await backend.sent(name)
+        faults.delay(operation, 0.4, key=f"all/{name}", times=1)
+        held = asyncio.create_task(backend.status(first, ticket))
+        await until(lambda: any((one.operation, one.key) == (operation, f"all/{name}") for one in faults.requests))
+        await backend.status(second, ticket)
+        assert await held == 200
 
-    for number in range(6):
-        ticket = await backend.sent(str(number))
-        backend.calls.clear()
-        await asyncio.gather(backend.status("/complete", ticket), abort_after(ticket, number * 0.006))
-        is_stored = f"all/{number}" in witness.keys()
-        assert set(backend.ran()) == {"after" if is_stored else "aborted"}
-        assert not is_stored or witness.read(f"all/{number}") == b"data"
-    assert witness.uploads() == []
+    with faults_before(sandbox.endpoint) as (url, faults):
+        async with sandbox.client(endpoint=url) as client:
+            backend = Backend(sandbox, client, bucket.name)
+            await race("kept", "/complete", "CompleteMultipartUpload", "/abort")
+            await race("gone", "/abort", "AbortMultipartUpload", "/complete")
+    ends = {(name, upload.key) for name, upload in backend.calls if name != "before"}
+    assert ends == {("after", "all/kept"), ("aborted", "all/gone")}
+    assert (witness.keys(), witness.read("all/kept"), witness.uploads()) == (["all/kept"], b"data", [])
+
+
+@on_minio
+async def test_a_service_signs_for_its_users_in_an_encrypted_bucket(sandbox, client, bucket, witness):
+    default = {"ApplyServerSideEncryptionByDefault": {"SSEAlgorithm": "aws:kms", "KMSMasterKeyID": sandbox.kms_key_id}}
+    witness.put_bucket_encryption(ServerSideEncryptionConfiguration={"Rules": [default]})
+    verifier = OidcVerifier(sandbox.issuer.url, sandbox.issuer.client_id)
+    async with sandbox.client(identity=None, verifier=verifier) as store:
+        backend = Backend(sandbox, store, bucket.name, via=client, policy=Policy.for_bucket(bucket.name))
+        ticket = await backend.sent()
+        backend.tokens["alice"] = sandbox.token("alice", renewed=True)
+        assert [await backend.status("/complete", ticket, user=user) for user in ("bob", "alice")] == [404, 200]
+    assert (backend.calls[-1][1].claims["renewed"], witness.read("all/a")) == (True, b"data")
 
 
 async def test_an_owner_needs_no_right_to_read(sandbox, client, bucket, witness):
