@@ -1,36 +1,50 @@
-"""Four workers of the backend, on a throw-away MinIO and Valkey, and two phones. Run: scripts/example photos"""
+"""A photo app for two users, on a throw-away MinIO and identity provider. Run: scripts/example photos"""
 
-import os
 import secrets
+import shlex
+import signal
 import socket
-import subprocess
-import sys
+import sysconfig
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from phone import Phone, play
+import uvicorn
+from accounts import Accounts, account_routes
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+from storage import storage_routes
 
+from sts_sdk import Client, OidcVerifier
+from sts_sdk.interop.fastapi import add_error_handlers
 from sts_sdk.testing import Sandbox
-from sts_sdk.testing._host.valkey import Valkey  # not public API: in your app, use your own Redis or Valkey
 
-with Sandbox() as sandbox, Valkey() as valkey, socket.create_server(("127.0.0.1", 0)) as listener:
-    with sandbox.blocking_client(identity=sandbox.root_credentials) as admin:
-        admin.create_bucket("photos")
-    settings = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
-    settings |= sandbox.environ("unused") | {
-        "OIDC_ISSUER": sandbox.issuer.url,
-        "OIDC_CLIENT_ID": sandbox.issuer.client_id,
-        "REDIS_URL": valkey.url,
-        "CACHE_SECRET": secrets.token_hex(32),
-    }
-    options = ["--factory", "--workers=4", f"--fd={listener.fileno()}", "--log-level=warning"]
-    command = [sys.executable, "-m", "uvicorn", *options, "backend:app_from_env"]
-    with subprocess.Popen(command, cwd=Path(__file__).parent, env=settings, pass_fds=[listener.fileno()]) as workers:
-        try:
-            backend, alices_token = f"http://127.0.0.1:{listener.getsockname()[1]}", sandbox.token("alice")
-            play(backend, alices_token, sandbox.token("bob"))
-            print("a forged token:", Phone(backend, sandbox.forged_token("alice")).api.get("/photos").status_code)
-            sandbox.stop_sts()
-            print("STS is down, a new user:", Phone(backend, sandbox.token("carol")).api.get("/photos").status_code)
-            print("STS is down, alice:", Phone(backend, alices_token).api.get("/photos").status_code)
-        finally:
-            workers.terminate()
+AUDIENCE = "photos-page"  # the store refuses tokens for it, so users cannot go to STS themselves
+
+
+def create_app(sandbox: Sandbox, url: str) -> FastAPI:
+    store = Client(sandbox.endpoint, verifier=OidcVerifier(sandbox.issuer.url, AUDIENCE), trust_env=False)
+    service, accounts = sandbox.client("photos-backend"), Accounts()
+    add_error_handlers(app := FastAPI(openapi_url=None))
+    app.include_router(storage_routes(store, service, accounts, url, secret=secrets.token_hex(32)))
+    app.include_router(account_routes(store, accounts, partial(sandbox.token, aud=AUDIENCE)))
+    app.mount("/", StaticFiles(directory=Path(__file__).parent / "page", html=True))
+    return app
+
+
+def command_to_list(sandbox: Sandbox) -> str:
+    environ = sandbox.environ("admin", ttl=24 * 3600)
+    names = ("AWS_ENDPOINT_URL", "AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE")
+    command = shlex.join([f"{sysconfig.get_path('scripts')}/sts-sdk", "ls", "-r", "s3://photos"])
+    return " ".join([*(f"{name}={shlex.quote(environ[name])}" for name in names), command])
+
+
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+with suppress(KeyboardInterrupt), Sandbox() as sandbox, socket.create_server(("127.0.0.1", 0)) as listener:
+    with sandbox.blocking_client("admin") as admin:
+        admin.create_bucket("photos").set_versioning(True)
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    config = uvicorn.Config(create_app(sandbox, url), log_level="warning", timeout_graceful_shutdown=5)
+    print(f"Open {url} in two tabs, as Alice and as Bob. Ctrl-C stops it and removes all photos.")
+    print(f"To see what the store holds:\n  {command_to_list(sandbox)}", flush=True)
+    uvicorn.Server(config).run([listener])

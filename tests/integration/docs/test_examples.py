@@ -20,30 +20,13 @@ def test_quickstart():
     assert re.fullmatch(r"2026/cat.txt 4 .*\nb'meow'\n", run(EXAMPLES / "quickstart.py"))
 
 
-def test_photos():
-    said = run(EXAMPLES / "photos").replace("give 2 URL", "give 1 URL")  # a window of `stable_for` may just have ended
-    assert said.splitlines() == [
-        "alice sends parts [1] and her battery dies",
-        "completing too early: 409",
-        "bob tries her ticket: 403",
-        "alice resumes with parts [2, 3]",
-        "alice sees ['cat.jpg', 'holiday.mp4'] and the video is whole: True",
-        "twenty loads of her gallery give 1 URL for a photo",
-        "a range of it: cat",
-        "bob sees ['dog.jpg']",
-        "a forged token: 401",
-        "STS is down, a new user: 503",
-        "STS is down, alice: 200",
-    ]
-
-
 def test_worker():
     keys = re.findall(r"job \d was signed with (\w+)", run(EXAMPLES / "worker.py"))
     assert (len(keys), len(set(keys)) > 1) == (10, True)
 
 
 def test_backup():
-    assert re.search(r"backups/[\dT-]+/photos/backend.py", run(EXAMPLES / "backup.py"))
+    assert re.search(r"backups/[\dT-]+/photos/storage.py", run(EXAMPLES / "backup.py"))
 
 
 def test_harness():
