@@ -31,7 +31,7 @@ from .._transfer.jobs.run import run_all
 from .._transfer.upload import resumable
 from .._transfer.upload.aborting import open_upload
 from .._transfer.upload.ticket import MAX_SIZE, OwnedTicket
-from ..errors import AccessDenied, Error, IntegrityError, InvalidArgument, NotFound, ServiceError, TooLarge
+from ..errors import AccessDenied, Error, IntegrityError, InvalidArgument, NotFound, ServiceError
 from ..models import Credentials
 from .hooks import call_hook
 
@@ -40,14 +40,19 @@ _LINK_SECONDS, _LINKS_AT_ONCE, _SETTLING_SECONDS = 900, 1000, 2
 # Complete. So each call first leaves its mark, and then looks for the other's.
 _ABORTING, _JOINING, _JOINED = 9_998, 9_999, 10_000
 _is_name = re.compile(r"[^/\\\x00-\x1f\x7f\ufffe\uffff]+").fullmatch
+_NAME_RULE = "The file's name must have 1 to 255 bytes, no slash, backslash or control character, and not be . or .."
 # Of a list, browsers take the last type. With no second slash there is none.
 _match_type = re.compile(r'([\w.+-]{1,127}/[\w.+-]{1,127})( *;[\w .,;="+-]{0,255})?', re.ASCII).fullmatch
 # What a browser runs as a page, or sniffs for one.
 _is_page = re.compile(r".*[/+](x?html|xml|xsl|unknown)|multipart/.*").fullmatch
 
 
-class WrongType(InvalidArgument):
-    """A file's type is not allowed. The message is fit for the device."""
+class FileRefused(InvalidArgument):
+    """A file breaks a rule. The message and the HTTP status are fit for the device."""
+
+    def __init__(self, status: int, message: str):
+        super().__init__(message)
+        self.status = status
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,12 +95,12 @@ class Rules:
     def headers(self, name: str, size: int, content_type: str) -> dict[str, str]:
         """The headers to store a file with. Raises if it breaks a rule."""
         if integer(size, "size", 0) > self.max_size:
-            raise TooLarge(f"the file has {size:,} bytes, and max_size is {self.max_size:,}")
+            raise FileRefused(413, f"The file may have at most {self.max_size:,} bytes.")
         if not _is_name(name) or has_dot_segment(name) or len(name.encode()) > 255:
-            raise InvalidArgument(f"{name!r:.200} is not the name of a file")
+            raise FileRefused(400, _NAME_RULE)
         parsed = _match_type(content_type.strip() or "application/octet-stream")
         if not (parsed and any(fnmatchcase(parsed[1].lower(), one.strip().lower()) for one in self.types)):
-            raise WrongType(f"The file's type must be {' or '.join(self.types)}.")
+            raise FileRefused(415, f"The file's type must be {' or '.join(self.types)}.")
         kind = parsed[1].lower()
         headers = {"content-type": kind + (parsed[2] or "")}
         return headers | {"content-disposition": "attachment"} if _is_page(kind) else headers

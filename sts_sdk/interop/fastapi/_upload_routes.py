@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request
 from pydantic import BaseModel, Field, StrictInt, ValidationError
 
 from ..._backend import uppy
-from ..._backend.uploads import Rules, UploadInfo, Uploads, WrongType
+from ..._backend.uploads import FileRefused, Rules, UploadInfo, Uploads
 from ..._transfer.upload.ticket import MAX_TICKET, OwnedTicket
 from ...client import Client
 from ...errors import Error
@@ -68,8 +68,8 @@ def upload_routes(
                 try:
                     uploads = Uploads(rules, place, user.bucket(bucket)._target, await user.credentials())
                     return await step(uploads, await _read(request, model))
-                except WrongType as error:
-                    raise HTTPException(415, str(error)) from error
+                except FileRefused as error:
+                    raise HTTPException(error.status, str(error)) from error
                 except Error as error:
                     raise as_http_error(error) from error
 

@@ -193,6 +193,13 @@ async def test_an_owner_needs_no_right_to_read(sandbox, client, bucket, witness)
 
 
 @on_minio
+async def test_a_refused_file_is_told_the_rule(backend):
+    for change, rule in [({"name": "a\\b"}, "backslash"), ({"size": 2 * PART + 1}, f"{2 * PART:,} bytes")]:
+        reply = await backend.post("", {"name": "a", "size": 1, "content_type": "image/png"} | change)
+        assert rule in reply.json()["detail"]
+
+
+@on_minio
 async def test_refusals_leave_nothing(backend, witness):
     for name in ("", ".", " ..", "../b", "a/b", "a\\b", "a\n", "\uffff", "é" * 128):
         assert await backend.begin(name) == 400, name

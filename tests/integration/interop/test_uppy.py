@@ -101,7 +101,7 @@ async def test_uppy(sandbox, bucket, witness, tmp_path):
 
                 assert await upload("cancelled.png", LARGE, "uppy.removeFile(id)") is None
                 await until(lambda: aborted and not witness.uploads())
-                assert await upload("oversized.png", LARGE + 1) == "The upload is too large."
+                assert await upload("oversized.png", LARGE + 1) == f"The file may have at most {LARGE:,} bytes."
                 await page.evaluate("uppy.clear()")  # or the next upload would retry it
                 assert await upload("page.html", 100) == "The file's type must be image/*."
     assert [upload.key for upload in aborted] == ["users/alice/cancelled.png"]
