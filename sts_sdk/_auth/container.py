@@ -1,71 +1,60 @@
-"""Credentials from a loopback server that speaks the AWS SDKs' container protocol, such as `exec --refresh`."""
+"""Credentials by the AWS SDKs' container protocol, which ECS, EKS Pod Identity and `exec --refresh` speak."""
 
 import ipaddress
-import json
-from datetime import datetime
-from typing import NoReturn
 
-from .._base.arguments import parse_origin
-from .._core.reply_parsing import excerpt, is_transient
+from .._core.request import Request
 from ..errors import ExchangeMisconfigured, ExchangeUnavailable, InvalidArgument
 from ..models import Credentials
 from . import tokens
 from .context import Context
-from .identities import Identity
+from .external import ExternalCredentials
+from .oidc.provider import Call, split_url
 
-_VARIABLE = "AWS_CONTAINER_CREDENTIALS_FULL_URI"
-_MAX_REPLY = 1 << 20
-_TIMEOUT = 15
+ECS_HOST = "169.254.170.2"
+_PLAIN_HTTP_HOSTS = (ECS_HOST, "169.254.170.23", "fd00:ec2::23", "localhost")
+_TOKEN = "AWS_CONTAINER_AUTHORIZATION_TOKEN"
 
 
-class ContainerCredentials(Identity):
-    """Another process makes the exchange, and this asks it for the result."""
+class ContainerCredentials(ExternalCredentials):
+    """Asks a container's agent. A token file is read each time, since the agent replaces it."""
 
-    __slots__ = ("_authorization", "_origin")
+    __slots__ = ("_authorization", "_url")
 
     _action = "ContainerCredentials"
 
-    def __init__(self, url: str, authorization: str | None):
-        self._origin = parse_origin(url, _VARIABLE)
-        if self._origin.scheme != "http" or not _is_loopback(self._origin.host):
-            raise InvalidArgument(f"{_VARIABLE} is used only if it is http:// on loopback: set another identity")
-        self._authorization = authorization and tokens.clean(authorization, "AWS_CONTAINER_AUTHORIZATION_TOKEN")
-        super().__init__((self._origin,), None, None, None, None)
-        self._is_shareable = False
-
-    def _check_takes_policy(self) -> NoReturn:
-        raise InvalidArgument(f"credentials from {_VARIABLE} cannot be narrowed: give `exec` a --policy-file")
+    def __init__(self, url: str, authorization: tokens.Token | None, name: str = "AWS_CONTAINER_CREDENTIALS_FULL_URI"):
+        origin = split_url(url, name)[0]
+        if origin.scheme != "https" and origin.host not in _PLAIN_HTTP_HOSTS and not _is_loopback(origin.host):
+            raise InvalidArgument(
+                f"{name} leads to {origin.host}: use https://, loopback or one of {', '.join(_PLAIN_HTTP_HOSTS)}"
+            )
+        self._url, self._authorization = url, authorization
+        super().__init__(name)
 
     async def _fetch(self, context: Context) -> Credentials:
-        credentials: Credentials = await context.call_user(f"asking {_VARIABLE}", self._ask)
-        return credentials
+        async def build() -> Request:
+            token = self._authorization or ""
+            if not isinstance(token, str):
+                token = (await context.call_user(f"reading {_TOKEN}_FILE", tokens.read, token)).strip()
+            if not (token.isascii() and token.isprintable()):
+                raise ExchangeMisconfigured(f"{_TOKEN} or its file must hold one line of ASCII")
+            headers, secrets = {"authorization": token} if token else {}, (token, *token.split()[-1:])
+            return Request(self._action, "GET", headers=headers, secrets=secrets, label=f"asking {self._source}")
 
-    def _ask(self) -> Credentials:
-        from http.client import HTTPConnection  # not our pool, which would send the token to a configured proxy
-
-        connection = HTTPConnection(self._origin.host, self._origin.port, timeout=_TIMEOUT)
-        headers = {"Authorization": self._authorization} if self._authorization else {}
+        context.never_proxy(split_url(self._url)[0])
         try:
-            connection.request("GET", self._origin.path or "/", headers=headers)
-            body = (reply := connection.getresponse()).read(_MAX_REPLY)
-        except OSError as error:
-            raise ExchangeUnavailable(f"{_VARIABLE} does not answer ({error}): has its program ended?") from None
-        finally:
-            connection.close()
-        if reply.status != 200:
-            kind = ExchangeUnavailable if is_transient(reply.status) else ExchangeMisconfigured
-            said = excerpt(body.decode(errors="replace").replace(self._authorization or "\0", "..."))
-            raise kind(f"{_VARIABLE} answered {reply.status}: {said}", status=reply.status)
-        try:
-            keys = json.loads(body)
-            expiry = datetime.fromisoformat(keys["Expiration"])
-            return Credentials(keys["AccessKeyId"], keys["SecretAccessKey"], keys["Token"], expiry)
-        except (ValueError, LookupError, TypeError):
-            raise ExchangeMisconfigured(f"the reply from {_VARIABLE} holds no temporary credentials") from None
+            fields = await Call(advice=f"Check {_TOKEN}, or {_TOKEN}_FILE").send(context, self._url, build)
+        except ExchangeUnavailable as error:
+            if error.status:
+                raise
+            raise ExchangeUnavailable(f"{self._source} gives no answer ({error}): has its program ended?") from None
+        if not fields.get("Expiration"):
+            raise ExchangeMisconfigured(f"the reply from {self._source} holds no temporary credentials")
+        return self._read(fields, "Token", context)
 
 
 def _is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        return host == "localhost"
+        return False

@@ -32,6 +32,7 @@ class Context:
         self._provider = lru_cache(maxsize=64)(lambda origin: ProviderService(runtime, sts.store, [Node(origin)]))
         self._threads = threading.Semaphore(MAX_THREADS)
         self.now, self.earliest_time = runtime.clock.now, runtime.clock.earliest
+        self.never_proxy = runtime.network.direct.add
         self.emit = runtime.telemetry.emit
         self.has_own_tls = runtime.config.ssl_context is not None and sts.nodes[0].origin.scheme == "https"
 

@@ -66,7 +66,8 @@ class Environment:
         if token_file := self["AWS_WEB_IDENTITY_TOKEN_FILE"]:
             return WebIdentity(Path(token_file), **options)
         if url := self["AWS_CONTAINER_CREDENTIALS_FULL_URI"]:
-            served = ContainerCredentials(url, self["AWS_CONTAINER_AUTHORIZATION_TOKEN"])
+            file = self["AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"]
+            served = ContainerCredentials(url, Path(file) if file else self["AWS_CONTAINER_AUTHORIZATION_TOKEN"])
             return AssumeRole(served, **options) if narrowing else served
         raise InvalidArgument(
             "no identity is set: set AWS_WEB_IDENTITY_TOKEN_FILE (and AWS_ROLE_ARN, unless MinIO is in claim mode), "

@@ -130,7 +130,7 @@ async def resolve(token: Token, name: str, context: Context) -> str:
         return clean(await token._fetch(context), f"the identity provider's {name}")
     if isinstance(token, os.PathLike):
         what = f"the {name} file {_shown(token)}"
-        return clean(await context.call_user(f"reading {what}", _read, token), what)
+        return clean(await context.call_user(f"reading {what}", read, token), what)
     return clean(await context.call_user(f"the {name} callable", token), f"the {name} callable's result")
 
 
@@ -139,7 +139,8 @@ def _shown(path: os.PathLike[str]) -> str:
     return "(its name is a JWT: pass that as text)" if claims(os.fspath(path)) else repr(os.fspath(path))
 
 
-def _read(path: os.PathLike[str]) -> str:
+def read(path: os.PathLike[str]) -> str:
+    """A token file's text. It blocks."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             return file.read(2 * MAX_TOKEN)

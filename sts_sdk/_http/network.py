@@ -24,6 +24,7 @@ class Network:
         self._context = config.ssl_context
         self._connect_tls: Callable[..., Any] | None = None
         self._proxies: dict[str, str] = {}
+        self.direct: set[Origin] = set()  # never reached through a proxy
         if config.trust_env and any(name.lower().endswith("_proxy") for name in os.environ):
             from urllib.request import getproxies_environment  # slow to import
 
@@ -62,7 +63,7 @@ class Network:
             return self._context
 
     def _proxy_for(self, origin: Origin) -> str | None:
-        if not (proxy := self._proxies.get(origin.scheme) or self._proxies.get("all")):
+        if origin in self.direct or not (proxy := self._proxies.get(origin.scheme) or self._proxies.get("all")):
             return None
         from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 

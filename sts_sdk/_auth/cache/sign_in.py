@@ -13,9 +13,9 @@ from ..._core.signing import Login
 from ...errors import Error, ExchangeUnavailable, InvalidArgument, TokenRejected
 from ...models import Credentials, _Claims
 from .. import tokens
-from ..container import ContainerCredentials
 from ..context import Context
 from ..exchange import Exchange
+from ..external import ExternalCredentials
 from ..identities import Identity
 from ..oidc.verifier import MAX_AGE_SECONDS, OidcVerifier
 from ..placeholders import refuse_shared_homes
@@ -61,7 +61,7 @@ class CredentialSource:
     async def sign_in(self, session: Session, signed_by: Login | None, attempts: Attempts) -> Credentials:
         """New credentials for a session. `signed_by` signs the exchange, if its action needs that."""
         self.check(identity := session.identity)
-        if isinstance(identity, ContainerCredentials):
+        if isinstance(identity, ExternalCredentials):
             return await identity._fetch(self.context)
         parameters = await identity._resolve(self.context)
         state, size = self.sts.runtime.loop_state(), sum(map(len, filter(None, parameters.values())))

@@ -57,8 +57,8 @@ _ABOUT_THE_LOGIN: dict[str, tuple[type[ExchangeError], str]] = {
 class Call:
     """One request to a provider. It keeps the last error reply, for the error and for the caller's next wait."""
 
-    def __init__(self, resend: Resend = "always"):
-        self.resend = resend
+    def __init__(self, resend: Resend = "always", advice: str = ""):
+        self.resend, self._advice = resend, advice
         self._refusal: ErrorReply | None = None
 
     @property
@@ -70,7 +70,7 @@ class Call:
         self, context: Context, url: str, build: Callable[[], Awaitable[Request]], grant_type: str | None = None
     ) -> dict[str, Any]:
         """The JSON object that `url` answers. Each attempt is built anew: a provider refuses a replayed assertion."""
-        origin, path, query = _split(url)
+        origin, path, query = split_url(url)
 
         async def attempt() -> Request:
             request = await build()
@@ -79,7 +79,7 @@ class Call:
                 query=query,
                 # No connection is kept: if an idle one had been closed, a refresh token could not be sent again.
                 headers={"accept": "application/json", "connection": "close", **request.headers},
-                label=f"the identity provider {origin} at {path:.200}",
+                label=request.label or f"the identity provider {origin} at {path:.200}",
                 repeatable=self.resend == "always",
                 decide=self._decide,
                 renew=attempt,
@@ -92,7 +92,7 @@ class Call:
             raise from_transport(error) from None
         except ServiceError:
             assert self._refusal is not None
-            raise _explain(self._refusal, self._request, grant_type) from None
+            raise _explain(self._refusal, self._request, grant_type, self._advice) from None
 
     def _decide(self, reply: ErrorReply) -> Decision | None:
         self._refusal = reply
@@ -165,7 +165,7 @@ def issuer_url(issuer: str) -> str:
 
 def full_url(url: str, name: str) -> str:
     """Read a URL, with or without its scheme. A bad one is refused now, not at its first use."""
-    _split(url := url if "://" in url else f"https://{url}", name)
+    split_url(url := url if "://" in url else f"https://{url}", name)
     return url
 
 
@@ -214,7 +214,7 @@ def _may_be_about_client_auth(error: ExchangeError) -> bool:
     return isinstance(error, ExchangeMisconfigured) and (error.status == 401 or error.code in codes)
 
 
-def _explain(reply: ErrorReply, request: Request, grant_type: str | None) -> ExchangeError:
+def _explain(reply: ErrorReply, request: Request, grant_type: str | None, advice: str) -> ExchangeError:
     # Auth0 also says access_denied to a wrong secret, and to a service that may not use an audience.
     denies_client = reply.code == "access_denied" and (
         grant_type == "client_credentials" or (reply.status, reply.message) == (401, "Unauthorized")
@@ -222,6 +222,8 @@ def _explain(reply: ErrorReply, request: Request, grant_type: str | None) -> Exc
     kind: type[ExchangeError]
     if _may_pass(reply):
         kind, advice = ExchangeUnavailable, "Try again later"
+    elif advice:
+        kind = ExchangeMisconfigured
     elif 300 <= reply.status < 400:
         kind, advice = ExchangeMisconfigured, "Redirects are not followed: give the issuer's own address"
     elif grant_type and reply.code in _ABOUT_THE_LOGIN and not denies_client:
@@ -244,8 +246,8 @@ def _combined(refusals: list[ExchangeError]) -> ExchangeError:
 def _is_same_issuer(given: str, stated: str) -> bool:
     """Whether `stated` is `given`, or `given` with a tenant's alias in its path replaced by an id, as Entra does."""
     try:
-        origin, path, query = _split(given.lower())
-        stated_origin, stated_path, stated_query = _split(stated.lower())
+        origin, path, query = split_url(given.lower())
+        stated_origin, stated_path, stated_query = split_url(stated.lower())
     except InvalidArgument:
         return False
     ours, theirs = path.rstrip("/").split("/"), stated_path.rstrip("/").split("/")
@@ -255,7 +257,8 @@ def _is_same_issuer(given: str, stated: str) -> bool:
     )
 
 
-def _split(url: str, name: str = "issuer") -> tuple[Origin, str, str]:
+def split_url(url: str, name: str = "issuer") -> tuple[Origin, str, str]:
+    """A URL's origin, path and query."""
     try:
         parts = urlsplit(url)
     except ValueError as error:

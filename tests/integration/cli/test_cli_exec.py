@@ -78,7 +78,10 @@ def test_the_server_demands_its_token_and_serves_our_own_client(sts_sdk, minio, 
         monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN", "wrong")
         with blocking.Client.from_env() as child, pytest.raises(ExchangeMisconfigured, match="401"):
             child.credentials()
-    with blocking.Client.from_env() as child, pytest.raises(ExchangeUnavailable, match="has its program ended"):
+    with (
+        blocking.Client.from_env(max_attempts=1) as child,
+        pytest.raises(ExchangeUnavailable, match="has its program ended"),
+    ):
         child.credentials()
     monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", "http://credentials.invalid/")
     with pytest.raises(InvalidArgument, match="loopback"):
