@@ -42,7 +42,7 @@ def storage_routes(store: Client, service: Client, accounts: Accounts, url: str,
     User = Annotated[Client, Depends(signed_in)]
     reader = service.with_policy(Policy.for_prefix("photos", "users/", "read")).bucket("photos")
     media = MediaLinks(reader, f"{url}/m", secret=secret, check=accounts.allows_link)
-    uploads = upload_routes(signed_in, "photos", key=new_key, max_size=50 << 20, types=TYPES)
+    uploads = upload_routes(signed_in, "photos", key=new_key, max_size=50_000_000, types=TYPES)
     router.include_router(media.router)
     router.include_router(uploads, prefix="/uploads")
 
