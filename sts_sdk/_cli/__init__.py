@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from .._base.extras import needs_extra
 from ..errors import BatchError, Error
-from .output import say, say_failures
+from .output import allow_any_name, say, say_failures
 
 
 def main() -> None:
@@ -14,6 +14,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # like Ctrl-C, it aborts uploads and cleans up
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
         signal.signal(signal.SIGHUP, _hang_up)
+    allow_any_name()
     try:
         with needs_extra("cli"):
             import click

@@ -99,7 +99,8 @@ async def _revoke(old: SavedLogin) -> str:
             metadata = await discover(client._cache.source.context, old.issuer)
             if "revocation_endpoint" not in metadata:
                 return "The provider offers no way to revoke the refresh token"
-            async with httpx.AsyncClient(verify=tls or ssl.create_default_context()) as http:
+            tls = await client._cache.source.sts.runtime.network.tls_context()
+            async with httpx.AsyncClient(verify=tls) as http:
                 reply = await http.post(secure_url(old.issuer, metadata, "revocation_endpoint"), data=form)
     except (Error, OSError, httpx.HTTPError, httpx.InvalidURL) as error:
         return f"The refresh token was not revoked: {str(error) or type(error).__name__}"

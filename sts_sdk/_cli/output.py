@@ -1,6 +1,7 @@
 """Messages on stderr. Names come from stores and disks, so they must not send escape codes to the terminal."""
 
 import contextlib
+import io
 import itertools
 import sys
 
@@ -8,6 +9,15 @@ from ..errors import BatchError
 from ..models import Event
 
 _MOST_FAILURES = 100
+
+
+def allow_any_name() -> None:
+    """Pipes and files get UTF-8 and plain newlines, on Windows too. A terminal gets escapes for letters it lacks."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and stream.isatty():
+            stream.reconfigure(errors="backslashreplace")
+        elif isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors, newline="\n")
 
 
 def shown(name: str) -> str:

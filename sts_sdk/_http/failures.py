@@ -35,7 +35,8 @@ def connect_failure(origin: Origin, error: BaseException) -> NotConnected:
     if isinstance(error, ssl.SSLCertVerificationError):
         return TlsRefused(
             f"the certificate of {origin} was not accepted ({error.verify_message}). "
-            "For a private CA, pass ssl_context=ssl.create_default_context(cafile=...)"
+            "For a private CA, pass ssl_context=ssl.create_default_context(cafile=...). If no certificate is accepted, "
+            "the trust store is empty: check SSL_CERT_FILE, or on macOS run Install Certificates.command"
         )
     if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
         return TlsRefused(f"TLS with {origin} failed ({error.reason}). If it speaks plain HTTP, use http://")

@@ -59,7 +59,7 @@ class Network:
 
     def _load_context(self) -> ssl.SSLContext:
         with process.lock:
-            self._context = self._context or ssl.create_default_context()
+            self._context = self._context or _default_context()
             return self._context
 
     def _proxy_for(self, origin: Origin) -> str | None:
@@ -70,6 +70,22 @@ class Network:
         if proxy_bypass_environment(origin.authority, self._proxies):
             return None
         return proxy.strip() if "://" in proxy else f"http://{proxy.strip()}"
+
+
+def _default_context() -> ssl.SSLContext:
+    """The system's CAs or, if nobody has chosen any, certifi's. python.org's Python for macOS comes with none."""
+    context, folder = ssl.create_default_context(), ssl.get_default_verify_paths().capath
+    is_chosen = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
+    # A folder's certificates are not counted until they are needed.
+    if not (
+        is_chosen
+        or context.cert_store_stats()["x509"]
+        or (folder and os.access(folder, os.R_OK) and os.listdir(folder))
+    ):
+        import certifi  # slow to import
+
+        context.load_verify_locations(certifi.where())
+    return context
 
 
 def _connect_with_loop(loop: asyncio.AbstractEventLoop, *arguments: Any, **options: Any) -> Any:

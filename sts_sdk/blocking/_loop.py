@@ -8,6 +8,7 @@ import atexit
 import concurrent.futures
 import contextlib
 import contextvars
+import itertools
 import math
 import sys
 import threading
@@ -27,6 +28,7 @@ _CLEANUP_SECONDS = 15
 _FIRST_WORKERS = 8
 _MOST_WORKERS = 256
 _FORK_CHECK_SECONDS = 1
+_CTRL_C_CHECK_SECONDS = 0.1
 
 
 def _gevent() -> Any:
@@ -73,6 +75,16 @@ class _Inbox(CallQueue):
                     result.set_exception(RuntimeError("the blocking call was interrupted"))
 
 
+class _ThreadInbox(_Inbox):
+    """Waits in short steps: on Windows, and from a notebook's stop button there, Ctrl-C cannot end a wait."""
+
+    def take(self, seconds: float | None = None) -> Callable[[], object] | None:
+        for _ in itertools.count() if seconds is None else range(math.ceil(seconds / _CTRL_C_CHECK_SECONDS)):
+            with contextlib.suppress(Empty):
+                return super().take(_CTRL_C_CHECK_SECONDS)
+        raise Empty
+
+
 class _GreenletInbox(_Inbox):
     """Any thread may post to it. A greenlet of `hub` serves it, and lets the others run while it waits."""
 
@@ -102,7 +114,7 @@ class _GreenletInbox(_Inbox):
 
 
 def _new_inbox() -> _Inbox:
-    return _GreenletInbox(gevent.get_hub()) if (gevent := _gevent()) else _Inbox()
+    return _GreenletInbox(gevent.get_hub()) if (gevent := _gevent()) else _ThreadInbox()
 
 
 class _Workers(concurrent.futures.ThreadPoolExecutor):

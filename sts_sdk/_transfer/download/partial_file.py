@@ -7,6 +7,7 @@ import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from ..._base.files import when_free
 from ...errors import InvalidArgument
 
 _TEMPORARY_PREFIX, _TEMPORARY_SUFFIX = ".sts-sdk-", ".part"
@@ -15,7 +16,7 @@ _WRITE_SIZE = 256 << 10  # Linux sizes page cache pages by the write: small ones
 
 def real_path(path: str | os.PathLike[str]) -> str:
     """The file that `open` would write, after any symlink."""
-    if os.fspath(path).endswith(os.sep):
+    if os.fspath(path).endswith(("/", os.sep)):
         raise _not_a_file(path)
     return os.path.realpath(path)
 
@@ -91,14 +92,14 @@ class PartialFile:
             os.fsync(self._descriptor)  # or a power cut could lose both the old file and the new
         self._close()
         # Network shares and FAT may refuse either, which is no reason to throw the bytes away.
-        if exists:
+        if exists and os.name != "nt":  # there the mode is only "read-only", which would keep `discard` from deleting
             with contextlib.suppress(OSError):
                 os.chmod(self.path, stat.S_IMODE(os.stat(self._final).st_mode) & 0o777)
         if self._modified_at is not None:
             with contextlib.suppress(OSError):
                 os.utime(self.path, (self._modified_at, self._modified_at))
         written = os.stat(self.path)
-        self._replace(self.path, self._final)
+        when_free(self._replace, self.path, self._final)
         self.path = ""
         with contextlib.suppress(FileNotFoundError):
             if os.path.samestat(found := os.stat(self._final), written) and found.st_mtime_ns == written.st_mtime_ns:

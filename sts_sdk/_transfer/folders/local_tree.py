@@ -15,6 +15,8 @@ _JUNCTION = 0xA0000003  # the reparse tag of Windows' other kind of link to a fo
 _is_altered_by_windows = re.compile(
     r'[\0-\x1f<>:"|?*\\]|[. ]\Z|\A(?:CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(?:COM|LPT)[1-9¹²³]) *(?:\.|\Z)', re.IGNORECASE
 ).search
+# Windows' `realpath` leaves `\\?\` in front of a path whose folder another thread is just making.
+_LONG_FORM = re.compile(r"\A\\\\(\?\\(UNC\\)?)?")
 
 Found = os.stat_result | str | OSError
 """A regular file's `stat`, or why something is skipped, or why it cannot be read."""
@@ -115,14 +117,19 @@ def destination(path: str | os.PathLike[str]) -> str:
     return os.path.realpath(folder)
 
 
+def require_keepable(key: str, segments: list[str]) -> None:
+    """On Windows, refuse names that it would change, or take for a device or a stream. This one does not block."""
+    if os.path.sep == "\\" and any(map(_is_altered_by_windows, segments)):
+        raise InvalidArgument(f"Windows cannot give a file the name of the key {key!r}: save it with download_file")
+
+
 def place(root: str, prefix: str, key: str) -> str:
     """The local path for `key`. Resolving it also catches a symlink in the folder that points out of it."""
     segments = key[len(prefix) :].split("/")
-    if os.path.sep == "\\" and any(map(_is_altered_by_windows, segments)):
-        raise InvalidArgument(f"Windows cannot give a file the name of the key {key!r}: save it with download_file")
+    require_keepable(key, segments)
     if key.startswith(prefix) and not {"", ".", ".."} & set(segments) and "\0" not in key:
         file = os.path.realpath(os.path.join(root, *segments))
-        if file.startswith(os.path.join(root, "")):
+        if _LONG_FORM.sub("", file).startswith(_LONG_FORM.sub("", root).rstrip(os.path.sep) + os.path.sep):
             return file
     raise InvalidArgument(f"the key {key!r} does not name a file inside {root!r}, so it was not saved")
 

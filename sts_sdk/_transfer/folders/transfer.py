@@ -160,6 +160,15 @@ async def download_folder(downloads: Downloads, prefix: str, path: LocalPath) ->
     return await for_each(target, keys, save, downloads.concurrency, "downloaded")
 
 
+def require_own_files(keys: list[str], paths: list[str]) -> None:
+    """Raise if two keys were saved as one file. It blocks."""
+    owners: dict[int, str] = {}
+    for key, path in zip(keys, paths, strict=True):
+        found = os.stat(path) if os.path.isfile(path) else None
+        if found and found.st_ino and (other := owners.setdefault(_file_id(found), key)) != key:
+            raise InvalidArgument(f"on this disk {key!r} and {other!r} are the same file, so only one was saved")
+
+
 def _file_id(found: os.stat_result) -> int:
     return found.st_ino << 64 | found.st_dev
 

@@ -24,6 +24,7 @@ from ..._base.threads import iterate
 from ..._s3.read.listing import ListedObject
 from ..._transfer.folders.local_tree import folders_of
 from ..._transfer.folders.move import move
+from ..._transfer.folders.transfer import require_own_files
 from ..._transfer.jobs.run import run_all
 from ...blocking._files import open_object
 from ...bucket import Bucket
@@ -392,7 +393,10 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
     ) -> Any:
         pairs = await pair(self, rpath, local := LocalFileSystem(), lpath, recursive, maxdepth)
         sources, targets = _sides(pairs)
-        return await super()._get(sources, list(map(local._strip_protocol, targets)), callback=callback, **given)
+        targets = list(map(local._strip_protocol, targets))
+        results = await super()._get(sources, targets, callback=callback, **given)
+        await asyncio.to_thread(require_own_files, sources, targets)
+        return results
 
     async def _put(
         self,

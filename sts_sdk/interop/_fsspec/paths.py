@@ -7,9 +7,10 @@ from collections import Counter
 from glob import has_magic
 from typing import Any, NamedTuple
 
-from fsspec.implementations.local import trailing_sep
+from fsspec.implementations.local import LocalFileSystem, trailing_sep
 from fsspec.utils import other_paths, stringify_path
 
+from ..._transfer.folders.local_tree import require_keepable
 from ...errors import InvalidArgument
 
 Info = dict[str, Any]
@@ -106,6 +107,8 @@ async def pair(
         for name, target in zip(names, targets, strict=True):
             if ".." in target.removeprefix(root).replace(os.sep, "/").split("/"):
                 raise InvalidArgument(f"{name!r} would land outside {root!r}: leave it out")
+            if isinstance(goal, LocalFileSystem):
+                require_keepable(name, target.removeprefix(root).split("/"))
     elif entries and len(entries) != len(targets):
         raise InvalidArgument(f"{len(entries):,} sources need as many destinations, not {len(targets):,}")
     pairs = [Pair(name, target, info) for (name, info), target in zip(entries, targets, strict=False)]
