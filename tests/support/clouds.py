@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 import boto3
 import httpx
+import pytest
 from botocore.awsrequest import AWSResponse
 from botocore.config import Config
 from urllib3 import HTTPResponse
@@ -25,6 +26,11 @@ ROLE = "arn:aws:iam::123456789012:role/photos"
 NOT_IMPLEMENTED = error(501, "NotImplemented", "Not implemented")
 NO_SUCH_KEY = error(404, "NoSuchKey", "The specified key does not exist.")
 PRECONDITION_FAILED = error(412, "PreconditionFailed")
+
+needs_recent_boto3 = pytest.mark.skipif(
+    tuple(map(int, boto3.__version__.split(".")[:2])) < (1, 42),
+    reason="this boto3 is older than the parts of AWS's API that it should witness, as under scripts/test-lowest",
+)
 
 
 @cache

@@ -65,8 +65,7 @@ class TestFsspecsOwnSuite(
     abstract.AbstractCopyTests,
     abstract.AbstractGetTests,
     abstract.AbstractPutTests,
-    abstract.AbstractPipeTests,
-    abstract.AbstractOpenTests,
+    *(getattr(abstract, name) for name in ("AbstractPipeTests", "AbstractOpenTests") if hasattr(abstract, name)),
     Fixtures,
 ):
     # `get` runs them all, and the three calls pair sources with targets by one function.

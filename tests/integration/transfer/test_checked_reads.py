@@ -360,8 +360,8 @@ async def test_a_browser_never_gets_all_of_a_damaged_object(far, witness):
         scope, sent = {"type": "http", "method": "GET", "headers": headers}, bytearray()
         faults.damage("GetObject")
         response = await object_response(bucket, "k", Request(scope), verify=verify)
-        with nullcontext() if is_whole else pytest.raises(IntegrityError):
-            await response(scope | {"asgi": {"spec_version": "2.4"}}, None, send)
+        with nullcontext() if is_whole else pytest.raises((IntegrityError, ExceptionGroup)):  # old Starlette wraps it
+            await response(scope | {"asgi": {"spec_version": "2.4"}}, asyncio.Event().wait, send)
         assert (len(sent) == len(MEDIUM)) == is_whole
 
 

@@ -85,7 +85,10 @@ bodies = st.binary(max_size=40)
 
 def signed_by_botocore(signer, request, keys, service, region, stamp=STAMP, **options):
     keys = botocore.credentials.Credentials(keys.access_key, keys.secret_key, keys.session_token)
-    with mock.patch("botocore.auth.get_current_datetime", return_value=datetime.fromisoformat(stamp)):
+    clock = "get_current_datetime" if hasattr(botocore.auth, "get_current_datetime") else "datetime"  # in older ones
+    now = mock.Mock(return_value=datetime.fromisoformat(stamp))
+    now.datetime.utcnow = now
+    with mock.patch.object(botocore.auth, clock, now):
         signer(keys, service, region, **options).add_auth(request)
     return request
 

@@ -20,7 +20,7 @@ from sts_sdk import (
 )
 from sts_sdk._s3.read import digests
 from sts_sdk._transfer.upload import put
-from tests.support.clouds import R2, ROLE, Aws, Gcs, Item
+from tests.support.clouds import R2, ROLE, Aws, Gcs, Item, needs_recent_boto3
 from tests.support.scripted import error
 
 PART = 5 << 20
@@ -37,6 +37,7 @@ def only(*kinds):
     return pytest.mark.parametrize("cloud", kinds, indirect=True)
 
 
+@needs_recent_boto3
 def test_boto3_meets_the_quirks(cloud):
     s3 = cloud.boto3()
 

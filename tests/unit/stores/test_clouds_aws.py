@@ -26,7 +26,7 @@ from sts_sdk import (
     WebIdentity,
 )
 from sts_sdk._s3.read import digests
-from tests.support.clouds import ROLE, Aws, Item, md5, signing_region
+from tests.support.clouds import ROLE, Aws, Item, md5, needs_recent_boto3, signing_region
 from tests.support.scripted import KEYS, Answer, error, sts_error
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -66,6 +66,7 @@ def place(link):
     ],
     ids=str,
 )
+@needs_recent_boto3
 async def test_sts_hosts_and_links_are_those_of_boto3(aws, region, fips, options):
     s3 = aws.boto3(
         region=region, signature_version="s3v4", use_fips_endpoint=fips, s3={"addressing_style": "virtual", **options}
@@ -240,6 +241,7 @@ async def test_a_complete_that_lost_a_race_is_not_repeated_but_a_put_is(aws):
     assert aws.methods() == ["PUT", "PUT"]
 
 
+@needs_recent_boto3
 async def test_settings_survive_being_read_and_written_back(aws):
     s3, bucket = aws.boto3(), aws.bucket()
     rule = {
