@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import json
 import os
 import shutil
 import socket
@@ -14,13 +15,15 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import uvicorn
+from click.testing import CliRunner
 from filelock import FileLock
 
+from sts_sdk._cli.setup import setup
 from sts_sdk.errors import Error
 from sts_sdk.testing._host import debian
 from sts_sdk.testing._host.install import cache_folder, find_program
 from tests.support import programs
-from tests.support.nginx import PLAIN, nginx
+from tests.support.nginx import nginx
 
 UPPY_MAJOR = 6
 _INSTALL_TIMEOUT = 180
@@ -102,16 +105,14 @@ async def serving(app):
 
 @contextmanager
 def open_to_pages(sandbox, witness, origin):
-    """Lets pages of `origin` use links to the witness's bucket. Yields the client's `public_endpoint`."""
-    if sandbox.store != "minio":  # it allows every origin, and takes no rule
-        rule = {"AllowedOrigins": [origin], "AllowedMethods": ["GET", "PUT"], "AllowedHeaders": ["*"]}
-        witness.put_bucket_cors(CORSConfiguration={"CORSRules": [rule | {"ExposeHeaders": ["ETag"]}]})
-    if sandbox.store != "ceph":
-        yield sandbox.endpoint
-        return
-    # Ceph checks a link's signature in the preflight too, which has none of the signed headers.
-    with nginx(sandbox.endpoint, f'if ($request_method = OPTIONS) {{ set $args ""; }}\n{PLAIN}') as url:
-        yield url
+    """Lets pages of `origin` use the witness's bucket, by what `sts-sdk setup` writes. Yields `public_endpoint`."""
+    with tempfile.TemporaryDirectory() as out:
+        flags = ["--store", sandbox.store, "--bucket", witness.bucket, "--home", "{sub}/", "--out", out]
+        CliRunner().invoke(setup, [*flags, "--origin", origin, "--upstream", sandbox.endpoint])
+        if sandbox.store != "minio":  # its origins are in nginx.conf
+            witness.put_bucket_cors(CORSConfiguration=json.loads(Path(out, "cors.json").read_text()))
+        with nginx("", Path(out, "nginx.conf").read_text()) as url:
+            yield url
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What `sts-sdk setup` writes is installed on each store, and `doctor --home` tells it from a role with holes."""
 
+import asyncio
 import json
 import re
 import shlex
@@ -13,6 +14,7 @@ from sts_sdk import AccessDenied, Policy, WebIdentity, segment
 from sts_sdk.testing import Issuer, Sandbox
 from sts_sdk.testing._cluster.store import ROLE
 from tests.support import setups
+from tests.support.backend import share_upload_and_revoke
 from tests.support.nginx import PLAIN, nginx
 from tests.support.witness import Witness
 
@@ -93,6 +95,11 @@ def upload_as_a_browser(bucket, key):
     bucket.complete_upload(ticket)
 
 
+async def serve_users(sandbox, url, role, issuer, witness):
+    async with sandbox.client(endpoint=url, identity=WebIdentity(Path("backend"), role_arn=role)) as service:
+        await share_upload_and_revoke(sandbox, service, issuer, witness)
+
+
 def test_minio_keeps_users_to_their_homes(own_minio, homes, name, set_up, doctor):
     home, issuer = 'my "users"; #é\'s/{iss}/{sub}/', own_minio.issuer.url
     printed = set_up("MinIO", "--issuer", issuer, "--upstream", own_minio.endpoint, "--origin", TYPED_ORIGIN, home=home)
@@ -118,12 +125,11 @@ def test_minio_keeps_users_to_their_homes(own_minio, homes, name, set_up, doctor
 
 
 def test_minio_can_give_the_role_to_a_service(own_minio, homes, set_up, doctor):
-    set_up("minio", "--service", "backend")
+    set_up("minio", "--service", "backend", "--issuer", own_minio.issuer.url, "--upstream", own_minio.endpoint)
     own_minio.add_policy(ROLE, read("role-policy.json"))
     assert "ok    role" in doctor(own_minio.endpoint, "--service-token-file", "backend", code=0)
-    homes.write("users/gone/photo")
-    with own_minio.blocking_client("backend") as service:
-        assert service.bucket(homes.bucket).delete_folder("users/gone/", versions=True) == 1
+    with nginx("", Path("nginx.conf").read_text()) as url:
+        asyncio.run(serve_users(own_minio, url, own_minio.role_arn, own_minio.issuer, homes))
     own_minio.add_policy(ROLE, Policy.for_bucket(homes.bucket))
     assert "past the backend" in failed(doctor(own_minio.endpoint, "--service-token-file", "backend", code=1))
     assert everything_in(homes) == [BOBS]
@@ -145,6 +151,7 @@ def prove_service(sandbox, issuer, role, witness, printed, doctor):
             with pytest.raises(AccessDenied):
                 service.bucket(witness.bucket).put("outside", b"x")
             service.bucket(witness.bucket).delete_folder("users/a/", versions=True)
+        asyncio.run(serve_users(sandbox, url, role, issuer, witness))
     assert everything_in(witness) == [BOBS]
 
 
