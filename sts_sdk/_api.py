@@ -79,6 +79,7 @@ from .errors import TokenExpired as TokenExpired
 from .errors import TokenRejected as TokenRejected
 from .errors import TooLarge as TooLarge
 from .errors import TransportError as TransportError
+from .errors import UnusableSigner as UnusableSigner
 from .errors import UnusableToken as UnusableToken
 from .models import BucketInfo as BucketInfo
 from .models import Credentials as Credentials

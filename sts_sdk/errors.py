@@ -15,6 +15,10 @@ class TooLarge(InvalidArgument):
     """The data of a `put` passed its `max_size`, and nothing was stored. A backend answers 413."""
 
 
+class UnusableSigner(InvalidArgument):
+    """These credentials can sign no link on this store, whatever the key. A backend answers 500."""
+
+
 class TransportError(Error):
     """No usable reply arrived: the connection failed, was interrupted or timed out."""
 

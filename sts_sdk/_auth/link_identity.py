@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
-from ..errors import InvalidArgument
+from ..errors import InvalidArgument, UnusableSigner
 from .context import Context
 from .identities import Identity, Parameters
 from .policy import RECENT_POLICIES, session_policy
@@ -60,7 +60,7 @@ def _link_policy(text: str | None) -> str | None:
     try:
         return session_policy({"Statement": [*statements, _GUARD]})
     except InvalidArgument as error:
-        raise InvalidArgument(f"with the guard that a link needs on this store, {error}") from None
+        raise UnusableSigner(f"with the guard that a link needs on this store, {error}") from None
 
 
 def _for_links(statement: dict[str, Any]) -> dict[str, Any] | None:

@@ -285,8 +285,6 @@ def _statements(scope: _Scope, style: PolicyStyle) -> list[Statement]:
 
 def _normalise(document: Mapping[str, Any] | str) -> str:
     """Serialise a policy as stores do before they check its size: compact, with lists for single values."""
-    if document is None:
-        raise InvalidArgument("the policy must be a Policy, a dict or JSON text, not None")
     try:
         text = document.removeprefix("\ufeff").strip() if isinstance(document, str) else json.dumps(dict(document))
         parsed = json.loads(text or "{}")

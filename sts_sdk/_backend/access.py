@@ -1,7 +1,6 @@
 """Turns a user's token into their view of the store: which role, which policy, and who signs."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from .._auth import tokens
@@ -10,35 +9,28 @@ from .._auth.identities import AssumeRole, WebIdentity
 from .._auth.oidc.provider import issuer_url
 from .._auth.oidc.verifier import OidcVerifier, of_issuer
 from .._auth.placeholders import refuse_shared_homes
-from .._auth.policy import Policy, PolicyLike, needs_subject
+from .._auth.policy import Policy, needs_subject
 from ..client import Client
-from ..errors import ExchangeMisconfigured, ExchangeUnavailable, InvalidArgument, TokenRejected, UnusableToken
+from ..errors import ExchangeMisconfigured, InvalidArgument, TokenRejected, UnusableToken
 from .hooks import call_hook
 
 _ANYTHING = {"Statement": [{"Effect": "Allow", "Action": "s3:*", "Resource": "*"}]}
-
-PolicyFunction = Callable[[Mapping[str, Any], Any], PolicyLike | Awaitable[PolicyLike]]
 
 
 class Access:
     """The rules of one `SignedIn`, which documents them. Whatever can be refused without a token is refused here."""
 
     def __init__(
-        self,
-        client: Client,
-        role_arn: str | Mapping[str, str] | None,
-        policy: PolicyLike | PolicyFunction | None,
-        via: Client | None,
-        **exchange: Any,
+        self, client: Client, role_arn: str | Mapping[str, str] | None, policy: Any, via: Client | None, **exchange: Any
     ):
         for one in (client, client if via is None else via):
             if not isinstance(one, Client):
                 raise InvalidArgument(f"SignedIn needs an async sts_sdk.Client, not {type(one).__name__}")
         self._client, self._role, self._exchange = client, role_arn, exchange
-        self._function = policy if callable(policy) else None
-        self._policy = None if policy is None or callable(policy) else Policy(policy)
+        fixed = None if policy is None or callable(policy) else Policy(policy)
+        self._policy: Any = fixed or policy
         verifier = client._cache.source.verifier
-        if verifier is None and (self._function or via):
+        if verifier is None and (callable(policy) or via):
             raise InvalidArgument("a policy function and via need verified claims: give the client a verifier")
         if via and (policy is None or any(option is not None for option in (role_arn, *exchange.values()))):
             raise InvalidArgument(
@@ -48,20 +40,21 @@ class Access:
         self._roles = _by_issuer(role_arn, verifier) if isinstance(role_arn, Mapping) else {}
         self._has_several_issuers = len(self._roles) > 1 or bool(verifier and verifier._has_several_issuers)
         for role in self._roles.values() if isinstance(role_arn, Mapping) else [role_arn]:
-            client.with_identity(WebIdentity("token", role_arn=role, policy=self._policy, **exchange))
-        self._check_homes(self._policy)
-        self._service = via and _as_service(via, self._policy)
+            client.with_identity(WebIdentity("token", role_arn=role, policy=fixed, **exchange))
+        self._check_homes(fixed)
+        self.service = via and _as_service(via, fixed)
 
     async def view_for(self, token: str, request: object) -> Client:
         """The user's view, signed in. A `TokenRejected` is the user's fault, and no other error is."""
-        token = tokens.clean(token, "token")
-        claims = await self._client.verify(token) if self._function or self._service else {}
+        token, policy = tokens.clean(token, "token"), self._policy
+        claims = await self._client.verify(token) if callable(policy) or self.service else {}
         role = self._role_for(token)
-        policy: Any = await self._ask(self._function, claims, request) if self._function else self._policy
+        if is_function := callable(policy):
+            policy = await call_hook(policy, claims, request, timeout=self._client._s3.runtime.config.timeout)
         try:
-            if self._function:
+            if is_function:
                 self._check_homes(policy := Policy(policy))  # it refuses None, which would mean no limit
-            if service := self._service:
+            if service := self.service:
                 login = LoginOnBehalf(service._cache, service._narrowable(), token, claims)
                 view = service._view(login.with_policy(policy))
             else:
@@ -83,14 +76,6 @@ class Access:
     def _check_homes(self, policy: Policy | None) -> None:
         if policy and self._has_several_issuers:
             refuse_shared_homes(policy.to_json())
-
-    async def _ask(self, function: PolicyFunction, *arguments: Any) -> Any:
-        """Call the policy function. Its errors are the app's way to refuse, so they pass as they are."""
-        try:
-            async with asyncio.timeout(limit := self._client._s3.runtime.config.timeout):
-                return await call_hook(function, *arguments)
-        except TimeoutError as error:
-            raise ExchangeUnavailable(f"the policy function timed out. It has {limit:g} s") from error
 
 
 def _by_issuer(roles: Mapping[str, str], verifier: OidcVerifier | None) -> dict[str, str]:

@@ -11,24 +11,30 @@ from functools import cache
 from typing import Any
 
 from .._base.threads import CallQueue, process
+from ..errors import ExchangeUnavailable
 
 MAX_THREADS = 64
 
 
-async def call_hook(hook: Callable[..., object], *arguments: object) -> Any:
-    """Return what a plain or async function gives. A plain one may block, so it gets a thread."""
-    if inspect.iscoroutinefunction(hook):
-        return await hook(*arguments)
-    result, error = await _threads(process.id).run(hook, *arguments)
-    if error is not None:
-        raise error
-    return await result if inspect.isawaitable(result) else result
+async def call_hook(hook: Callable[..., object], *arguments: object, timeout: float | None = None) -> Any:
+    """Return what a plain or async function gives. Its errors are the app's way to refuse, so they pass as they are."""
+    try:
+        async with asyncio.timeout(timeout):
+            if inspect.iscoroutinefunction(hook):
+                return await hook(*arguments)
+            result, error = await _Threads(process.id, timeout is None).run(hook, *arguments)  # it may block
+            if error is not None:
+                raise error
+            return await result if inspect.isawaitable(result) else result
+    except TimeoutError as error:
+        raise ExchangeUnavailable(f"{getattr(hook, '__name__', type(hook).__name__)}() timed out") from error
 
 
+@cache
 class _Threads:
     """In the loop's executor, slow hooks would hold up DNS and files. An executor also takes twice the CPU a call."""
 
-    def __init__(self, process_id: int):  # threads do not survive a fork
+    def __init__(self, process_id: int, may_be_slow: bool):  # threads die in a fork; slow hooks must delay no sign-in
         self._calls, self._started = CallQueue(), itertools.count()
         self._idle: list[None] = []  # counts without a lock
 
@@ -53,6 +59,3 @@ class _Threads:
                 threading.Thread(target=self._calls.serve, name="sts_sdk hook", daemon=True).start()
         self._calls.post(call)
         return future
-
-
-_threads = cache(_Threads)

@@ -18,10 +18,9 @@ from .hooks import call_hook
 
 _DAY = 24 * 3600
 _LONGEST = 36500 * _DAY
-_MAX_TAG = 255
+_MAX_TAG, _MAX_TOKEN = 255, 2048
 _SIGNATURE, _TIME = 16, 5  # their sizes in bytes
 _BEFORE_TAG = b"\xff"  # UTF-8 never has it
-_is_token = re.compile(r"1[\w-]{1,2048}", re.ASCII).fullmatch
 _cannot_run = re.compile(r"(image|audio|video)/[^+]+|application/pdf|text/vtt").fullmatch
 
 
@@ -73,19 +72,18 @@ class LinkIssuer:
 
     async def _accept(self, token: str) -> tuple[str, int]:
         """The key and end of a link that is ours, has not expired, and passes `check`."""
-        body = b""
+        target, body = self._bucket._target, b""
         with suppress(ValueError):
-            body = urlsafe_b64decode(f"{token[1:]}==")[_SIGNATURE:] if _is_token(token) else b""
-        if not (body and any(hmac.compare_digest(_token(key, body), token) for key in self._keys)):
+            body = urlsafe_b64decode(f"{token[1:_MAX_TOKEN]}==")[_SIGNATURE:]
+        if not (token.isascii() and any(hmac.compare_digest(_token(key, body), token) for key in self._keys)):
             raise NotFound("the media link is damaged, or has another secret, bucket or base URL")
-        if (end := int.from_bytes(body[:_TIME])) <= self._bucket._target.now():
+        if (end := int.from_bytes(body[:_TIME])) <= target.now():
             raise NotFound("the media link has expired")
-        key, has_tag, tag = body[_TIME:].partition(_BEFORE_TAG)
-        if self._check is not None and not await call_hook(
-            self._check, key.decode(), tag.decode() if has_tag else None
-        ):
+        name, has_tag, text = body[_TIME:].partition(_BEFORE_TAG)
+        key, tag = name.decode(), text.decode() if has_tag else None
+        if self._check is not None and not await call_hook(self._check, key, tag, timeout=target.config.timeout):
             raise NotFound("the media link is revoked")
-        return key.decode(), end
+        return key, end
 
     async def _redirect(self, key: str, end: int, method: str) -> dict[str, str]:
         """The headers of a redirect to the store."""
@@ -95,7 +93,7 @@ class LinkIssuer:
         query = get_query(None, harmless_headers(key, 0 if is_ending else period), None)
         link = await presign_get(target, key, query, max(min(left, period), 1), None if is_ending else period, method)
         # Only a request that reaches us is checked.
-        age = 0 if self._check or is_ending else int(link.expires_at.timestamp() - target.now()) - period
+        age = int(link.expires_at.timestamp() - target.now()) - period if self._check is None and not is_ending else 0
         return {"location": link.url, "cache-control": f"private, max-age={age}" if age > 0 else "no-store"}
 
 

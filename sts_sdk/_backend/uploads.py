@@ -17,12 +17,12 @@ from hashlib import sha256
 from typing import Any
 
 from .._base.arguments import integer
-from .._base.threads import iterate
 from .._core.reply_parsing import is_transient
 from .._s3.base.headers import WRITE_ID
 from .._s3.base.names import has_dot_segment
 from .._s3.base.options import Write
 from .._s3.base.target import Target
+from .._s3.link_signer import signer_for
 from .._s3.read import get
 from .._s3.write import multipart
 from .._s3.write.route import choose
@@ -87,7 +87,7 @@ class Rules:
 
     def __post_init__(self) -> None:
         integer(self.max_size, "max_size", 0, MAX_SIZE)
-        if not all(map(callable, [self.key, *filter(None, (self.before, self.after, self.aborted))])):
+        if not (callable(self.key) and all(f is None or callable(f) for f in (self.before, self.after, self.aborted))):
             raise InvalidArgument("key, before, after and aborted must be functions")
         if not (self.types and all("/" in pattern for pattern in self.types)):
             raise InvalidArgument(f"types must be a list such as ['image/*', 'application/pdf'], not {self.types!r}")
@@ -118,19 +118,24 @@ class Uploads:
     async def begin(self, name: str, size: int, content_type: str) -> OwnedTicket:
         """Check a file, ask `before`, and begin its upload."""
         target, headers = self.target, self.rules.headers(name, size, content_type)
-        target.path(key := await call_hook(self.rules.key, self.user.claims, name))
+        key = await call_hook(self.rules.key, self.user.claims, name, timeout=target.config.timeout)
+        try:
+            path = target.path(key)
+        except InvalidArgument as error:  # the name has passed, so this is not the device's fault
+            raise Error(f"the key function gave a key that cannot be used: {error}") from None
+        await signer_for(target, path, _LINK_SECONDS)  # with no links to be had, nothing is reserved or begun
         # The store's two ids come later, and `info` does not depend on them.
         ticket = OwnedTicket(target.name, key, "-", size, headers["content-type"], secrets.token_hex(16), "-")
         write = Write(key, headers | {WRITE_ID: self.info(ticket).id}, {}, {}, "sha256")
         write = await choose(target, write, [Route.PARTS], [Need.MARKER_CONTENT])
-        if self.rules.before:
+        if self.rules.before is not None:
             await call_hook(self.rules.before, self.info(ticket))
         try:
             async with open_upload(target, write) as data, open_upload(target, write._replace(headers={})) as record:
                 ticket = replace(ticket, upload_id=data.id, record_id=record.id)
                 parts = [(record.id, *part) for part in self._digest_parts(ticket).items()]
                 parts += [] if size else [(data.id, 1, 0)]  # a device has nothing to send for an empty file
-                await run_all(target, iterate(parts), lambda part: self._write_part(key, *part), len(parts))
+                await run_all(target, parts, lambda part: self._write_part(key, *part), len(parts))
                 return ticket
         except Exception:
             await self._tell(self.rules.aborted, ticket)
@@ -173,7 +178,7 @@ class Uploads:
             else:
                 await self._announce(ticket)
                 raise IntegrityError(f"the upload of {ticket.key!r:.200} is complete, so it cannot be aborted")
-        await multipart.abort_multipart_upload(self.target, ticket.key, ticket.upload_id)
+        await multipart.abort(self.target, ticket.key, ticket.upload_id)
         await self._tell(self.rules.aborted, ticket)  # if it raises, the record stays and this can be repeated
         await resumable.discard_record(self.target, ticket.key, ticket.record_id)
 
@@ -241,7 +246,7 @@ class Uploads:
 
     async def _tell(self, hook: Callable[[UploadInfo], object] | None, ticket: OwnedTicket) -> None:
         try:
-            if hook:
+            if hook is not None:
                 await call_hook(hook, self.info(ticket))
         except Error as error:  # as a 404, say, it would tell the device not to try again
             raise Error(f"a hook failed for the upload of {ticket.key!r:.200}: {error}") from error

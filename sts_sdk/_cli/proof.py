@@ -115,29 +115,28 @@ class Proof:
         if service:  # so that there is something to read
             self._made[key := f"{self._stranger}{self._name}/object"] = service
             await service.put(key, b"x")
-        for prefix in self._around:
-            if actions := await self._allowed_in(bucket, prefix):
-                yield f"this user can {actions} in {prefix or 'the root of the bucket'}. {_CURE}"
+        async for hole in self._holes(bucket, self._around):
+            yield hole
         if self._other_case != self.home and await _is_allowed(partial(_list, bucket, self._other_case + self._name)):
             self._say("warn", "strangers", f"{self._other_case} is open too: if subjects differ by case, use segment()")
 
-    async def _allowed_in(self, bucket: Bucket, prefix: str) -> str:
-        key = f"{prefix}{self._name}/object"
-        allowed = {
-            "write": await self._write(bucket, key, partial(bucket.request, "PUT", key, body=b"x")),
-            "read": await _is_allowed(partial(bucket.request, "GET", key)),
-            # Cut off, the name leaves `users/alice`, which also lists `users/alice2/`.
-            "list": await _is_allowed(partial(_list, bucket, prefix.removesuffix(f"-{self._name}/"))),
-            "delete": await self._write(bucket, key, partial(bucket.request, "DELETE", key)),
-        }
-        return ", ".join(action for action in allowed if allowed[action])
+    async def _holes(self, bucket: Bucket, prefixes: Sequence[str]) -> AsyncIterator[str]:
+        for prefix in prefixes:
+            key = f"{prefix}{self._name}/object"
+            allowed = {
+                "write": await self._write(bucket, key, partial(bucket.request, "PUT", key, body=b"x")),
+                "read": await _is_allowed(partial(bucket.request, "GET", key)),
+                # Cut off, the name leaves `users/alice`, which also lists `users/alice2/`.
+                "list": await _is_allowed(partial(_list, bucket, prefix.removesuffix(f"-{self._name}/"))),
+                "delete": await self._write(bucket, key, partial(bucket.request, "DELETE", key)),
+            }
+            if actions := ", ".join(action for action in allowed if allowed[action]):
+                yield f"this user can {actions} in {prefix or 'the root of the bucket'}. {_CURE}"
 
     async def _try_role(self, user: Bucket, public: Bucket, service: Bucket | None) -> AsyncIterator[str]:
         """A backend sends only what this package does, but whoever holds credentials can send anything."""
-        if service:
-            for prefix in (self.home, *self._around):
-                if actions := await self._allowed_in(user, prefix):
-                    yield f"past the backend, this user can {actions} in {prefix or 'the root of the bucket'}. {_CURE}"
+        async for hole in self._holes(user, [self.home, *self._around] if service else []):
+            yield f"past the backend, {hole}"
         key, copy, send = f"{self._stranger}{self._name}/object", f"{self._own}copy", user.request
         batch = xml.document("Delete", xml.branch("Object", xml.leaf("Key", key)))
         if await self._write(user, key, partial(send, "POST", query={"delete": ""}, body=batch)):

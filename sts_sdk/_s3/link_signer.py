@@ -1,21 +1,25 @@
 """Chooses the credentials for a link or form, which shows their access key and session token to all who see it."""
 
+import asyncio
 import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 from urllib.parse import unquote
 
 from .._core.reply_parsing import is_transient
-from ..errors import InvalidArgument, ServiceError, TransportError
+from ..errors import Error, ServiceError, TransportError, UnusableSigner
 from .base.target import Signer, Target
 
 _WAY_OUT = "strict_links=False (--no-strict-links) signs links without guards"
 _REFUSALS = (400, 401, 403, 405, 501)
+_START_UP_SECONDS = 5
 
 
 async def signer_for(target: Target, path: str, lifetime: int, *, is_form: bool = False) -> Signer:
     """Credentials that are safe to show, and that fit in a link. `path` is a key's that they are to be used for."""
     if (login := target.login) is None:
-        raise InvalidArgument("presigning needs an identity: pass one, or use with_identity()")
+        raise UnusableSigner("presigning needs an identity: pass one, or use with_identity()")
     is_strict = target.config.strict_links
     if is_strict and not target.has_dialect:
         await _learn_store(target)
@@ -27,16 +31,28 @@ async def signer_for(target: Target, path: str, lifetime: int, *, is_form: bool 
     if (signer := login.current(now)) is None or signer.expires < now + lifetime:
         signer = await login.obtain(lifetime)
     if not login.renewable and signer.expires <= now:
-        raise InvalidArgument("the credentials have expired, so a link signed with them would not work")
+        raise UnusableSigner("the credentials have expired, so a link signed with them would not work")
     if unchecked_payload and guarded is None and not target.link_facts.checks_signatures:
         await _require_checked_signatures(target, signer, path, unchecked_payload)
     size, always_fits = len(signer.credentials.session_token or ""), dialect.link_token_that_always_fits
     if always_fits is not None and size > always_fits and not is_form and not await _fits_in_link(target, size):
-        raise InvalidArgument(
+        raise UnusableSigner(
             f"the session token takes {size:,} bytes, which this store refuses in a link. It holds the ID token's "
             "claims and the session policy: make those smaller, use presign_post, or upgrade the store"
         )
     return signer
+
+
+@asynccontextmanager
+async def signer_check(target: Target, _app: object) -> AsyncIterator[None]:
+    """A web app's lifespan. It does not start if the store says that these keys can sign no link."""
+    try:
+        if target.login and target.login.for_links() is None:
+            await asyncio.wait_for(signer_for(target, "/sts-sdk-probe", 1), _START_UP_SECONDS)
+    except (Error, TimeoutError):
+        if target.link_facts.checks_signatures is False:  # an outage or a denial is left to the first link
+            raise
+    yield
 
 
 async def _learn_store(target: Target) -> None:
@@ -85,8 +101,8 @@ async def _probe_signature(target: Target, signer: Signer, path: str, payload: s
     target.link_facts.checks_signatures = False
 
 
-def _unsafe(finding: str, payload: str) -> InvalidArgument:
-    return InvalidArgument(
+def _unsafe(finding: str, payload: str) -> UnusableSigner:
+    return UnusableSigner(
         f"no link was signed: this store {finding} the signature of an upload with 'x-amz-content-sha256: {payload}', "
         "so whoever saw the link could write all that these credentials, or the keys that they came from, may. "
         "Sign with a WebIdentity, ClientGrants or LdapIdentity, upgrade the store, or have a proxy refuse that "

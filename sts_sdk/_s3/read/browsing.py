@@ -1,6 +1,5 @@
 """What a file browser needs of a listing: one page at a time, and the total size."""
 
-import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,8 +10,6 @@ from ...errors import InvalidArgument, ProtocolError
 from ..base.names import MAX_KEY, before_any_rewrite
 from ..base.target import Target
 from .listing import MAX_PAGE, ListedObject, ObjectVersion, folded, list_objects, list_versions
-
-_is_cursor = re.compile(rf"1[\w-]{{6,{(MAX_KEY + 5) * 4 // 3}}}", re.ASCII).fullmatch
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +76,7 @@ def _cursor(name: str, scope: bytes) -> str:
 
 
 def _name_in(cursor: str, scope: bytes) -> str:
-    if isinstance(cursor, str) and _is_cursor(cursor := cursor.strip()):
+    if isinstance(cursor, str) and len(cursor := cursor.strip()) < 2 * MAX_KEY:
         with suppress(ValueError):
             if _cursor(name := urlsafe_b64decode(f"{cursor[1:]}==")[4:].decode(), scope) == cursor:
                 return name

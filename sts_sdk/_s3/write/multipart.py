@@ -199,11 +199,6 @@ def written_in_document(key: str, tag: str, reply: Reply) -> WriteResult:
     return WriteResult(key, "" if etag.endswith("-0") else etag, reply.header(b"x-amz-version-id"))
 
 
-async def abort_multipart_upload(target: Target, key: str, upload_id: str) -> None:
-    """Discard an upload and its parts."""
-    await abort(target, key, upload_id, is_cleanup=False)
-
-
 async def abort(target: Target, key: str, upload_id: str, *, is_cleanup: bool = False) -> None:
     """Discard an upload, also while the client is closing if `is_cleanup`."""
     request = target.request("AbortMultipartUpload", "DELETE", key, _upload(upload_id))

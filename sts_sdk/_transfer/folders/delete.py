@@ -1,10 +1,8 @@
 """`delete_folder`: deletes what a listing shows, until it shows nothing."""
 
-from collections.abc import AsyncIterable
-
 from ..._s3.base.target import Target
 from ..._s3.read.listing import list_objects, list_versions
-from ..._s3.write.multipart import MultipartUpload, abort_multipart_upload, list_multipart_uploads
+from ..._s3.write.multipart import MultipartUpload, abort, list_multipart_uploads
 from ..delete_many import delete_many, until_none_left
 from ..jobs.run import run_all
 from .stored_tree import remove_empty_folders
@@ -15,31 +13,23 @@ async def delete_folder(target: Target, prefix: str, *, versions: bool = False, 
     """Delete everything in a folder, and list it again until it is empty."""
     prefix, aborted = as_folder(target, prefix), 0
 
-    async def abort(upload: MultipartUpload) -> None:
+    async def discard(upload: MultipartUpload) -> None:
         nonlocal aborted
-        await abort_multipart_upload(target, upload.key, upload.upload_id)
+        await abort(target, upload.key, upload.upload_id)
         aborted += 1
 
     async def delete_listed() -> int:
         count, before = 0, aborted
         if versions:  # uploads first, or one could still complete
-            await run_all(target, aiter(list_multipart_uploads(target, prefix)), abort)
+            await run_all(target, aiter(list_multipart_uploads(target, prefix)), discard)
             count = aborted - before + await delete_many(target, aiter(list_versions(target, prefix)))
         return count or await delete_many(target, aiter(list_objects(target, prefix)))
 
-    if dry_run and versions:
-        return await _count(list_versions(target, prefix)) + await _count(list_multipart_uploads(target, prefix))
     if dry_run:
-        return await _count(list_objects(target, prefix))
+        listings = (list_versions, list_multipart_uploads) if versions else (list_objects,)
+        return sum([len(page) for listing in listings async for page in listing(target, prefix).pages()])
     if versions:
         target.require("ListObjectVersions")
     deleted = await until_none_left(delete_listed, f"{target.name}/{prefix}")
     await remove_empty_folders(target, prefix)
     return deleted
-
-
-async def _count(entries: AsyncIterable[object]) -> int:
-    count = 0
-    async for _ in entries:
-        count += 1
-    return count

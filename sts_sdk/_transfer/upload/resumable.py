@@ -9,7 +9,6 @@ from typing import Any, Unpack, cast
 
 from ..._base.arguments import integer
 from ..._base.config import Duration
-from ..._base.threads import iterate
 from ..._s3 import presign
 from ..._s3.base.headers import WRITE_ID
 from ..._s3.base.options import ObjectOptions, WriteOptions, plan_write, refuse_unknown
@@ -73,7 +72,7 @@ async def begin_upload(
 
     async with open_upload(target, write) as upload:
         if not target.dialect.writes.needs_every_part_named:
-            await run_all(target, iterate(list(lengths)), write_size_part, len(lengths))
+            await run_all(target, lengths, write_size_part, len(lengths))
             return UploadTicket(target.name, key, upload.id, size)._with(part_size, None, None, write_id)
         async with open_upload(target, write._replace(headers={})) as record:
             ticket = UploadTicket(target.name, key, upload.id, size)._with(part_size, record.id, lost_tags, write_id)
@@ -153,7 +152,7 @@ async def abort_upload(target: Target, ticket: TicketLike) -> None:
     """Discard a resumable upload and its parts."""
     ticket = _for_bucket(target, ticket)
     for upload_id in filter(None, (ticket.upload_id, ticket._record_id)):
-        await multipart.abort_multipart_upload(target, ticket.key, upload_id)
+        await multipart.abort(target, ticket.key, upload_id)
 
 
 def _for_bucket(target: Target, ticket: TicketLike) -> UploadTicket:

@@ -12,6 +12,7 @@ from ..._core.reply_parsing import is_transient
 _STATUS_OF_CLASS = {
     errors.TokenRejected: 401,
     errors.TooLarge: 413,
+    errors.UnusableSigner: 500,
     errors.InvalidArgument: 400,
     errors.AccessDenied: 403,
     errors.NotFound: 404,
@@ -35,7 +36,11 @@ _TEXTS = {
     416: "The range lies outside the object.",
     503: "Storage or sign-in is not available. Try again later.",
 }
-_HEADERS = {401: {"WWW-Authenticate": 'Bearer error="invalid_token"'}, 503: {"Retry-After": "5"}}
+_HEADERS = {
+    401: {"WWW-Authenticate": 'Bearer error="invalid_token"'},
+    404: {"Cache-Control": "no-store"},  # caches may keep this status unasked
+    503: {"Retry-After": "5"},
+}
 
 
 def add_error_handlers(app: FastAPI) -> None:
@@ -54,13 +59,13 @@ def add_error_handlers(app: FastAPI) -> None:
     app.add_exception_handler(errors.Error, answer)
 
 
-def as_http_error(error: Exception) -> HTTPException:
-    """The reply for an error, which is logged."""
+def as_http_error(error: Exception, *ours: int | str) -> HTTPException:
+    """The reply for an error, which is logged. `ours` are statuses and codes that the user cannot have caused here."""
     status = next((status for kind, status in _STATUS_OF_CLASS.items() if isinstance(error, kind)), None)
     if isinstance(error, errors.ServiceError):
         of_status = 503 if is_transient(error.status) else _STATUS_OF_STATUS.get(error.status)
         status = _STATUS_OF_CODE.get(error.code) or status or of_status
-    status = status or 500
+    status = 500 if not status or status in ours or getattr(error, "code", None) in ours else status
     level = {500: logging.ERROR, 503: logging.WARNING}.get(status, logging.INFO)
     logging.getLogger("sts_sdk").log(level, "answered %d to %s: %s", status, type(error).__name__, error)
     return HTTPException(status, _TEXTS.get(status), _HEADERS.get(status))

@@ -1,6 +1,7 @@
 """The HTTP side of uploads from browsers and native apps."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, Depends, HTTPException, Request
@@ -8,14 +9,16 @@ from pydantic import BaseModel, Field, StrictInt, ValidationError
 
 from ..._backend import uppy
 from ..._backend.uploads import FileRefused, Rules, UploadInfo, Uploads
+from ..._base.arguments import bucket_name
+from ..._s3.link_signer import signer_check
 from ..._transfer.upload.ticket import MAX_TICKET, OwnedTicket
 from ...client import Client
 from ...errors import Error
 from ._errors import as_http_error
+from ._signed_in import SignedIn
 
 _MAX_BODY = 2 * MAX_TICKET
 Body = TypeVar("Body", bound=BaseModel)
-Step = Callable[[Uploads, Body], Awaitable[Any]]
 
 
 class _File(BaseModel):
@@ -52,52 +55,53 @@ def upload_routes(
     Args:
         signed_in: A `SignedIn`, or another dependency that gives the user's view.
         bucket: The bucket's name.
-        key: Gives the object's key, from the user's claims and the file's name. A name is one path segment.
+        key: Gives the object's key, from the user's claims and the file's name. A name is one path segment. It has the
+            client's `timeout`.
         max_size: The most bytes that a file may have.
         types: The content types to allow, such as `image/*`. By default, all.
         before: Runs before anything is stored. It refuses by raising, as with an `HTTPException`.
         after: Runs at least once for a finished upload. If it raises, the request fails and can be repeated.
         aborted: Runs in the same way for an upload that was aborted, or that `before` allowed and that did not begin.
     """
-    router, rules = APIRouter(), Rules(key, max_size, ["*/*"] if types is None else types, before, after, aborted)
+    bucket_name(bucket)
+    rules = Rules(key, max_size, ["*/*"] if types is None else types, before, after, aborted)
+    service = signed_in._access.service if isinstance(signed_in, SignedIn) else None
+    router = APIRouter(lifespan=partial(signer_check, service.bucket(bucket)._target) if service else None)
 
-    def route(path: str, model: type[Body]) -> Callable[[Step[Body]], None]:
-        def add(step: Step[Body]) -> None:
-            async def endpoint(request: Request, user: Annotated[Client, Depends(signed_in)]) -> Any:
-                place = request.scope["path"].removesuffix(path)
-                try:
-                    uploads = Uploads(rules, place, user.bucket(bucket)._target, await user.credentials())
-                    return await step(uploads, await _read(request, model))
-                except FileRefused as error:
-                    raise HTTPException(error.status, str(error)) from error
-                except Error as error:
-                    raise as_http_error(error) from error
+    def route(path: str, model: type[Body], step: Callable[[Uploads, Body], Awaitable[Any]]) -> None:
+        # Not a parameter: FastAPI would read a body of any size, and before the sign-in.
+        body = {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}
 
-            # Not a parameter: FastAPI would read a body of any size, and before the sign-in.
-            body = {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}
-            router.post(path, name=step.__name__, openapi_extra={"requestBody": body})(endpoint)
+        @router.post(path, name=step.__name__, openapi_extra={"requestBody": body})
+        async def endpoint(request: Request, user: Annotated[Client, Depends(signed_in)]) -> Any:
+            place = request.scope["path"].removesuffix(path)
+            try:
+                uploads = Uploads(rules, place, user.bucket(bucket)._target, await user.credentials())
+                return await step(uploads, await _read(request, model))
+            except FileRefused as error:
+                raise HTTPException(error.status, str(error)) from error
+            except Error as error:
+                raise as_http_error(error, "NoSuchBucket") from error
 
-        return add
-
-    @route("", _File)
+    @partial(route, "", _File)
     async def begin_upload(uploads: Uploads, file: _File) -> Any:
         return {"ticket": (await uploads.begin(file.name, file.size, file.content_type or "")).to_json()}
 
-    @route("/parts", _Ticket)
+    @partial(route, "/parts", _Ticket)
     async def missing_parts(uploads: Uploads, body: _Ticket) -> Any:
         return {"parts": [link.to_dict() for link in await uploads.links(OwnedTicket.read(bucket, body.ticket))]}
 
-    @route("/complete", _Ticket)
+    @partial(route, "/complete", _Ticket)
     async def complete_upload(uploads: Uploads, body: _Ticket) -> Any:
         await uploads.complete(ticket := OwnedTicket.read(bucket, body.ticket))
         return {"id": uploads.info(ticket).id, "key": ticket.key}
 
-    @route("/abort", _Ticket)
+    @partial(route, "/abort", _Ticket)
     async def abort_upload(uploads: Uploads, body: _Ticket) -> Any:
         await uploads.abort(OwnedTicket.read(bucket, body.ticket))
         return {}
 
-    @route("/uppy", _UppyRequest)
+    @partial(route, "/uppy", _UppyRequest)
     async def sign_for_uppy(uploads: Uploads, asked: _UppyRequest) -> Any:
         return await uppy.sign_request(uploads, OwnedTicket.read(bucket, asked.ticket), asked.method, asked.number)
 
