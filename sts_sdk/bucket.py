@@ -17,32 +17,30 @@ from ._s3.base.target import Target
 from ._s3.notifications import Notifications
 from ._s3.presign import Presigned
 from ._s3.raw import Response
-from ._s3.read import browsing, listing
-from ._s3.read import get as reading
+from ._s3.read import browsing
 from ._s3.read.browsing import ObjectPage, Usage
-from ._s3.read.get import ObjectStream
+from ._s3.read.get import ObjectStream, get, stat
 from ._s3.read.info import Object, ObjectInfo
-from ._s3.read.listing import ListedObject, ObjectVersion
+from ._s3.read.listing import ListedObject, ObjectVersion, list_objects, list_versions
 from ._s3.settings import basic, lifecycle, locking, tagging
 from ._s3.settings.basic import CorsRule
 from ._s3.settings.lifecycle import LifecycleRule
 from ._s3.settings.subresource import read_object_setting, read_setting, versioning_status
 from ._s3.write import multipart, put_delete
 from ._s3.write.multipart import MultipartUpload, Part
-from ._transfer import copy as copying
-from ._transfer import delete_many as deleting
-from ._transfer.delete_many import Deletable
-from ._transfer.download import to_file
-from ._transfer.folders import delete as delete_folder
+from ._transfer.copy import copy
+from ._transfer.delete_many import Deletable, delete_many
+from ._transfer.download.to_file import Download
+from ._transfer.folders.delete import delete_folder
 from ._transfer.folders.sync import SyncDown, SyncResult, SyncUp
 from ._transfer.folders.transfer import Downloads, Uploads, download_folder, upload_folder
 from ._transfer.jobs.run import Progress
-from ._transfer.upload import put as upload
 from ._transfer.upload import resumable
-from ._transfer.upload.put import PART_SIZE
+from ._transfer.upload.put import PART_SIZE, put, upload_file
 from ._transfer.upload.resumable import PresignedPart
 from ._transfer.upload.sources import Data
 from ._transfer.upload.ticket import TicketLike, UploadTicket
+from .errors import NotFound
 from .models import WriteResult
 
 __all__ = ["Bucket"]
@@ -117,7 +115,7 @@ class Bucket:
             OutcomeUnknown: If a conditional write or an upload in parts lost its reply. Read before you write again.
         """
         write = plan_write(self._target, key, options, checksum)
-        return await upload.put(self._target, write, data, progress, part_size, concurrency, max_size)
+        return await put(self._target, write, data, progress, part_size, concurrency, max_size)
 
     async def get(
         self, key: str, *, range: ByteRange | None = None, verify: bool | None = None, **options: Unpack[ReadOptions]
@@ -140,7 +138,7 @@ class Bucket:
             IntegrityError: If the object changed meanwhile, or its bytes are damaged.
             ServiceError: With status 416, if the range starts past the end.
         """
-        return await reading.get(self._target, key, range=range, verify=verify, **options)
+        return await get(self._target, key, range, verify, options)
 
     def stream(
         self, key: str, *, range: ByteRange | None = None, verify: bool | None = None, **options: Unpack[ReadOptions]
@@ -162,7 +160,7 @@ class Bucket:
             NotFound: On entering, if there is no such object.
             IntegrityError: If the object changed before an interrupted read could resume, or its bytes are damaged.
         """
-        return reading.stream(self._target, key, range=range, verify=verify, **options)
+        return ObjectStream(self._target, key, range, verify, options)
 
     async def stat(self, key: str, **options: Unpack[ReadOptions]) -> ObjectInfo:
         """Read an object's metadata, with one HEAD request.
@@ -178,7 +176,7 @@ class Bucket:
         Raises:
             NotFound: If there is no such object.
         """
-        return await reading.stat(self._target, key, **options)
+        return await stat(self._target, key, **options)
 
     async def exists(self, key: str, **options: Unpack[ReadOptions]) -> bool:
         """Find out whether an object exists.
@@ -194,7 +192,11 @@ class Bucket:
         Raises:
             AccessDenied: On a 403, which does not show whether it exists.
         """
-        return await reading.exists(self._target, key, **options)
+        try:
+            await stat(self._target, key, **options)
+        except NotFound:
+            return False
+        return True
 
     async def delete(self, key: str, *, version_id: str | None = None, bypass_governance: bool = False) -> None:
         """Delete an object. It is atomic, and safe to retry: a key or version that does not exist is no error.
@@ -223,7 +225,7 @@ class Bucket:
             BatchError: If some failed. The rest are deleted. A key that the client refuses to send is one such failure.
             InvalidArgument: If such a key is a string in a list, tuple or set. Nothing is deleted.
         """
-        return await deleting.delete_many(self._target, keys)
+        return await delete_many(self._target, keys)
 
     async def delete_folder(self, prefix: str, *, versions: bool = False, dry_run: bool = False) -> int:
         """Delete everything in a folder, and list it again until it is empty. It is not atomic. It is safe to retry.
@@ -243,7 +245,7 @@ class Bucket:
             AccessDenied: With `versions`, if the policy does not allow listing uploads. Except on SeaweedFS, that takes
                 `s3:ListBucketMultipartUploads` on the bucket, which `Policy.for_prefix` lacks. Nothing is deleted.
         """
-        return await delete_folder.delete_folder(self._target, prefix, versions=versions, dry_run=dry_run)
+        return await delete_folder(self._target, prefix, versions, dry_run)
 
     async def copy(
         self,
@@ -279,7 +281,7 @@ class Bucket:
             OutcomeUnknown: If a copy in parts lost its reply. Read before you write again.
         """
         source: ReadOptions = {"version_id": source_version_id, "encryption": source_encryption}
-        return await copying.copy(self._target, key, options, source_bucket, source_key, source)
+        return await copy(self._target, key, options, source_bucket, source_key, source)
 
     async def upload_file(
         self,
@@ -315,7 +317,7 @@ class Bucket:
             OutcomeUnknown: If a conditional write or an upload in parts lost its reply. Read before you write again.
         """
         write = plan_write(self._target, key, options, checksum)
-        return await upload.upload_file(self._target, write, path, progress, part_size, concurrency)
+        return await upload_file(self._target, write, path, progress, part_size, concurrency)
 
     async def download_file(
         self,
@@ -350,16 +352,7 @@ class Bucket:
             IntegrityError: If the object changed meanwhile, or its bytes are damaged.
             OSError: If the file cannot be written.
         """
-        return await to_file.download_file(
-            self._target,
-            key,
-            path,
-            verify=verify,
-            progress=progress,
-            part_size=part_size,
-            concurrency=concurrency,
-            **options,
-        )
+        return await Download(self._target, key, options, verify, progress, part_size, concurrency).save_as(path)
 
     async def upload_folder(
         self,
@@ -621,7 +614,7 @@ class Bucket:
         Raises:
             InvalidArgument: For a customer key, which the device would have to hold, or an option that the store drops.
         """
-        return await resumable.begin_upload(self._target, key, size, part_size=part_size, **options)
+        return await resumable.begin_upload(self._target, key, size, part_size, options)
 
     async def missing_parts(self, ticket: TicketLike) -> list[int]:
         """Find the parts of a resumable upload that are missing or have the wrong size.
@@ -658,7 +651,7 @@ class Bucket:
             InvalidArgument: If the ticket is malformed, altered or for another bucket, or it has no such part. Also
                 if the session token is too long for this store's URLs, or the links would allow other writes.
         """
-        return await resumable.presign_parts(self._target, ticket, numbers, expires=expires)
+        return await resumable.presign_parts(self._target, ticket, numbers, expires)
 
     async def complete_upload(
         self, ticket: TicketLike, *, if_absent: bool = False, if_match: str | None = None, repeat_ok: bool = False
@@ -683,9 +676,7 @@ class Bucket:
             PreconditionFailed: If a condition does not hold.
             OutcomeUnknown: If the reply was lost, and the object does not show whether it worked.
         """
-        return await resumable.complete_upload(
-            self._target, ticket, if_absent=if_absent, if_match=if_match, repeat_ok=repeat_ok
-        )
+        return await resumable.complete_upload(self._target, ticket, if_absent, if_match, repeat_ok)
 
     async def abort_upload(self, ticket: TicketLike) -> None:
         """Discard a resumable upload and its parts. It is safe to retry: one that is gone already is no error.
@@ -743,9 +734,8 @@ class Bucket:
         Raises:
             NotFound: If the upload was completed or aborted.
         """
-        return await multipart.upload_part(
-            self._target, key, upload_id, number, data, checksum=checksum, encryption=encryption
-        )
+        write = plan_write(self._target, key, {"encryption": encryption}, checksum)
+        return await multipart.upload_part(self._target, write, upload_id, number, data)
 
     def list_parts(self, key: str, upload_id: str) -> Listing[Part]:
         """List the parts of an upload that have arrived.
@@ -841,7 +831,7 @@ class Bucket:
         Returns:
             The entries. Requests are sent, and their errors raised, as you iterate.
         """
-        return listing.list_versions(self._target, prefix, page_size=page_size)
+        return list_versions(self._target, prefix, page_size=page_size)
 
     async def get_tags(self, key: str, *, version_id: str | None = None) -> dict[str, str]:
         """Return an object's tags.
@@ -1101,6 +1091,4 @@ class Bucket:
         Returns:
             The entries. Requests are sent, and their errors raised, as you iterate.
         """
-        return listing.list_objects(
-            self._target, prefix, delimiter=delimiter, start_after=start_after, page_size=page_size
-        )
+        return list_objects(self._target, prefix, delimiter=delimiter, start_after=start_after, page_size=page_size)

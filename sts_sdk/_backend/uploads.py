@@ -242,7 +242,7 @@ class Uploads:
         return {1 + 2048 * index + words[index] % 2048: 1 + words[4 + index] % 32_768 for index in range(4)}
 
     async def _write_part(self, key: str, upload_id: str, number: int, length: int = 1) -> None:
-        await multipart.upload_part(self.target, key, upload_id, number, bytes(length), checksum="md5")
+        await resumable.send_own_part(self.target, key, upload_id, number, bytes(length))
 
     async def _tell(self, hook: Callable[[UploadInfo], object] | None, ticket: OwnedTicket) -> None:
         try:

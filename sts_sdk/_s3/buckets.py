@@ -77,7 +77,7 @@ async def delete(target: Target) -> None:
 
 
 async def _require_empty(target: Target) -> None:
-    listings: list[Listing[Any]] = [list_objects(target), list_versions(target)]
+    listings: list[Listing[Any]] = [list_objects(target, ""), list_versions(target)]
     for listing in listings:
         try:
             page = await anext(listing.pages(), None)

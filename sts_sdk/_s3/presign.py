@@ -73,7 +73,7 @@ async def presign_put(
     await require_link(target, write, [Need.MARKER_CONTENT] if size else [])
     if write.key.endswith("/") and Need.MARKER_CONTENT in target.dialect.writes.drops:
         headers["content-length"] = "0"
-    return link(target, signer, "PUT", path, "", headers, lifetime)
+    return put_link(target, signer, path, "", headers, lifetime)
 
 
 async def presign_post(
@@ -110,13 +110,13 @@ def link_lifetime(expires: Duration) -> int:
     return lifetime
 
 
-def link(
-    target: Target, signer: Signer, method: str, path: str, query: str, headers: dict[str, str], lifetime: int
+def put_link(
+    target: Target, signer: Signer, path: str, query: str, headers: dict[str, str], lifetime: int
 ) -> Presigned:
-    if method == "PUT" and target.config.strict_links:
+    if target.config.strict_links:
         headers = {**headers, **target.dialect.links.sent_on_put}
-    url, expires_at = target.sign_link(signer, method, path, query, headers, lifetime)
-    return Presigned(url, method, headers, {}, expires_at)
+    url, expires_at = target.sign_link(signer, "PUT", path, query, headers, lifetime)
+    return Presigned(url, "PUT", headers, {}, expires_at)
 
 
 def get_query(download_name: str | None, headers: Mapping[str, str] | None, version_id: str | None) -> str:

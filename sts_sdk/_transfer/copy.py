@@ -61,7 +61,7 @@ async def copy(
     needs = _needs_of_source(target, info)
     rules = target.dialect.writes
     may_inflate = Need.GZIP_BYTES in rules.drops and info.size and info.content_type not in rules.types_safe_for_gzip
-    if may_inflate and (await get.get(source, source_key, range=(0, 2), **reading)).data == _GZIP_START:
+    if may_inflate and (await get.get(source, source_key, (0, 2), None, reading)).data == _GZIP_START:
         needs.add(Need.GZIP_BYTES)
     # Stores refuse a copy onto itself that replaces nothing, and one of them crashes.
     if (source.name, source_key) == (target.name, key):
@@ -90,7 +90,7 @@ async def copy(
                 if not is_pinned:
                     await get.stat(source, source_key, **reading)
                 return await multipart.complete(target, routed, upload, parts)
-    async with target.until_closed(), get.stream(source, source_key, **reading) as body:
+    async with target.until_closed(), get.ObjectStream(source, source_key, None, None, reading) as body:
         return await put(target, (await as_upload(write))._replace(checksum="auto"), body)
 
 

@@ -7,7 +7,7 @@ from typing import Self, Unpack
 from ..._base.threads import off_loop
 from ..._core.reply_parsing import raw_reply
 from ..._core.request import Request
-from ...errors import InvalidArgument, NotFound
+from ...errors import InvalidArgument
 from ..base.options import ReadOptions, read_request
 from ..base.ranges import Bounds, ByteRange, byte_range, range_header
 from ..base.target import Target
@@ -19,15 +19,7 @@ from .version_reader import Reader
 _JOIN_ON_LOOP = 4 << 20
 
 
-async def get(
-    target: Target,
-    key: str,
-    *,
-    range: ByteRange | None = None,
-    verify: bool | None = None,
-    **options: Unpack[ReadOptions],
-) -> Object:
-    """Read an object into memory."""
+async def get(target: Target, key: str, range: ByteRange | None, verify: bool | None, options: ReadOptions) -> Object:
     request, bounds = _get_request(target, key, range, verify, options)
     if options or bounds or target.dialect.has_real_folders is not False:
         reply = await send_read(target, key, request, bounds)
@@ -44,31 +36,9 @@ async def get(
     return Object(b"".join(chunks) if reader.received <= _JOIN_ON_LOOP else await off_loop(b"".join, chunks), info)
 
 
-def stream(
-    target: Target,
-    key: str,
-    *,
-    range: ByteRange | None = None,
-    verify: bool | None = None,
-    **options: Unpack[ReadOptions],
-) -> "ObjectStream":
-    """Read an object in chunks."""
-    return ObjectStream(target, key, *_get_request(target, key, range, verify, options), verify)
-
-
 async def stat(target: Target, key: str, **options: Unpack[ReadOptions]) -> ObjectInfo:
-    """Read an object's metadata, with one HEAD request."""
     reply = await send_read(target, key, read_request(target, "HEAD", key, options, {}))
     return ObjectInfo(key, reply.raw_headers)
-
-
-async def exists(target: Target, key: str, **options: Unpack[ReadOptions]) -> bool:
-    """Find out whether an object exists."""
-    try:
-        await stat(target, key, **options)
-    except NotFound:
-        return False
-    return True
 
 
 def _get_request(
@@ -88,9 +58,9 @@ class ObjectStream:
     info: ObjectInfo
     """The object's metadata, set on entering `async with`."""
 
-    def __init__(self, target: Target, key: str, request: Request, bounds: Bounds | None, verify: bool | None):
-        self._target, self._key, self._request = target, key, request._replace(is_paced=True)
-        self._bounds, self._verify = bounds, verify
+    def __init__(self, target: Target, key: str, range: ByteRange | None, verify: bool | None, options: ReadOptions):
+        request, self._bounds = _get_request(target, key, range, verify, options)
+        self._target, self._key, self._request, self._verify = target, key, request._replace(is_paced=True), verify
         self._reader: Reader | None = None
         self._chunks: deque[bytes | memoryview] = deque()
 
@@ -154,9 +124,7 @@ class ObjectStream:
             pieces.append(piece := self._chunks.popleft())
             if (size := size - len(piece)) < 0:
                 pieces[-1] = piece[: int(size)]
-                self._chunks.appendleft(
-                    memoryview(piece)[int(size) :]
-                )  # a view, or small reads would copy it each time
+                self._chunks.appendleft(memoryview(piece)[int(size) :])  # a view, or each small read would copy it
         return b"".join(pieces)
 
     async def _take(self) -> list[bytes]:

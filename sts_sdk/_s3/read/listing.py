@@ -84,14 +84,8 @@ _Listed = TypeVar("_Listed", ListedObject, ObjectVersion)
 
 
 def list_objects(
-    target: Target,
-    prefix: str = "",
-    *,
-    delimiter: str | None = None,
-    start_after: str | None = None,
-    page_size: int = 1000,
+    target: Target, prefix: str, *, delimiter: str | None = None, start_after: str | None = None, page_size: int = 1000
 ) -> Listing[ListedObject]:
-    """List objects."""
     query = _query(target, prefix, page_size) | {"list-type": "2"}
     if delimiter is not None and utf8(delimiter, "delimiter"):
         query["delimiter"] = delimiter
@@ -127,12 +121,8 @@ def list_objects(
                     items.sort(key=attrgetter("key"))
                     if delimiter:
                         _check_grouping(items, prefix, delimiter)
-                if (
-                    following
-                    and items
-                    and items[-1].is_folder
-                    and (delimiter != "/" or target.dialect.stops_after_folder)
-                ):
+                must_skip_folder = delimiter != "/" or target.dialect.stops_after_folder
+                if following and items and items[-1].is_folder and must_skip_folder:
                     following = {"start-after": max(items[-1].key + _LAST_CHARACTER, after)}
                 return [item for item in items if item.key > after] if after else items, following
         items, following = await page_in_key_order(ask, fold, prefix, delimiter, after, page_size)
@@ -179,7 +169,6 @@ def _check_grouping(items: list[ListedObject], prefix: str, delimiter: str) -> N
 
 
 def list_versions(target: Target, prefix: str = "", *, page_size: int = 1000) -> Listing[ObjectVersion]:
-    """List every version and delete marker, newest first for each key."""
     return _Versions(target, prefix, page_size)
 
 

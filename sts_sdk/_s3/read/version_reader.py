@@ -6,7 +6,8 @@ from typing import Self, TypeVar
 from ..._core.request import Request
 from ..._http.failures import Reclaimed
 from ..._http.reply import Reply, held_slot
-from ...errors import IntegrityError, NotFound, PreconditionFailed, ProtocolError, TransportError
+from ...errors import IntegrityError, NotFound, PreconditionFailed, ProtocolError, ServiceError, TransportError
+from ..base.options import ReadOptions, read_request
 from ..base.ranges import Bounds, check_range, content_range, may_be_recoded, range_header
 from ..base.target import Attempts, Target
 from .conditions import send_read
@@ -38,9 +39,19 @@ class Reader:
         return cls.of_reply(target, request, reply, ObjectInfo(key, reply.raw_headers), bounds)
 
     @classmethod
-    def of_reply(
-        cls, target: Target, request: Request, reply: Reply, info: ObjectInfo, bounds: Bounds | None = None
+    async def open_start(
+        cls, target: Target, key: str, request: Request, bounds: Bounds | None, options: ReadOptions
     ) -> Self:
+        """As `open`, for a request of the first bytes that was built from `options`. An empty object has none."""
+        try:
+            return await cls.open(target, key, request, bounds)
+        except ServiceError as error:
+            if error.status != 416:
+                raise
+        return await cls.open(target, key, read_request(target, "GET", key, options, {}), None)
+
+    @classmethod
+    def of_reply(cls, target: Target, request: Request, reply: Reply, info: ObjectInfo, bounds: Bounds | None) -> Self:
         """A reader for the reply to a GET that was just sent: for its `bounds`, or else for all of its body."""
         if "range" in request.headers and reply.status == 206:
             start, stop, size = content_range(reply)

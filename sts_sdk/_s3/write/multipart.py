@@ -24,7 +24,7 @@ from ...models import WriteResult
 from ..base.batch import Failures
 from ..base.headers import bare_etag
 from ..base.names import checked_query
-from ..base.options import Encryption, ObjectOptions, Write, WriteOptions, plan_write, refuse_unknown
+from ..base.options import ObjectOptions, Write, WriteOptions, plan_write, refuse_unknown
 from ..base.paging import Listing, Marker, Page, is_truncated, key_decoder, key_marker, under
 from ..base.payload import CRC_HEADER, byte_view, with_body
 from ..base.target import Attempts, Target
@@ -95,20 +95,10 @@ async def create(target: Target, write: Write, attempts: Attempts | None = None)
     return upload
 
 
-async def upload_part(
-    target: Target,
-    key: str,
-    upload_id: str,
-    number: int,
-    data: bytes | bytearray | memoryview,
-    *,
-    checksum: Checksum = "auto",
-    encryption: Encryption | None = None,
-) -> Part:
-    """Upload one part."""
+async def upload_part(target: Target, write: Write, upload_id: str, number: int, data: object) -> Part:
+    """Upload a part, knowing only the upload's id."""
     if (body := byte_view(data)) is None:
         raise InvalidArgument(f"a part must be bytes, not {type(data).__name__}")
-    write = plan_write(target, key, {"encryption": encryption}, checksum)
     upload = Upload(upload_id, has_crc=write.checksum == "crc32" and target.dialect.writes.has_full_object_crc)
     return await send_part(target, write, upload, number, body)
 

@@ -5,6 +5,7 @@ import errno
 import os
 import stat
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..._base.files import when_free
@@ -44,31 +45,24 @@ def flush_folders(files: Iterable[str]) -> None:
                 raise
 
 
+@dataclass
 class PartialFile:
-    """A temporary file beside the path that `locate` gives. Every method blocks, and so belongs on a thread.
+    """A temporary file beside the path that `locate` gives. Every method blocks, and so belongs on a thread."""
 
-    Attributes:
-        saved: The final file's `stat` just after `commit`, unless something else had already changed it.
-    """
-
-    def __init__(
-        self,
-        locate: Callable[[], str],
-        modified_at: float | None = None,
-        replace: Callable[[str, str], None] | None = None,
-        must_flush: bool = False,
-    ):
-        self._locate, self._modified_at = locate, modified_at
-        self._replace, self._must_flush = replace or os.replace, must_flush
-        self.saved: os.stat_result | None = None
-        self._final = self.path = ""
-        self._descriptor: int | None = None
+    locate: Callable[[], str]
+    modified_at: float | None = None
+    replace: Callable[[str, str], None] | None = None  # in place of `os.replace`
+    must_flush: bool = False
+    saved: os.stat_result | None = None  # the final file's just after `commit`, unless something had changed it
+    path: str = ""
+    _final: str = ""
+    _descriptor: int | None = None
 
     def create(self) -> None:
         """Make the temporary file and its folder, unless that is done."""
         if self.path:
             return
-        final = self._final = self._locate()
+        final = self._final = self.locate()
         exists = os.path.exists(final)
         if exists and not os.path.isfile(final):
             raise _not_a_file(final)
@@ -88,18 +82,18 @@ class PartialFile:
     def commit(self) -> None:
         """Put it in the place of the final file, whose permissions it takes."""
         assert self._descriptor is not None
-        if (exists := os.path.exists(self._final)) or self._must_flush:
+        if (exists := os.path.exists(self._final)) or self.must_flush:
             os.fsync(self._descriptor)  # or a power cut could lose both the old file and the new
         self._close()
         # Network shares and FAT may refuse either, which is no reason to throw the bytes away.
         if exists and os.name != "nt":  # there the mode is only "read-only", which would keep `discard` from deleting
             with contextlib.suppress(OSError):
                 os.chmod(self.path, stat.S_IMODE(os.stat(self._final).st_mode) & 0o777)
-        if self._modified_at is not None:
+        if self.modified_at is not None:
             with contextlib.suppress(OSError):
-                os.utime(self.path, (self._modified_at, self._modified_at))
+                os.utime(self.path, (self.modified_at, self.modified_at))
         written = os.stat(self.path)
-        when_free(self._replace, self.path, self._final)
+        when_free(self.replace or os.replace, self.path, self._final)
         self.path = ""
         with contextlib.suppress(FileNotFoundError):
             if os.path.samestat(found := os.stat(self._final), written) and found.st_mtime_ns == written.st_mtime_ns:

@@ -9,7 +9,7 @@ from ..._s3.base.options import ReadOptions, read_request
 from ..._s3.base.target import Target
 from ..._s3.read.integrity import Check, first_range
 from ..._s3.read.version_reader import Reader
-from ...errors import InvalidArgument, ServiceError
+from ...errors import InvalidArgument
 from ..jobs.limiter import user_of
 from ..jobs.run import run_one
 
@@ -41,12 +41,7 @@ class ReadAhead:
     async def open(cls, target: Target, key: str, verify: bool | None, options: ReadOptions) -> Self:
         """Fetch the first bytes, whose reply decides the version."""
         request = read_request(target, "GET", key, options, first_range(_SMALLEST_BLOCK, verify))
-        try:
-            first = await Reader.open(target, key, request, (0, _SMALLEST_BLOCK))
-        except ServiceError as error:
-            if error.status != 416:  # an empty object has no first byte
-                raise
-            first = await Reader.open(target, key, read_request(target, "GET", key, options, {}), None)
+        first = await Reader.open_start(target, key, request, (0, _SMALLEST_BLOCK), options)
         (data := asyncio.get_running_loop().create_future()).set_result(await _all_of(first))
         opened = cls(target, first, verify)
         await opened._check.begin()

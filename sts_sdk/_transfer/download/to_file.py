@@ -2,23 +2,19 @@
 
 import asyncio
 import contextlib
-import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
-from typing import Unpack
 
-from ..._base.arguments import integer
+from ..._base.arguments import LocalPath, integer
 from ..._base.threads import off_loop
 from ..._core.buffers import Buffers
 from ..._http.reply import without_slot
 from ..._s3.base.options import ReadOptions, read_request
 from ..._s3.base.target import Target
-from ..._s3.read.conditions import send_read
 from ..._s3.read.info import ObjectInfo
 from ..._s3.read.integrity import WORTH_A_HEAD, Check, first_range
 from ..._s3.read.version_reader import Reader
-from ...errors import ServiceError
 from ..jobs.limiter import limiter_of, user_of
 from ..jobs.run import Progress, check_concurrency, check_progress, getting_ready, report, run_all, start_report
 from .partial_file import PartialFile, real_path
@@ -32,28 +28,6 @@ _ALL_BUFFERS = 20 << 20
 _SMALL_OBJECT = 128 << 10
 
 
-async def download_file(
-    target: Target,
-    key: str,
-    path: str | os.PathLike[str],
-    *,
-    verify: bool | None = None,
-    progress: Progress | None = None,
-    part_size: int | None = None,
-    concurrency: int | None = None,
-    **options: Unpack[ReadOptions],
-) -> ObjectInfo:
-    """Save an object as a local file, from parallel ranges of one version."""
-    if part_size is not None:
-        integer(part_size, "part_size", 1 << 20)
-    check_concurrency(concurrency)
-    check_progress(progress)
-    download = Download(target, key, options, verify, progress, part_size, concurrency)
-    await target.sign_in()
-    async with target.until_closed():
-        return await download.save(PartialFile(partial(real_path, path)), checks_path_first=True)
-
-
 class Download:
     """The download of one object, whose arguments are checked when it is built."""
 
@@ -64,15 +38,25 @@ class Download:
         options: ReadOptions,
         verify: bool | None,
         progress: Progress | None,
-        part_size: int | None = None,
-        concurrency: int | None = None,
+        part_size: int | None,
+        concurrency: int | None,
     ):
+        if part_size is not None:
+            integer(part_size, "part_size", 1 << 20)
+        check_concurrency(concurrency)
+        check_progress(progress)
         self._target, self._key, self._options = target, key, options
         self._verify, self._progress, self._concurrency = verify, progress, concurrency
         self._range_size = part_size or (RANGE_SIZE if concurrency else _SMALL_RANGE)
         self._largest_range = part_size or RANGE_SIZE
         self._request = read_request(target, "GET", key, options, first_range(self._range_size, verify))
         self._write_lock = asyncio.Lock()  # the kernel lets one thread at a time write a file, and the others spin
+
+    async def save_as(self, path: LocalPath) -> ObjectInfo:
+        """Save it under a path that the caller gave."""
+        await self._target.sign_in()
+        async with self._target.until_closed():
+            return await self.save(PartialFile(partial(real_path, path)), checks_path_first=True)
 
     async def save(self, file: PartialFile, checks_path_first: bool = False) -> ObjectInfo:
         """Fetch the object into `file`, and commit that. On failure no file is left."""
@@ -82,7 +66,8 @@ class Download:
             with Buffers(self._target.loop_state().memory, user_of(self._target)) as memory:
                 buffer = await memory.take(self._buffer_size())
                 began = time.monotonic()
-                first, is_ranged = await self._open()
+                first = await Reader.open_start(self._target, self._key, self._request, None, self._options)
+                is_ranged = bool(first.info.headers.get("content-range"))  # or else the reply holds the whole object
                 with first, contextlib.ExitStack() as exits:
                     if is_ranged and first.info.size > self._range_size and not self._concurrency:
                         count = first.info.size // self._range_size
@@ -104,18 +89,6 @@ class Download:
         except BaseException:
             await off_loop(file.discard)
             raise
-
-    async def _open(self) -> tuple[Reader, bool]:
-        """The first range, whose headers give the size and the ETag. False if it brings the whole object."""
-        target, request = self._target, self._request
-        try:
-            reply = await send_read(target, self._key, request)
-        except ServiceError as error:
-            if error.status != 416:  # an empty object has no first byte
-                raise
-            whole = read_request(target, "GET", self._key, self._options, {})
-            return await Reader.open(target, self._key, whole, None), False
-        return Reader.of_reply(target, request, reply, ObjectInfo(self._key, reply.raw_headers)), reply.status == 206
 
     async def _fetch_all(
         self, first: Reader, is_ranged: bool, first_buffer: memoryview, memory: Buffers, file: PartialFile, check: Check

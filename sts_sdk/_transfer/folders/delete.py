@@ -9,8 +9,7 @@ from .stored_tree import remove_empty_folders
 from .transfer import as_folder
 
 
-async def delete_folder(target: Target, prefix: str, *, versions: bool = False, dry_run: bool = False) -> int:
-    """Delete everything in a folder, and list it again until it is empty."""
+async def delete_folder(target: Target, prefix: str, versions: bool, dry_run: bool) -> int:
     prefix, aborted = as_folder(target, prefix), 0
 
     async def discard(upload: MultipartUpload) -> None:

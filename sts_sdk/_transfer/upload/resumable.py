@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import md5
-from typing import Any, Unpack, cast
+from typing import Any, cast
 
 from ..._base.arguments import integer
 from ..._base.config import Duration
@@ -50,9 +50,8 @@ class PresignedPart(Presigned):
 
 
 async def begin_upload(
-    target: Target, key: str, size: int, *, part_size: int | None = None, **options: Unpack[ObjectOptions]
+    target: Target, key: str, size: int, part_size: int | None, options: ObjectOptions
 ) -> UploadTicket:
-    """Begin a resumable upload, whose parts a device sends through `presign_parts`."""
     refuse_unknown(options, ObjectOptions.__optional_keys__)
     target.path(key)
     lengths = seal(integer(size, "size", 0, MAX_SIZE))
@@ -68,7 +67,7 @@ async def begin_upload(
     write_id = write.headers.get(WRITE_ID)
 
     async def write_size_part(number: int) -> None:
-        await multipart.upload_part(target, key, upload.id, number, bytes(lengths[number]), checksum="md5")
+        await send_own_part(target, key, upload.id, number, bytes(lengths[number]))
 
     async with open_upload(target, write) as upload:
         if not target.dialect.writes.needs_every_part_named:
@@ -76,19 +75,22 @@ async def begin_upload(
             return UploadTicket(target.name, key, upload.id, size)._with(part_size, None, None, write_id)
         async with open_upload(target, write._replace(headers={})) as record:
             ticket = UploadTicket(target.name, key, upload.id, size)._with(part_size, record.id, lost_tags, write_id)
-            await multipart.upload_part(target, key, record.id, RECORD_PART, ticket._record(), checksum="md5")
+            await send_own_part(target, key, record.id, RECORD_PART, ticket._record())
             return UploadTicket.parse(ticket.to_json())  # refuses now a ticket too long to come back
 
 
+async def send_own_part(target: Target, key: str, upload_id: str, number: int, data: bytes) -> None:
+    """Store a part that records something about an upload, and is left out of the object."""
+    await multipart.upload_part(target, plan_write(target, key, {}, "md5"), upload_id, number, data)
+
+
 async def missing_parts(target: Target, ticket: TicketLike) -> list[int]:
-    """Find the parts of a resumable upload that are missing or have the wrong size."""
     return missing_from(*await _inspect(target, ticket))
 
 
 async def presign_parts(
-    target: Target, ticket: TicketLike, numbers: Iterable[int] | None = None, *, expires: Duration = 900
+    target: Target, ticket: TicketLike, numbers: Iterable[int] | None, expires: Duration
 ) -> list[PresignedPart]:
-    """Sign PUT links for the parts of a resumable upload."""
     lifetime = presign.link_lifetime(expires)
     ticket, sends = await _inspect(target, ticket)
     return await sign_parts(target, ticket, missing_from(ticket, sends) if numbers is None else numbers, lifetime)
@@ -104,7 +106,7 @@ async def sign_parts(
     for number in wanted:
         offset, size = ticket._span(number)
         request = multipart.part_request(target, "UploadPart", ticket.key, ticket.upload_id, number, {})
-        link = presign.link(target, signer, "PUT", request.path, request.query, {"content-length": str(size)}, lifetime)
+        link = presign.put_link(target, signer, request.path, request.query, {"content-length": str(size)}, lifetime)
         links.append(PresignedPart(link.url, link.method, link.headers, {}, link.expires_at, number, offset, size))
         if len(links) % 100 == 0:
             await asyncio.sleep(0)
@@ -112,9 +114,8 @@ async def sign_parts(
 
 
 async def complete_upload(
-    target: Target, ticket: TicketLike, *, if_absent: bool = False, if_match: str | None = None, repeat_ok: bool = False
+    target: Target, ticket: TicketLike, if_absent: bool, if_match: str | None, repeat_ok: bool
 ) -> WriteResult:
-    """Join the parts of a resumable upload into the object."""
     ticket = _for_bucket(target, ticket)
     try:
         return await _complete(target, ticket, if_absent, if_match)
@@ -149,7 +150,6 @@ async def discard_record(target: Target, key: str, record_id: str) -> None:
 
 
 async def abort_upload(target: Target, ticket: TicketLike) -> None:
-    """Discard a resumable upload and its parts."""
     ticket = _for_bucket(target, ticket)
     for upload_id in filter(None, (ticket.upload_id, ticket._record_id)):
         await multipart.abort(target, ticket.key, upload_id)
