@@ -40,7 +40,7 @@ def store(%s):
 """
 _SETUPS = {
     "sandbox": (_OURS % "sts_environ", []),
-    "sandbox, with `sts_reset` and `sts_faults`": (_OURS % "sts_environ, sts_faults", ["-o", "sts_reset=true"]),
+    "sandbox, with `sts_faults`": (_OURS % "sts_environ, sts_faults", []),
     "moto's `mock_aws`": (_MOTO % "", ["-p", "no:sts_sdk"]),
     "moto, with `reset_boto3_session` off": (
         _MOTO % "config={'core': {'reset_boto3_session': False}}",

@@ -1,6 +1,5 @@
 """One exchange at STS: its request and reply, and which of "bad token", "try later" and "misconfigured" it met."""
 
-import asyncio
 import json
 import math
 import re
@@ -9,6 +8,7 @@ from hashlib import sha256
 
 from .._base import xml
 from .._base.sigv4 import encode_query
+from .._base.steady import sleep
 from .._core.clock import http_date
 from .._core.engine import send
 from .._core.reply_parsing import TRANSIENT_CODES, ErrorReply, document, is_transient
@@ -113,7 +113,7 @@ class Exchange:
             if not attempts.is_wanted or self._sts.runtime.config.max_attempts == 1:
                 raise
             if self._early is not None:
-                await attempts.wait(partial(asyncio.sleep, self._early))
+                await attempts.wait(partial(sleep, self._early))
             elif self._policy == self._choose_policy():
                 raise
         self._encode()  # the refusal has shown how this store wants the policy

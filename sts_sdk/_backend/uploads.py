@@ -4,7 +4,6 @@ Workers share no secret to sign a ticket with. So a second upload to the same ke
 ticket and its owner. It does so in the numbers and lengths of its parts, since ETags depend on the encryption.
 """
 
-import asyncio
 import contextlib
 import json
 import re
@@ -17,6 +16,7 @@ from hashlib import sha256
 from typing import Any
 
 from .._base.arguments import integer
+from .._base.steady import sleep
 from .._core.reply_parsing import is_transient
 from .._s3.base.headers import WRITE_ID
 from .._s3.base.names import has_dot_segment
@@ -172,7 +172,7 @@ class Uploads:
             except (ServiceError, IntegrityError, InvalidArgument) as error:
                 if marks is None or (isinstance(error, ServiceError) and is_transient(error.status)):
                     raise
-                await asyncio.sleep(_SETTLING_SECONDS)  # the other Complete may have taken the parts just now
+                await sleep(_SETTLING_SECONDS)  # the other Complete may have taken the parts just now
                 if await self._is_finished(ticket) is not False:
                     raise
             else:

@@ -7,12 +7,13 @@ import contextvars
 import math
 import os
 import threading
-import time
 from _thread import RLock  # gevent leaves this one alone. Its own locks can lose a wake-up between real threads
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, NoReturn, TypeVar
+
+from .steady import monotonic
 
 T = TypeVar("T")
 
@@ -125,8 +126,8 @@ async def finish_before_cancel(future: "asyncio.Future[T]", limit: float = math.
 
 async def wait_despite_cancel(future: "asyncio.Future[T]", limit: float) -> None:
     """Wait up to `limit` seconds for `future`, in a task that is being cancelled and may be so again."""
-    deadline = time.monotonic() + limit
-    while not future.done() and (left := deadline - time.monotonic()) > 0:
+    deadline = monotonic() + limit
+    while not future.done() and (left := deadline - monotonic()) > 0:
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.wait([future], timeout=min(left, 60))
 
@@ -164,9 +165,9 @@ def new_thread() -> Iterator[CallQueue]:
 
 def _take(iterator: Iterator[T], count: int) -> list[T]:
     taken = []
-    deadline = time.monotonic() + _BATCH_SECONDS
+    deadline = monotonic() + _BATCH_SECONDS
     for item in iterator:
         taken.append(item)
-        if len(taken) >= count or time.monotonic() > deadline:
+        if len(taken) >= count or monotonic() > deadline:
             break
     return taken

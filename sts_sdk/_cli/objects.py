@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -12,7 +13,7 @@ from .. import blocking
 from ..errors import ServiceError
 from .flags import Flags, store_flags, with_client
 from .output import say, shown
-from .urls import bucket_only, explaining, likely_mistake, nothing_at, object_only, required
+from .urls import Remote, bucket_only, explaining, likely_mistake, nothing_at, object_only, required
 
 _FACTS = (
     "key",
@@ -105,24 +106,37 @@ def rb(client: blocking.Client, url: str) -> None:
 @click.command()
 @click.argument("url")
 @click.option("-r", "--recursive", is_flag=True, help="Delete everything in the folder.")
+@click.option("--dry-run", is_flag=True, help="Print what would be deleted, and change nothing.")
 @with_client
-def rm(client: blocking.Client, url: str, recursive: bool) -> None:
+def rm(client: blocking.Client, url: str, recursive: bool, dry_run: bool) -> None:
     """Delete s3://bucket/key."""
     if (remote := required(url)).is_folder and not recursive:
         raise click.UsageError(f"{url!r} is a folder: add --recursive to delete everything in it")
     bucket = client.bucket(remote.bucket)
     if recursive:
-        if not (count := bucket.delete_folder(remote.folder)):
+        keys = (item.key for item in bucket.list(remote.folder))
+        if not (count := _would_delete(remote, keys) if dry_run else bucket.delete_folder(remote.folder)):
             raise nothing_at(bucket, remote._replace(key=remote.folder))
-        return click.echo(f"{count:,} deleted", err=True)
+        return click.echo(f"{count:,} {'to delete' if dry_run else 'deleted'}", err=True)
     is_missing = False
     with contextlib.suppress(ServiceError):  # a policy may allow deleting and not reading
         is_missing = not bucket.exists(remote.key)
     if is_missing and (mistake := likely_mistake(bucket, remote)):
         raise click.ClickException(f"nothing was deleted at {remote}: {mistake}")
-    bucket.delete(remote.key)
+    if not dry_run:
+        bucket.delete(remote.key)
+    elif not is_missing:
+        _would_delete(remote, [remote.key])
     if is_missing:  # not an error, so that a clean-up can run twice
         say(f"nothing was deleted: there is no object at {remote}")
+
+
+def _would_delete(remote: Remote, keys: Iterable[str]) -> int:
+    count = 0
+    for key in keys:
+        click.echo(f"would delete {shown(str(remote._replace(key=key)))}")
+        count += 1
+    return count
 
 
 @click.command()

@@ -6,16 +6,19 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Unpack
 
 import click
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
 
 from .. import blocking
+from .._s3.base.options import WriteOptions, plan_write
 from .._s3.base.target import Target
-from .._transfer.folders.local_tree import place
+from .._transfer.folders.local_tree import Exclusion, place
 from .._transfer.folders.move import move
-from .._transfer.folders.transfer import copy_folder
+from .._transfer.folders.plan import exclusion
+from .._transfer.folders.transfer import Downloads, Uploads, copy_folder, download_folder, upload_folder
 from ..blocking._loop import run
 from .flags import with_client
 from .output import shown
@@ -44,24 +47,36 @@ def cat(client: blocking.Client, urls: tuple[str, ...], verify: bool | None) -> 
 @click.argument("target")
 @click.option("-r", "--recursive", is_flag=True, help="SOURCE is a folder, even without a final slash.")
 @click.option("--content-type", metavar="TYPE", help="The Content-Type of the objects written.")
+@click.option("--cache-control", metavar="VALUE", help="The Cache-Control of the objects written.")
+@click.option("--exclude", multiple=True, metavar="PATTERN", help="Leave these out of a folder. May be repeated.")
 @_verify
 @with_client
 def cp(
-    client: blocking.Client, source: str, target: str, recursive: bool, content_type: str | None, verify: bool | None
+    client: blocking.Client,
+    source: str,
+    target: str,
+    recursive: bool,
+    exclude: tuple[str, ...],
+    verify: bool | None,
+    **headers: Unpack[WriteOptions],
 ) -> None:
     """Copy a file, or a folder's contents, to, from or within the store. "-" is stdin or stdout."""
-    origin, to = _places(source, target, recursive, content_type, verify)
+    origin, to = _places(source, target, recursive, verify, **headers)
+    if _is_folder(origin):
+        if _copy_folder(client, origin, to, exclusion(exclude), verify, headers):
+            return None
+        if exclude:
+            raise click.ClickException(f"nothing was copied: {source!r} is empty, or --exclude leaves out all of it")
+        raise _no_files(origin) if isinstance(origin, str) else nothing_at(client.bucket(origin.bucket), origin)
+    if exclude:
+        raise click.UsageError(f"--exclude is for folders, and {source!r} is none: in the store, add --recursive")
     if isinstance(origin, str):
         assert isinstance(to, Remote)
-        return _upload(client.bucket(to.bucket), origin, to, content_type)
+        return _upload(client.bucket(to.bucket), origin, to, headers)
     with explaining(bucket := client.bucket(origin.bucket), origin):
         if isinstance(to, str):
             return _download(bucket, origin, to, verify)
-        into, key = client.bucket(to.bucket), _destination(origin, to)
-        if not origin.is_folder:
-            into.copy(origin.key, key, source_bucket=origin.bucket, content_type=content_type)
-        elif not run(partial(copy_folder, _target(bucket), origin.key, _target(into), key, content_type=content_type)):
-            raise nothing_at(bucket, origin)
+        client.bucket(to.bucket).copy(origin.key, _destination(origin, to), source_bucket=origin.bucket, **headers)
 
 
 @click.command()
@@ -75,7 +90,7 @@ def mv(
     client: blocking.Client, source: str, target: str, recursive: bool, content_type: str | None, verify: bool | None
 ) -> None:
     """Copy as cp does, and then delete the source. If any copy fails, nothing is deleted."""
-    origin, to = _places(source, target, recursive, content_type, verify)
+    origin, to = _places(source, target, recursive, verify, content_type=content_type)
     if any(isinstance(place, str) and _is_stream(place) for place in (origin, to)):
         raise click.UsageError("a pipe or device cannot be moved, or moved to: use cp")
     if isinstance(origin, str) and Path(origin).is_block_device():
@@ -130,7 +145,7 @@ def sync(
 
 
 def _places(
-    source: str, target: str, recursive: bool = False, content_type: str | None = None, verify: bool | None = None
+    source: str, target: str, recursive: bool = False, verify: bool | None = None, **headers: object
 ) -> tuple[Place, Place]:
     """SOURCE and TARGET, of which at least one is in the store."""
     if not source or not target:
@@ -146,14 +161,14 @@ def _places(
         outer, inner = sorted([origin.key, destination.folder])
         if inner.startswith(outer):
             raise click.UsageError("one folder lies within the other, so the copy could overwrite its own source")
-    if not destination and content_type is not None:
-        raise click.UsageError("--content-type is for objects, and TARGET is local: leave it out")
+    if not destination and (given := [name.replace("_", "-") for name in headers if headers[name] is not None]):
+        raise click.UsageError(f"--{given[0]} is for objects, and TARGET is local: leave it out")
     return origin or source, destination or target
 
 
 def _destination(origin: Place, to: Place) -> str:
     """The key or path to write. One file or object that is sent to a folder keeps its name."""
-    if origin.is_folder if isinstance(origin, Remote) else os.path.isdir(origin):
+    if _is_folder(origin):
         return to.key if isinstance(to, Remote) else to
     name = origin.key.rpartition("/")[2] if isinstance(origin, Remote) else Path(origin).name
     if isinstance(to, Remote):
@@ -161,7 +176,28 @@ def _destination(origin: Place, to: Place) -> str:
     return place(os.path.realpath(to), "", name) if os.path.isdir(to) or to.endswith(("/", os.sep)) else to
 
 
-def _upload(bucket: blocking.Bucket, source: str, to: Remote, content_type: str | None) -> None:
+def _is_folder(origin: Place) -> bool:
+    return origin.is_folder if isinstance(origin, Remote) else origin != "-" and os.path.isdir(origin)
+
+
+def _copy_folder(
+    client: blocking.Client, origin: Place, to: Place, skips: Exclusion, verify: bool | None, headers: WriteOptions
+) -> int:
+    if to == "-":
+        raise click.UsageError("a folder cannot go to stdout")
+    with _progress_bar(None, is_wanted=isinstance(origin, str) or isinstance(to, str)) as progress:
+        if isinstance(origin, str):
+            assert isinstance(to, Remote)
+            into = _target(client.bucket(to.bucket))
+            uploads = Uploads(into, plan_write(into, to.key, headers, "auto"), progress)
+            return run(partial(upload_folder, uploads, to.key, origin, skips))
+        source = _target(client.bucket(origin.bucket))
+        if isinstance(to, str):
+            return run(partial(download_folder, Downloads(source, verify, progress), origin.key, to, skips))
+        return run(partial(copy_folder, source, origin.key, _target(client.bucket(to.bucket)), to.key, skips, headers))
+
+
+def _upload(bucket: blocking.Bucket, source: str, to: Remote, headers: WriteOptions) -> None:
     if source == "-":
         if sys.stdin is None:
             raise click.UsageError("stdin is closed")
@@ -169,24 +205,16 @@ def _upload(bucket: blocking.Bucket, source: str, to: Remote, content_type: str 
             raise click.UsageError("stdin has no name: give TARGET a key")
         # Unbuffered: a buffered read that is still waiting would hold a lock that Python needs at exit.
         with _progress_bar(None) as progress, open(0, "rb", buffering=0, closefd=False) as stdin:
-            bucket.put(to.key, stdin, content_type=content_type, progress=progress)
-    elif os.path.isdir(source):
-        with _progress_bar(None) as progress:
-            if not bucket.upload_folder(to.key, source, content_type=content_type, progress=progress):
-                raise _no_files(source)
+            bucket.put(to.key, stdin, progress=progress, **headers)
     else:
         with _progress_bar(os.path.getsize(source) or None) as progress:
-            bucket.upload_file(_destination(source, to), source, content_type=content_type, progress=progress)
+            bucket.upload_file(_destination(source, to), source, progress=progress, **headers)
 
 
 def _download(bucket: blocking.Bucket, origin: Remote, target: str, verify: bool | None) -> None:
     if origin.is_folder:
-        if target == "-":
-            raise click.UsageError("a folder cannot go to stdout")
-        with _progress_bar(None) as progress:
-            if not bucket.download_folder(origin.key, target, verify=verify, progress=progress):
-                raise nothing_at(bucket, origin)
-    elif _is_stream(target):
+        raise click.UsageError("a folder cannot go to stdout")
+    if _is_stream(target):
         with bucket.stream(origin.key, verify=verify) as body, click.open_file(target, "ab") as sink:
             sink.writelines(body)
             sink.flush()

@@ -11,7 +11,7 @@ from ..errors import NotFound, ServiceError
 
 
 class Remote(NamedTuple):
-    """An `s3://bucket/key` argument. The key is plain text, with no URL escapes."""
+    """An `s3://bucket/key` or `sts://bucket/key` argument. The key is plain text, with no URL escapes."""
 
     bucket: str
     key: str
@@ -32,8 +32,9 @@ class Remote(NamedTuple):
 
 def parse(text: str) -> Remote | None:
     """The argument's bucket and key, or `None` for a local path."""
-    bucket, _, key = text[5:].partition("/")
-    return Remote(bucket, key) if text[:5].lower() == "s3://" else None
+    scheme, is_url, rest = text.partition("://")
+    bucket, _, key = rest.partition("/")
+    return Remote(bucket, key) if is_url and scheme.lower() in ("s3", "sts") else None
 
 
 def required(text: str) -> Remote:

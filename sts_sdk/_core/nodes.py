@@ -1,10 +1,10 @@
 """Which node of a cluster gets the next request."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._base.arguments import Origin
+from .._base.steady import monotonic
 
 _MAX_ASIDE_SECONDS = 16
 
@@ -21,7 +21,7 @@ class Node:
 
     def set_aside(self) -> bool:
         """Mark the node as down, for longer each time. False if it is down already, so one outage counts once."""
-        now = time.monotonic()
+        now = monotonic()
         if now < self.aside_until:
             return False
         self.aside_until = now + min(2 ** min(self.failures, 8), _MAX_ASIDE_SECONDS)
@@ -30,7 +30,7 @@ class Node:
 
     def take_back(self) -> bool:
         """Record a success. True if that marks the node as up again; one during its down time does not."""
-        if not self.failures or time.monotonic() < self.aside_until:
+        if not self.failures or monotonic() < self.aside_until:
             return False
         self.failures = 0
         return True
@@ -42,7 +42,7 @@ class Node:
 
 def pick(nodes: Sequence[Node], tried: Sequence[Node]) -> Node:
     """The least busy healthy node that this request has tried least. Ties go round-robin."""
-    now = time.monotonic()
+    now = monotonic()
     node = min(nodes, key=lambda node: (tried.count(node), node.is_out(now), node.busy, node.last_turn))
     node.last_turn = now
     return node

@@ -1,11 +1,11 @@
 """What happens after a failed attempt: correct the cause, try another node, back off, or give up."""
 
-import asyncio
 import contextlib
 import random
 from functools import partial
 
 from .._base.arguments import Origin
+from .._base.steady import sleep
 from .._http.failures import NotConnected, Silent, Stale, TlsRefused, Unreachable
 from .._http.reply import held_slot, without_slot
 from ..errors import Error, ProtocolError, TransportError
@@ -162,7 +162,7 @@ class Attempts(Demand):
             self._delays += 1
             self._slept += delay
             async with contextlib.nullcontext() if request.is_cleanup else self._runtime.loop_state().until_closed():
-                await without_slot(self.wait(partial(asyncio.sleep, delay)))
+                await without_slot(self.wait(partial(sleep, delay)))
             own = self._service.budget_of(self._runtime.user_of(self._login))
             if not budgeted or (own.spend() and self._service.budget.spend()):
                 return self._report(request, error, delay)

@@ -1,11 +1,11 @@
 """S3, STS and identity providers. Each has its own nodes, connections and retry budget, so none starves another."""
 
-import time
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import ClassVar
 
 from .._base.arguments import Origin, is_region
+from .._base.steady import monotonic
 from .._http.reply import Reply
 from .._stores import sts_region
 from .loop_state import PROVIDER_LANE, S3_LANE, STS_LANE
@@ -33,11 +33,11 @@ class RetryBudget:
     def __init__(self, users: int = 1):
         self._burst, self._per_second = users * self.BURST, users * self.PER_SECOND
         self.tokens: float = self._burst
-        self._counted_at = time.monotonic()
+        self._counted_at = monotonic()
 
     def spend(self) -> bool:
         """Take one token, if there is one."""
-        now = time.monotonic()
+        now = monotonic()
         self.tokens = min(self._burst, self.tokens + (now - self._counted_at) * self._per_second)
         self._counted_at = now
         if self.tokens < 1:

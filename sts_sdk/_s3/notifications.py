@@ -1,9 +1,7 @@
 """MinIO's live bucket notifications."""
 
-import asyncio
 import json
 import math
-import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +11,7 @@ from .._base import xml
 from .._base.arguments import seconds, utf8
 from .._base.config import Duration
 from .._base.sigv4 import encode_query
+from .._base.steady import monotonic, sleep
 from .._core.reply_parsing import is_transient
 from .._core.request import Request
 from .._http.reply import Reply
@@ -111,18 +110,18 @@ class Notifications:
     async def _subscribe(self, attempts: Attempts, failure: TransportError | None) -> Reply:
         self._target.require(_OPERATION)
         self._unread.clear()
-        deadline = time.monotonic() + self._reconnect_for
+        deadline = monotonic() + self._reconnect_for
         while True:
             try:
                 if failure is not None:
                     await attempts.after_transport_error(self._request, failure, None)
                 return await self._target.send(self._request, self._stream, attempts)
             except (TransportError, ServiceError, ExchangeUnavailable) as error:
-                if self._is_closed or not _may_pass(error) or time.monotonic() >= deadline:
+                if self._is_closed or not _may_pass(error) or monotonic() >= deadline:
                     raise
                 self._target.telemetry.retried(_OPERATION, error, _RECONNECT_SECONDS)
             async with self._target.until_closed():
-                await asyncio.sleep(_RECONNECT_SECONDS)
+                await sleep(_RECONNECT_SECONDS)
             attempts, failure = self._target.attempts(), None
 
     def _stream(self, reply: Reply) -> Reply:

@@ -12,13 +12,13 @@ import itertools
 import math
 import sys
 import threading
-import time
 from _queue import Empty, SimpleQueue  # gevent replaces the one in `queue`
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
+from .._base.steady import monotonic
 from .._base.threads import MUST_FINISH, CallQueue, calling_thread, process
 from ..errors import InvalidArgument
 
@@ -98,8 +98,8 @@ class _GreenletInbox(_Inbox):
         self._hub.loop.run_callback_threadsafe(lambda: self._arrival and self._arrival.set())
 
     def take(self, seconds: float | None = None) -> Callable[[], object] | None:
-        deadline = math.inf if seconds is None else time.monotonic() + seconds
-        while self._queue.empty() and (left := deadline - time.monotonic()) > 0:
+        deadline = math.inf if seconds is None else monotonic() + seconds
+        while self._queue.empty() and (left := deadline - monotonic()) > 0:
             require_same_process(self.pid)  # unlike a thread, a waiting greenlet lives on in a forked child
             self._arrival = import_module("gevent.event").Event()
             self._arrival.wait(min(left, _FORK_CHECK_SECONDS))
@@ -167,6 +167,7 @@ class LoopThread:
         try:
             loop = new_loop()  # here, because gevent ties a socket to the thread that made it
             loop.set_default_executor(_Workers())
+            loop.time = monotonic  # type: ignore[method-assign]
         except Exception as error:
             return report(error)
         report(loop)

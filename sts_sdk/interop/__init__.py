@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
-__all__ = ["boto3_session", "httpx_auth", "instrument", "minio_provider"]
+__all__ = ["boto3_session", "httpx_auth", "instrument", "minio_provider", "register_fsspec"]
 
 
 def boto3_session(client: blocking.Client) -> "boto3.Session":
@@ -60,6 +60,23 @@ def httpx_auth(client: Client | blocking.Client) -> "httpx.Auth":
     from ._httpx import Auth
 
     return Auth(_inner(client))
+
+
+def register_fsspec(protocol: str = "s3") -> None:
+    """Send `s3://` URLs through this package, as `sts://` goes, in place of s3fs. It needs the `fsspec` extra.
+
+    It holds for fsspec, for URLs given to pandas and pyarrow, and in processes that `multiprocessing` starts later,
+    such as local Dask workers. On a cluster that is running, also call `cluster.run(register_fsspec, "s3")`.
+
+    Args:
+        protocol: The scheme of the URLs. `"s3"` covers `s3a://` too.
+
+    Raises:
+        InvalidArgument: If `protocol` is not a scheme.
+    """
+    with needs_extra("fsspec"):
+        from ._fsspec.registry import register
+    register(protocol)
 
 
 def instrument(

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from sts_sdk._base.extras import needs_extra
 
-__all__ = ["Faults", "Issuer", "LoggedRequest", "Sandbox"]
+__all__ = ["FaultFilter", "Faults", "Issuer", "LoggedRequest", "Sandbox"]
 
 if TYPE_CHECKING:
-    from ._faults.rules import Faults, LoggedRequest
+    from ._faults.rules import FaultFilter, Faults, LoggedRequest
     from ._issuer.server import Issuer
     from ._sandbox import Sandbox
 else:
@@ -16,10 +16,10 @@ else:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         with needs_extra("testing"):
-            from ._faults.rules import Faults, LoggedRequest
+            from ._faults.rules import FaultFilter, Faults, LoggedRequest
             from ._issuer.server import Issuer
             from ._sandbox import Sandbox
-        for exported in (Faults, Issuer, LoggedRequest, Sandbox):
+        for exported in (FaultFilter, Faults, Issuer, LoggedRequest, Sandbox):
             exported.__module__ = __name__  # so that tracebacks name no private module
             globals()[exported.__name__] = exported
         return globals()[name]

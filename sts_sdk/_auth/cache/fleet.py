@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import math
-import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Protocol, TypeVar, runtime_checkable
 
+from ..._base.steady import monotonic, sleep
 from ..._core.loop_state import SHARED_CACHE_CALLS
 from ..._core.service import StsService
 from ...errors import Error
@@ -108,13 +108,13 @@ class Sharing:
 
     async def _entry_or_lock(self, session: Session, key: CacheKey) -> Entry | None:
         """A usable entry, or `None` once it is this worker's turn to exchange."""
-        deadline, pause = time.monotonic() + _LONGEST_WAIT, 0.005
+        deadline, pause = monotonic() + _LONGEST_WAIT, 0.005
         while not (entry := await self._read(session, key)):
             lock = key.seal_lock(self._context.now() + 2 * LOCK_SECONDS)
             if not await self._call(self._cache.add, key.lock_name, lock, LOCK_SECONDS):
                 held_until = key.open_lock(await self._call(self._cache.get, key.lock_name))
-                if self._context.now() < held_until and time.monotonic() < deadline:
-                    await self._context.wait(partial(asyncio.sleep, pause))
+                if self._context.now() < held_until and monotonic() < deadline:
+                    await self._context.wait(partial(sleep, pause))
                     pause = min(2 * pause, 0.1)
                     continue
                 await self._call(self._cache.set, key.lock_name, lock, LOCK_SECONDS)  # over junk
@@ -148,7 +148,7 @@ class Sharing:
     async def _keep_lock(self, key: CacheKey) -> None:
         with contextlib.suppress(_Down):
             for _ in range(int(3 * _LONGEST_WAIT / LOCK_SECONDS)):
-                await asyncio.sleep(LOCK_SECONDS / 3)
+                await sleep(LOCK_SECONDS / 3)
                 lock = key.seal_lock(self._context.now() + 2 * LOCK_SECONDS)
                 await self._call(self._cache.set, key.lock_name, lock, LOCK_SECONDS)
 
@@ -163,17 +163,17 @@ class Sharing:
 
     async def _call(self, method: Callable[..., Awaitable[T]], *arguments: object) -> T:
         """While the cache is down no caller waits for it. A probe in the background finds out when it is back."""
-        state, queued_at = self._sts.runtime.loop_state(), time.monotonic()
+        state, queued_at = self._sts.runtime.loop_state(), monotonic()
         state.closers.add(self._close)
         await state.shared_cache_calls.wait()
         try:
-            if time.monotonic() > queued_at + _LONGEST_QUEUE:
+            if monotonic() > queued_at + _LONGEST_QUEUE:
                 self._went_down("too slow")
             if (probe_at := self._probe_at) is None:
                 return await self._attempt(WAIT_SECONDS, method, *arguments)
         finally:
             state.shared_cache_calls.give()
-        if time.monotonic() >= probe_at and not state.is_closing:
+        if monotonic() >= probe_at and not state.is_closing:
             state.fetches.start(self, self._probe)
         raise _Down
 
@@ -214,7 +214,7 @@ class Sharing:
     def _went_down(self, reason: str) -> None:
         if self._probe_at is None:
             self._context.emit("shared_cache_down", reason=reason)
-        self._probe_at = time.monotonic() + PROBE_SECONDS
+        self._probe_at = monotonic() + PROBE_SECONDS
 
     async def _close(self) -> None:
         if (close := getattr(self._cache, "aclose", None)) is not None:

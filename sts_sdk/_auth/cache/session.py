@@ -2,11 +2,11 @@
 
 import math
 import random
-import time
 from dataclasses import dataclass
 from zlib import crc32
 
 from ..._base.semaphore import User
+from ..._base.steady import monotonic
 from ..._core.signing import Signer
 from ...models import Credentials
 from ..identities import Identity
@@ -72,10 +72,10 @@ class Session:
     def discard(self, signer: Signer, now: float) -> bool:
         """Drop credentials that the store rejected, unless they just replaced rejected ones and never worked."""
         if self.signer is signer:
-            just_replaced = time.monotonic() < self._discarded_at + _DISCARD_PAUSE
+            just_replaced = monotonic() < self._discarded_at + _DISCARD_PAUSE
             if just_replaced and not signer.worked and signer.is_surely_valid(now):
                 return False
-            self.signer, self._discarded_at = None, time.monotonic()
+            self.signer, self._discarded_at = None, monotonic()
             self.rejected_key = signer.credentials.access_key
         return True
 

@@ -2,11 +2,11 @@
 
 import contextlib
 import copy
-import time
 from collections import OrderedDict
 from functools import partial
 from hashlib import sha256
 
+from ..._base.steady import monotonic
 from ..._core.retry import Attempts
 from ..._core.service import StsService
 from ..._core.signing import Login
@@ -104,13 +104,13 @@ class CredentialSource:
     ) -> Credentials:
         # Keyed by what is sent, so that a new token from the same file or callable is tried at once.
         sent = (identity._key, exchange.digest)
-        if (rejected := self._rejected.get(sent)) and time.monotonic() < rejected[0]:
+        if (rejected := self._rejected.get(sent)) and monotonic() < rejected[0]:
             raise copy.copy(rejected[1])
         self.sts.runtime.telemetry.exchanges += 1
         try:
             return await exchange.run(signed_by, attempts)
         except TokenRejected as error:
-            self._rejected[sent] = (time.monotonic() + REJECTED_SECONDS, copy.copy(error))
+            self._rejected[sent] = (monotonic() + REJECTED_SECONDS, copy.copy(error))
             if len(self._rejected) > MAX_REJECTED:
                 self._rejected.popitem(last=False)
             raise

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from ..._base.arguments import Origin
 from ..._base.config import _Config
 from ..._base.sigv4 import NONE_ABSENT, UNSIGNED, encode_path, sign_query, timestamp
+from ..._base.steady import sleep
 from ..._base.threads import off_loop
 from ..._core.engine import send
 from ..._core.loop_state import LoopState
@@ -185,7 +186,7 @@ class Target:
 
     async def connect_ahead(self, delay: float) -> None:
         """Have a connection idle for a request that will soon be due, while the pool is at most half in use."""
-        await asyncio.sleep(delay)
+        await sleep(delay)
         service, pool = self.service, self.loop_state().pool
         lane, user = pool.lanes[service.lane], service.runtime.user_of(self.login)
         origin, _ = service.store.locate(pick(service.nodes, ()).origin, self.name, "")

@@ -1,8 +1,8 @@
 """Keeps a change to one key away from other objects, on stores whose keys are paths."""
 
 import contextlib
-import time
 
+from ..._base.steady import monotonic
 from ..._core.reply_parsing import ignore
 from ..._core.request import Request
 from ..._stores import is_special_key
@@ -47,7 +47,7 @@ async def _require_no_namesake(target: Target, key: str) -> None:
 
 async def require_no_object_above(target: Target, key: str) -> None:
     """Refuse `a/b` beside the object `a`. A folder is looked at only now and then, since most writes share theirs."""
-    folders, now = target.loop_state().folders_seen, time.monotonic()
+    folders, now = target.loop_state().folders_seen, monotonic()
     if len(folders) >= _MAX_FOLDERS:
         folders.clear()
     folders.pop((target.name, key), None)

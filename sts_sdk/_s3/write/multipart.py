@@ -1,6 +1,5 @@
 """The steps of a multipart upload, and finding the uploads that were never finished."""
 
-import asyncio
 import contextlib
 from base64 import b64decode
 from collections.abc import Iterable
@@ -14,6 +13,7 @@ from ..._base import crc, xml
 from ..._base.arguments import integer, nonempty, seconds
 from ..._base.config import Checksum, Duration
 from ..._base.sigv4 import encode_path
+from ..._base.steady import sleep
 from ..._core.clock import http_date
 from ..._core.reply_parsing import ErrorReply, document, ignore
 from ..._core.request import Decision, Request
@@ -167,7 +167,7 @@ async def _complete(target: Target, write: Write, upload_id: str, ordered: list[
         # The earlier attempt may still be running: the store has consumed the parts, but not yet closed the upload.
         for delay in _SETTLING_DELAYS if isinstance(error, ServiceError) and 400 <= error.status < 500 else ():
             if is_open:
-                await asyncio.sleep(delay)
+                await sleep(delay)
                 is_open = await upload_exists(target, key, upload_id, has_parts=True)
         if is_open and isinstance(error, ServiceError) and error.code != "InvalidPart":
             raise error from None
@@ -233,7 +233,7 @@ async def last_sends(target: Target, key: str, upload_id: str) -> dict[int, set[
         elif sent_at == times[part.number]:
             sends[part.number].add(part)
     if any(len(rivals) > 1 for rivals in sends.values()):
-        await asyncio.sleep(_TIME_RESOLUTION)  # so that the send that settles it gets a later time
+        await sleep(_TIME_RESOLUTION)  # so that the send that settles it gets a later time
     return sends
 
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
 from ..._base.arguments import LocalPath, integer
+from ..._base.steady import monotonic
 from ..._base.threads import off_loop
 from ..._core.buffers import Buffers
 from ..._http.reply import without_slot
@@ -65,7 +65,7 @@ class Download:
                 await off_loop(file.create)
             with Buffers(self._target.loop_state().memory, user_of(self._target)) as memory:
                 buffer = await memory.take(self._buffer_size())
-                began = time.monotonic()
+                began = monotonic()
                 first = await Reader.open_start(self._target, self._key, self._request, None, self._options)
                 is_ranged = bool(first.info.headers.get("content-range"))  # or else the reply holds the whole object
                 with first, contextlib.ExitStack() as exits:
@@ -111,7 +111,7 @@ class Download:
             file.write(offset, data)
 
         async def fetch(offset: int, stop: int) -> None:
-            began = time.monotonic()
+            began = monotonic()
             if offset == 0:
                 first.join_slot()
             with first if offset == 0 else first.other_range(offset, stop) as reader:
@@ -127,7 +127,7 @@ class Download:
                         await without_slot(callback)
                         buffer = await memory.take(self._buffer_size())
                 memory.give(buffer)
-            if time.monotonic() < began + _QUICK_RANGE_SECONDS:
+            if monotonic() < began + _QUICK_RANGE_SECONDS:
                 self._range_size = min(2 * self._range_size, self._largest_range)
 
         if size <= (WORTH_A_HEAD if check.is_on else smallest):

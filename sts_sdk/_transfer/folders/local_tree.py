@@ -18,11 +18,17 @@ _is_altered_by_windows = re.compile(
 # Windows' `realpath` leaves `\\?\` in front of a path whose folder another thread is just making.
 _LONG_FORM = re.compile(r"\A\\\\(\?\\(UNC\\)?)?")
 
+Exclusion = Callable[[str], object]
 Found = os.stat_result | str | OSError
 """A regular file's `stat`, or why something is skipped, or why it cannot be read."""
 
 
-def walk(root: str, is_excluded: Callable[[str], object] = lambda name: False) -> Iterator[tuple[str, Found]]:
+def no_name(name: str) -> bool:
+    """The `Exclusion` that leaves out nothing."""
+    return False
+
+
+def walk(root: str, is_excluded: Exclusion = no_name) -> Iterator[tuple[str, Found]]:
     """Everything below `root` but folders, by name. Links are not followed. It raises only for `root` itself."""
     folders = [""]
     while folders:

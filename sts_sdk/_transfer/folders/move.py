@@ -1,12 +1,12 @@
 """Moves files, objects and folders: copies all, and then deletes each source that is still what was copied."""
 
-import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from typing import Unpack
 
+from ..._base.steady import sleep
 from ..._base.threads import iterate, off_loop
 from ..._s3.base.options import WriteOptions, plan_write
 from ..._s3.base.target import Target
@@ -80,7 +80,7 @@ async def _move_files(uploads: Uploads, pairs: list[tuple[str, str]]) -> int:
         elif paths.setdefault(key, path) != path:
             raise InvalidArgument(f"nothing was moved: {path!r} and {paths[key]!r} would be the same object")
     files = {path: found for path, (_, found) in scanned.items() if isinstance(found, os.stat_result)}
-    await asyncio.sleep(max(map(local_tree.tick_of, files.values()), default=0))  # now any change shows in the state
+    await sleep(max(map(local_tree.tick_of, files.values()), default=0))  # now any change shows in the state
     if len(pairs) == 1 and pairs[0][0] in files:
         await upload(pairs[0][1])
     else:

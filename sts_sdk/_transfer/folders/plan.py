@@ -12,6 +12,7 @@ from hashlib import md5
 from typing import NamedTuple
 
 from ..._base.arguments import nonempty
+from ..._base.steady import monotonic
 from ..._base.threads import iterate, off_loop
 from ..._s3.base.options import Encryption
 from ..._s3.base.target import Target
@@ -76,7 +77,7 @@ class Plan:
 
     def seconds_unsettled(self) -> float:
         """How long to wait before a file is read. Until then it could change, and keep the state that was noted."""
-        return max(self._settled_at - time.monotonic(), 0)
+        return max(self._settled_at - monotonic(), 0)
 
     def passed_over(self, name: str) -> str | None:
         """Why the scan did not look at the local path, or into a folder above it."""
@@ -103,7 +104,7 @@ class Plan:
                 self.files[name] = local_tree.state_of(found)
                 self._tick = max(self._tick, local_tree.tick_of(found))
             yield (os.path.join(self._root, name), found) if isinstance(found, str) else None
-        self._settled_at = time.monotonic() + self._tick
+        self._settled_at = monotonic() + self._tick
         self.record.load(len(self.files))
 
     def _compare_page(self, page: list[ListedObject]) -> None:

@@ -1,6 +1,5 @@
 """`sync_up` and `sync_down`: copy what differs between a folder and a prefix."""
 
-import asyncio
 import contextlib
 import os
 import unicodedata
@@ -12,6 +11,7 @@ from itertools import chain
 from typing import Generic, TypeVar
 
 from ..._base.arguments import LocalPath
+from ..._base.steady import sleep
 from ..._base.threads import iterate, off_loop
 from ..._s3.read.key_checks import is_object
 from ..._s3.read.listing import list_objects
@@ -76,7 +76,7 @@ class _Sync(ABC, Generic[Files]):
             first, last = await self._to_delete(delete)
             result.deleted = await self._remove(first) if first and not dry_run else first
             if plan.to_copy:
-                await asyncio.sleep(plan.seconds_unsettled())
+                await sleep(plan.seconds_unsettled())
             # What cannot be read fails a download only if something there is to be saved or deleted.
             unreadable = (name for name in plan.unreadable if (is_upload or delete) and name not in plan.to_copy)
             keys = (prefix + name async for name in iterate(chain(plan.to_copy, unreadable), 1000))
@@ -172,7 +172,7 @@ class SyncDown(_Sync[Downloads]):
 
     async def run(self, delete: bool, dry_run: bool) -> SyncResult:
         result = await super().run(delete, dry_run)
-        await asyncio.sleep(self._tick)  # so that the caller's next edit shows, even if it sets the time back
+        await sleep(self._tick)  # so that the caller's next edit shows, even if it sets the time back
         return result
 
     async def _copy(self, name: str, candidate: Candidate) -> bool:

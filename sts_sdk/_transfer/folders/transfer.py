@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Unpack
+from typing import Literal
 
 from ..._base.arguments import LocalPath
 from ..._base.threads import iterate, off_loop
@@ -15,7 +15,7 @@ from ..._s3.base.batch import Failures
 from ..._s3.base.options import Encryption, Write, WriteOptions, customer_key_headers, plan_write
 from ..._s3.base.target import Target
 from ..._s3.read.info import ObjectInfo
-from ..._s3.read.listing import list_objects
+from ..._s3.read.listing import ListedObject, list_objects
 from ...errors import IntegrityError, InvalidArgument, ServiceError
 from ...models import WriteResult
 from ..copy import copy
@@ -24,6 +24,7 @@ from ..download.to_file import Download
 from ..jobs.run import Progress, Work, check_concurrency, check_progress, run_all
 from ..upload.put import PART_SIZE, put, upload_file
 from . import local_tree
+from .local_tree import Exclusion, no_name
 from .stored_tree import FolderCheck, file_and_folder, is_marker, remove_empty_folders
 
 Verb = Literal["uploaded", "downloaded", "copied"]
@@ -108,7 +109,7 @@ class Downloads:
                 self._keys[_file_id(os.stat(final))] = key
 
 
-async def upload_folder(uploads: Uploads, prefix: str, path: LocalPath) -> int:
+async def upload_folder(uploads: Uploads, prefix: str, path: LocalPath, is_excluded: Exclusion = no_name) -> int:
     target, prefix = uploads.target, as_folder(uploads.target, prefix)
     root, unreadable, stored = os.fspath(path), dict[str, OSError](), 0
 
@@ -128,13 +129,15 @@ async def upload_folder(uploads: Uploads, prefix: str, path: LocalPath) -> int:
         if await uploads.send(key, os.path.join(root, key[len(prefix) :])):
             stored += 1
 
-    async with aclosing(iterate(local_tree.walk(root), 256)) as entries:
+    async with aclosing(iterate(local_tree.walk(root, is_excluded), 256)) as entries:
         await for_each(target, keys(), send, uploads.concurrency, "uploaded")
     await uploads.folders.confirm()
     return stored
 
 
-async def copy_folder(source: Target, prefix: str, target: Target, folder: str, **options: Unpack[WriteOptions]) -> int:
+async def copy_folder(
+    source: Target, prefix: str, target: Target, folder: str, is_excluded: Exclusion, options: WriteOptions
+) -> int:
     """Copy every object under `prefix` into `folder`, and return how many that was."""
     folder, folders = as_folder(target, folder), FolderCheck(target)
 
@@ -143,16 +146,18 @@ async def copy_folder(source: Target, prefix: str, target: Target, folder: str, 
         folders.note(await copy_one(source, key, target, new_key, options))
 
     # A bucket's root has no key, so it cannot take the folder's empty marker.
-    keys = (item.key async for item in list_objects(source, prefix) if folder or item.size or item.key != prefix)
+    keys = (
+        item.key async for item in _listed(source, prefix, is_excluded) if folder or item.size or item.key != prefix
+    )
     count = await for_each(target, keys, send, None, "copied")
     await folders.confirm()
     return count
 
 
-async def download_folder(downloads: Downloads, prefix: str, path: LocalPath) -> int:
+async def download_folder(downloads: Downloads, prefix: str, path: LocalPath, is_excluded: Exclusion = no_name) -> int:
     target, prefix = downloads.target, as_folder(downloads.target, prefix)
     root = await off_loop(local_tree.destination, path)
-    keys = (item.key async for item in list_objects(target, prefix) if not is_marker(item))
+    keys = (item.key async for item in _listed(target, prefix, is_excluded) if not is_marker(item))
 
     async def save(key: str) -> None:
         await downloads.save(key, partial(local_tree.place, root, prefix, key))
@@ -167,6 +172,10 @@ def require_own_files(keys: list[str], paths: list[str]) -> None:
         found = os.stat(path) if os.path.isfile(path) else None
         if found and found.st_ino and (other := owners.setdefault(_file_id(found), key)) != key:
             raise InvalidArgument(f"on this disk {key!r} and {other!r} are the same file, so only one was saved")
+
+
+def _listed(target: Target, prefix: str, is_excluded: Exclusion) -> AsyncIterator[ListedObject]:
+    return (item async for item in list_objects(target, prefix) if not is_excluded(item.key[len(prefix) :]))
 
 
 def _file_id(found: os.stat_result) -> int:

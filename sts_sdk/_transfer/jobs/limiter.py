@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Iterator
 from typing import TypeVar
 
 from ..._base.semaphore import FairSemaphore, User
+from ..._base.steady import monotonic
 from ..._http.reply import Reply
 from ..._s3.base.target import Target
 from .tuner import START, Tuner
@@ -56,11 +57,11 @@ class _Sample:
     def restart(self) -> None:
         self.bytes = self.ended = 0
         self.seconds = 0.0  # summed over the slots
-        self._began_at, self._cpu_before = time.monotonic(), time.process_time()
+        self._began_at, self._cpu_before = monotonic(), time.process_time()
 
     def cpu_headroom(self) -> float:
         """How many times as many requests this process could serve. Where it is the bottleneck, more only cost more."""
-        used = (time.process_time() - self._cpu_before) / max(time.monotonic() - self._began_at, _TICK_SECONDS)
+        used = (time.process_time() - self._cpu_before) / max(monotonic() - self._began_at, _TICK_SECONDS)
         return _CPU_FRACTION * max(2, os.cpu_count() or 2) / max(used, 0.01)
 
 
@@ -74,7 +75,7 @@ class Limiter:
         self._held: set[JobSlot] = set()
         self._sample = _Sample(self.concurrency)
         self._timer: asyncio.TimerHandle | None = None
-        self._used_at = time.monotonic()
+        self._used_at = monotonic()
         self._followers: set[FairSemaphore] = set()
 
     @property
@@ -85,7 +86,7 @@ class Limiter:
     @property
     def is_stale(self) -> bool:
         """Whether nothing has used it for so long that the network may be another."""
-        return not (self._followers or self._held) and time.monotonic() > self._used_at + _IDLE_SECONDS
+        return not (self._followers or self._held) and monotonic() > self._used_at + _IDLE_SECONDS
 
     @contextlib.contextmanager
     def following(self, jobs: FairSemaphore) -> Iterator[None]:
@@ -110,7 +111,7 @@ class Limiter:
         """Take a slot back, if it is held."""
         if slot in self._held:
             self._held.remove(slot)
-            self._used_at = time.monotonic()
+            self._used_at = monotonic()
             self._slots.give()
 
     def credit(self, slot: "JobSlot", count: int, seconds: float, has_ended: bool) -> None:
@@ -122,23 +123,23 @@ class Limiter:
         if not sample.is_settled:
             sample.heard.add(slot)
         if has_ended and len(self._held) >= self.concurrency:
-            self._tuner.succeeded(time.monotonic())
+            self._tuner.succeeded(monotonic())
 
     def first_reply(self, asked_at: float, start_if_near: int = START) -> bool:
         """Whether a transfer's first request shows a far store. It sets the start, unless other transfers run."""
-        if (is_near := (now := time.monotonic()) < asked_at + _NEAR_SECONDS) and not self._followers:
+        if (is_near := (now := monotonic()) < asked_at + _NEAR_SECONDS) and not self._followers:
             self._tuner.near(now, start_if_near)
             self._apply()
         return not is_near
 
     def overloaded(self, timed_out: bool) -> None:
         """Lower the concurrency at once."""
-        self._tuner.overloaded(time.monotonic(), len(self._held), timed_out)
+        self._tuner.overloaded(monotonic(), len(self._held), timed_out)
         self._apply()
 
     def _tick(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick) if self._held else None
-        now, sample = time.monotonic(), self._sample
+        now, sample = monotonic(), self._sample
         streaming = sum(slot.sample(now) for slot in self._held)
         most = sample.concurrency * 3 / 4
         if len(self._held) < most:  # a concurrency that is not used cannot be judged
@@ -177,7 +178,7 @@ class JobSlot:
         self.holder: asyncio.Task[object] | None = None
         self._reply: Reply | None = None
         self._sent = self._moved = 0
-        self._counted_at = time.monotonic()
+        self._counted_at = monotonic()
         self._first: int | None = None
         self._is_warm = False
 
@@ -193,7 +194,7 @@ class JobSlot:
 
     def begin(self) -> None:
         """Start to hold it, in the task that does the job."""
-        self.holder, self._counted_at = asyncio.current_task(), time.monotonic()
+        self.holder, self._counted_at = asyncio.current_task(), monotonic()
 
     def end(self, _: object = None) -> None:
         """Give it back."""
@@ -233,7 +234,7 @@ class JobSlot:
 
     def _count_rest(self) -> None:
         if (reply := self._reply) is not None and reply.complete:
-            self._reply, now = None, time.monotonic()
+            self._reply, now = None, monotonic()
             if reply.status < 300:
                 length = reply.header(b"content-length") or ""
                 whole = _REQUEST_BYTES + self._sent + (int(length) if length.isdecimal() else 0)

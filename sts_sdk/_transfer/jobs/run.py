@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import inspect
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from functools import partial
 from typing import TypeVar
 
 from ..._base.arguments import integer
 from ..._base.semaphore import FairSemaphore
+from ..._base.steady import monotonic
 from ..._base.threads import CallQueue, calling_thread, iterate
 from ..._http.reply import current_slot, held_slot, without_slot
 from ..._s3.base.target import Target
@@ -112,7 +112,7 @@ async def _run_all(jobs: AsyncIterator[T], work: Work[T], limit: int | Limiter, 
 @contextlib.contextmanager
 def getting_ready(target: Target, asked_at: float, jobs: int, start_if_near: int = START) -> Iterator[None]:
     """Act on how long a transfer's first reply took. Far away, each step of widening would wait for handshakes."""
-    is_far, delay = limiter_of(target).first_reply(asked_at, start_if_near), time.monotonic() - asked_at
+    is_far, delay = limiter_of(target).first_reply(asked_at, start_if_near), monotonic() - asked_at
     dialing = [asyncio.create_task(target.connect_ahead(delay)) for _ in range(START, min(jobs, 4 * START) * is_far)]
     try:
         yield

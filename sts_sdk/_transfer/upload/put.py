@@ -4,11 +4,11 @@ import contextlib
 import math
 import os
 import stat
-import time
 from collections.abc import AsyncIterator
 from functools import partial
 
 from ..._base.arguments import LocalPath, integer
+from ..._base.steady import monotonic
 from ..._base.threads import new_thread, off_loop
 from ..._core.buffers import Buffers
 from ..._http.reply import Body
@@ -98,7 +98,7 @@ async def _put_source(
             is_new_store = not target.has_dialect
             write = await choose(target, write, [Route.PUT, Route.PARTS][:: 1 if is_last else -1], more)
             if write.route is Route.PARTS:
-                began = time.monotonic()
+                began = monotonic()
                 async with open_upload(target, write) as upload:
                     count = 0 if concurrency else (source.size or 0) // (len(first) or 1)
                     exits.enter_context(getting_ready(target, began, count))

@@ -24,6 +24,7 @@ from ..._base.threads import iterate
 from ..._s3.read.listing import ListedObject
 from ..._transfer.folders.local_tree import folders_of
 from ..._transfer.folders.move import move
+from ..._transfer.folders.stored_tree import FolderCheck
 from ..._transfer.folders.transfer import require_own_files
 from ..._transfer.jobs.run import run_all
 from ...blocking._files import open_object
@@ -38,10 +39,12 @@ from ...errors import (
     ServiceError,
     TokenRejected,
 )
+from ...models import WriteResult
 from .compression import compressible
-from .options import CLIENT, DEFAULTS, READ, UPLOAD, WRITE, accept, client_for
+from .options import CLIENT, DEFAULTS, READ, UPLOAD, WRITE, accept, client_for, flatten
 from .paths import Info, Pair, as_list, expand, is_folder, os_error, pair
 
+_Checks = dict[str, FolderCheck]  # by bucket
 _TEXT = ("encoding", "errors", "newline")
 _ERRNO = {
     NotFound: errno.ENOENT,
@@ -75,7 +78,7 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
 
     def __init__(self, client: Client | blocking.Client | None = None, **given: Any):
         super().__init__(**{name: given.pop(name) for name in ("asynchronous", "loop", "batch_size") if name in given})
-        options = accept(given, CLIENT | DEFAULTS)
+        options = accept(flatten(given), CLIENT | DEFAULTS)
         self._defaults = {name: options.pop(name) for name in sorted(DEFAULTS & options.keys())}
         self._client = client_for(client, options)
 
@@ -337,12 +340,14 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
     async def _put_file(
         self, lpath: str, rpath: str, mode: str = "overwrite", callback: Any = DEFAULT_CALLBACK, **given: Any
     ) -> None:
+        checks = given.pop("_checks", None)
         (bucket, key), options = self._object(rpath), self._upload_options(mode, given)
         if await asyncio.to_thread(os.path.isdir, lpath):
             raise os_error(errno.EISDIR, lpath, "use put with recursive=True")
         callback.set_size(await asyncio.to_thread(os.path.getsize, lpath))
         with _as_os_errors(rpath):
-            await bucket.upload_file(key, lpath, progress=callback.relative_update, **options)
+            upload = partial(bucket.upload_file, key, lpath, progress=callback.relative_update, **options)
+            await _write(bucket, key, upload, checks)
 
     async def _get_file(self, rpath: str, lpath: str, callback: Any = DEFAULT_CALLBACK, **given: Any) -> None:
         options = self._options(given, READ | {"verify", "part_size", "concurrency"})
@@ -353,13 +358,14 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
         with _as_os_errors(rpath):
             await bucket.download_file(key, lpath, progress=callback.relative_update, **options)
 
-    async def _cp_file(self, path1: str, path2: str, **given: Any) -> None:
+    async def _cp_file(self, path1: str, path2: str, _checks: _Checks | None = None, **given: Any) -> None:
         (source, source_key), (bucket, key) = self._object(path1), self._object(path2)
         options = self._options(given, WRITE | {"version_id", "source_version_id", "source_encryption"})
         options.setdefault("source_encryption", self._defaults.get("encryption"))
         version = {"source_version_id": options.pop("version_id")} if "version_id" in options else {}
         with _as_os_errors(path1):
-            await bucket.copy(source_key, key, source_bucket=source.name, **version, **options)
+            copy = partial(bucket.copy, source_key, key, source_bucket=source.name, **version, **options)
+            await _write(bucket, key, copy, _checks)
 
     # Many files at once. Given two lists, fsspec's own methods read no name as a pattern.
 
@@ -380,7 +386,8 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
         moves = list(zip(self._strip_protocol(sources), self._strip_protocol(targets), strict=True))
         if both := {source for source, _ in moves} & {target for source, target in moves if target != source}:
             raise InvalidArgument(f"nothing was copied: {min(both)!r} is a source, and another would overwrite it")
-        await super()._copy(sources, targets, on_error=on_error, batch_size=batch_size, **given)
+        async with _confirmed() as checks:
+            await super()._copy(sources, targets, on_error=on_error, batch_size=batch_size, _checks=checks, **given)
 
     async def _get(
         self,
@@ -414,7 +421,10 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
                 raise InvalidArgument(f"nothing was put: {link!r} is a link to a folder. Put that folder on its own")
         sources, targets = _sides(pairs)
         sources = list(map(local._strip_protocol, sources))
-        return await super()._put(sources, targets, callback=callback, batch_size=batch_size, **given)
+        async with _confirmed() as checks:
+            return await super()._put(
+                sources, targets, callback=callback, batch_size=batch_size, _checks=checks, **given
+            )
 
     def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **given: Any) -> None:
         """Copy all, then delete each source that is still what was copied."""
@@ -519,6 +529,22 @@ class StsFileSystem(AsyncFileSystem):  # type: ignore[misc]
             raise os_error(errno.ENOTEMPTY, path, "use rm with recursive=True")
         with _as_os_errors(path):
             await (bucket.delete(f"{key}/") if key else self._client.delete_bucket(bucket.name))
+
+
+@contextlib.asynccontextmanager
+async def _confirmed() -> AsyncIterator[_Checks]:
+    """For a call that writes many keys, and must leave none that the store does not list."""
+    checks: _Checks = {}
+    yield checks
+    for folders in checks.values():
+        await folders.confirm()
+
+
+async def _write(bucket: Bucket, key: str, send: Callable[[], Awaitable[WriteResult]], checks: _Checks | None) -> None:
+    folders = FolderCheck(bucket._target)
+    if checks is not None:
+        await (folders := checks.setdefault(bucket.name, folders)).check(key)
+    folders.note(await send())
 
 
 def _ends_in_slash(path: Any) -> bool:

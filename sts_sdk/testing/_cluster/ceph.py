@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import shutil
-import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +15,7 @@ from sts_sdk.errors import Error
 
 from .._faults.rules import InjectedError
 from .._host import debian
+from .._host.clock import real_time
 from .._host.install import cache_folder, find_program
 from .._host.net import HOST
 from .._issuer.jwts import CLIENT_ID
@@ -91,7 +91,7 @@ class Ceph(Store):
         body = urlencode({"Action": action, "Version": "2010-05-08", **fields}, quote_via=quote).encode()
         headers = {"host": client.address, "content-type": "application/x-www-form-urlencoded"}
         headers["x-amz-content-sha256"] = hashlib.sha256(body).hexdigest()
-        Signer(self.root).sign_headers(time.time(), self.region, "sts", "POST", "/", "", headers)
+        Signer(self.root).sign_headers(real_time(), self.region, "sts", "POST", "/", "", headers)
         client.send("POST", f"{client.url}/", also=(409,), body=body, headers=headers)
 
     def contents(self, client: NodeClient) -> Contents:

@@ -6,8 +6,10 @@ import secrets
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import urllib3
 from minio import MinioAdmin
@@ -18,6 +20,7 @@ from sts_sdk._api import Credentials, Error, InvalidArgument
 from sts_sdk._stores.profiles import minio_role
 
 from .._faults.rules import InjectedError
+from .._host.clock import real_time
 from .._host.install import find_program
 from .._host.net import HOST
 from .._issuer.jwts import CLAIM_CLIENT_ID, CLIENT_ID
@@ -39,6 +42,7 @@ class Minio(Store):
     expired = InjectedError(403, "InvalidAccessKeyId", _UNKNOWN_KEY, {"X-Minio-Error-Code": "InvalidAccessKeyId"})
     headers: Mapping[str, str] = {"Server": "MinIO"}
     kms_key_id = "sandbox-key"
+    _policies: tuple[object, Contents] = (None, {})  # their files on the drive, and what the API then listed
 
     def __init__(self, *options: Any) -> None:
         super().__init__(*options)
@@ -97,15 +101,21 @@ class Minio(Store):
             client.delete(name)
 
     def contents(self, client: NodeClient) -> Contents:
-        with self.admin(client, "Listing the users and policies") as admin:
-            # The API encrypts its list of users under Argon2, which takes 0.1 s or more. A lone node's drive has them.
-            if len(self._drives) == 1:
-                folder = self._drives[0] / ".minio.sys/config/iam/users"
-                users = [str(each.parent.relative_to(folder)) for each in folder.rglob("identity.json")]
-            else:
+        if len(self._drives) != 1:
+            with self.admin(client, "Listing the users") as admin:
                 users = json.loads(admin.user_list())
-            policies = {("policy", name): document for name, document in json.loads(admin.policy_list()).items()}
-        return super().contents(client) | {("user", name): None for name in users} | policies
+            return super().contents(client) | {("user", name): None for name in users} | self._list_policies(client)
+        # This runs after every test. A lone node's drive answers with no request, and the API takes 0.1 s for users.
+        iam = (drive := self._drives[0]) / ".minio.sys/config/iam"
+        if (files := {file: file.read_bytes() for file in iam.glob("policies/**/xl.meta")}) != self._policies[0]:
+            self._policies = files, self._list_policies(client)
+        users = [str(each.parent.relative_to(iam / "users")) for each in iam.glob("users/**/identity.json")]
+        buckets: Contents = {("bucket", each.name): None for each in drive.glob("[!.]*")}
+        return buckets | {("user", name): None for name in users} | self._policies[1]
+
+    def _list_policies(self, client: NodeClient) -> Contents:
+        with self.admin(client, "Listing the policies") as admin:
+            return {("policy", name): document for name, document in json.loads(admin.policy_list()).items()}
 
     def restore(self, client: NodeClient, kind: str, name: str, kept: Contents) -> None:
         if kind == "bucket":
@@ -132,10 +142,10 @@ class Minio(Store):
     def admin(self, client: NodeClient, action: str) -> Iterator[MinioAdmin]:
         """The admin API of a node. Its errors become ours, and name `action`."""
         keys = StaticProvider(self.root.access_key, self.root.secret_key)
+        site: dict[str, Any] = {"region": self.region, "secure": self.tls}
         try:
-            yield MinioAdmin(
-                endpoint=client.address, credentials=keys, region=self.region, secure=self.tls, http_client=client.http
-            )
+            with mock.patch("minio.time.utcnow", lambda: datetime.fromtimestamp(real_time(), UTC)):  # never frozen
+                yield MinioAdmin(endpoint=client.address, credentials=keys, http_client=client.http, **site)
         except MinioAdminException as error:
             refused = any(f"Status: {status}" in str(error) for status in (400, 404))
             raise (InvalidArgument if refused else Error)(f"{action} failed: {error}") from None

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from sts_sdk._base.steady import monotonic
 from sts_sdk.errors import Error, InvalidArgument
 
 from .._faults.proxy import FaultProxy
@@ -59,6 +60,7 @@ class Cluster:
         self.folder = self._workspace.folder
         self.authority = Authority(self.folder / "certs") if store.tls else None
         issuer = Issuer(ssl_context=self.authority.server_context() if self.authority else None)
+        issuer._signer.has_store = True
         self.issuer = stack.enter_context(issuer)  # First: MinIO looks for its issuer only while it boots.
 
         count = store.nodes * store.ports_per_node
@@ -203,9 +205,9 @@ class Cluster:
                 node.client.check_writing(each.launch.drive for each in live if each.launch.drive)
 
     def _wait(self, nodes: list[NodeProcess], check: Callable[[], None]) -> None:
-        began, name = time.monotonic(), self._program.name
+        began, name = monotonic(), self._program.name
         # Ever more rarely, because the checks take CPU from the servers that they wait for.
-        while not self._closed.wait(min(0.01 + (time.monotonic() - began) / 20, 0.5)):
+        while not self._closed.wait(min(0.01 + (monotonic() - began) / 20, 0.5)):
             for program, process in (*self._companions, *((self._program, node.process) for node in nodes)):
                 if process and (code := process.poll()) is not None:
                     raise self._exited(program, code)
@@ -214,7 +216,7 @@ class Cluster:
             except InvalidArgument as error:
                 raise InvalidArgument(f"The store refused role_policy. {error}") from None
             except Error as error:
-                if time.monotonic() > began + _START_TIMEOUT:
+                if monotonic() > began + _START_TIMEOUT:
                     what = f"{name} was not ready after {_START_TIMEOUT} s. {error}"
                     raise Error(self._failure(what)) from None
             else:
@@ -233,7 +235,7 @@ class Cluster:
 
 def _wait_until_stopped(pid: int) -> None:
     """On a busy machine, a server's threads can answer a request between the signal and their stop."""
-    deadline = time.monotonic() + _STOP_TIMEOUT
+    deadline = monotonic() + _STOP_TIMEOUT
     with suppress(ChildProcessError):  # It has exited.
-        while not os.waitpid(pid, os.WUNTRACED | os.WNOHANG)[0] and time.monotonic() < deadline:
+        while not os.waitpid(pid, os.WUNTRACED | os.WNOHANG)[0] and monotonic() < deadline:
             time.sleep(0.002)

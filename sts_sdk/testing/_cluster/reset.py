@@ -60,9 +60,8 @@ def restore(cluster: Cluster, wanted: Conditions) -> None:
 
 def changes(before: Contents, after: Contents) -> Contents:
     """The items of `after` that are new or different."""
-    return {
-        item: now for item, now in after.items() if item not in before or _unordered(now) != _unordered(before[item])
-    }
+    unequal = {item: now for item, now in after.items() if item not in before or now != before[item]}  # quick
+    return {item: now for item, now in unequal.items() if _unordered(now) != _unordered(before.get(item, ...))}
 
 
 def remove_all_but(cluster: Cluster, kept: Contents) -> Contents:

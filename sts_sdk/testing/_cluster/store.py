@@ -3,6 +3,7 @@
 import json
 import secrets
 import ssl
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -16,6 +17,7 @@ from sts_sdk._api import Credentials, Error, InvalidArgument, Policy, PolicyLike
 from sts_sdk.blocking import Client
 
 from .._faults.rules import InjectedError
+from .._host.clock import real_time
 from .._host.net import HOST
 from .._issuer.server import Issuer
 
@@ -124,7 +126,9 @@ class NodeClient:
         """A new client that tries each request once. By default it is root's."""
         options: dict[str, Any] = {"ssl_context": self._context, "trust_env": False, "raw_keys": True}
         identity_or_root, region = identity or self._store.root, self._store.region
-        return Client(self.url, identity_or_root, region=region, max_attempts=1, timeout=_TIMEOUT, **options)
+        client = Client(self.url, identity_or_root, region=region, max_attempts=1, timeout=_TIMEOUT, **options)
+        client._async._s3.runtime.clock.offset = real_time() - time.time()  # With one attempt, it cannot learn this.
+        return client
 
     def send(self, method: str, url: str, *, also: Collection[int] = (), **options: Any) -> None:
         """Send a request that is not S3's, and expect a success or a status in `also`."""

@@ -9,6 +9,7 @@ from .operations import STS, UNKNOWN, s3_operation, usual_code
 from .rules import InjectedError, LoggedRequest
 
 _FORM_FIELD = re.compile(r'; name="?([\w-]+)"?\r\n(?:[^\r\n]+\r\n)*\r\n(.*?)\r\n--', re.DOTALL)
+_SECRET_HEADER = re.compile(r"^(?!x-amz-meta-).*(auth|token|cookie|secret|password|referer|(customer|api)-?key$)")
 
 
 def has_form(method: str, target: str, headers: Mapping[str, str]) -> bool:
@@ -35,6 +36,8 @@ def describe(method: str, target: str, headers: Mapping[str, str], form: bytes) 
     if request.operation == "PostObject" and "key" in values:
         file = re.search(r'; name="?file"?; filename="(.*?)"', text)
         request.key = values["key"].replace("${filename}", file[1] if file else "")
+    request._prefix = parameters.get("prefix", "")
+    request.headers = {name: "***" if _SECRET_HEADER.search(name) else value for name, value in headers.items()}
     return request, _temporary_key({**headers, **values})
 
 

@@ -7,6 +7,7 @@ from sts_sdk.errors import InvalidArgument
 ANY = "*"
 UNKNOWN = "Unknown"
 UPLOADS = ("PutObject", "UploadPart", "PostObject")
+LISTINGS = {"ListObjects", "ListObjectsV2", "ListObjectVersions", "ListMultipartUploads"}
 STS = frozenset(
     """
     AssumeRole AssumeRoleWithCertificate AssumeRoleWithClientGrants AssumeRoleWithCustomToken AssumeRoleWithLDAPIdentity

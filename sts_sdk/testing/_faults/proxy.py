@@ -121,7 +121,9 @@ class _Relay:
     def _handle(self, head: h11.Request) -> None:
         faults = self._faults = self._proxy.faults or Faults()
         method, target, cleared = head.method.decode(), head.target.decode(), faults._cleared
-        headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
+        headers: dict[str, str] = {}
+        for name, value in ((name.decode(), value.decode("latin-1")) for name, value in head.headers):
+            headers[name] = f"{headers[name]},{value}" if name in headers else value
         body, form = self._client.body(), b""
         if has_form(method, target, headers):
             body, form = self._peek(body)

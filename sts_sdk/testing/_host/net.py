@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from sts_sdk._base.steady import monotonic
+
 HOST = "127.0.0.1"
 _TIMEOUT = 5
 _RESET = struct.pack("ii", 1, 0)
@@ -100,8 +102,8 @@ def reset_on_close(connection: socket.socket) -> None:
 
 def wait_until_listening(server: subprocess.Popen[bytes], port: int, timeout: float = 20) -> bool:
     """Wait until a loopback port accepts connections. False if `server` exits or the time runs out first."""
-    deadline = time.monotonic() + timeout
-    while server.poll() is None and time.monotonic() < deadline:
+    deadline = monotonic() + timeout
+    while server.poll() is None and monotonic() < deadline:
         with suppress(OSError), socket.create_connection((HOST, port), timeout=1):
             return True
         time.sleep(0.02)

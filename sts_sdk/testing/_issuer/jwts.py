@@ -20,6 +20,8 @@ from jwt.algorithms import RSAAlgorithm
 
 from sts_sdk.errors import InvalidArgument
 
+from .._host.clock import real_time
+
 # MinIO needs one client id for role mode and another for claim mode. Tokens list both in `aud`, to work in either.
 CLIENT_ID = "sts-sandbox"
 CLAIM_CLIENT_ID = "sts-sandbox-claims"
@@ -37,6 +39,7 @@ class TokenSigner:
     def __init__(self, issuer_url: str) -> None:
         self._issuer_url = issuer_url
         self._keys: list[_Key] = []
+        self.has_store = False  # whose clock no test can freeze
         self._lock = threading.Lock()
 
     @property
@@ -68,13 +71,14 @@ class TokenSigner:
         seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
         if not isinstance(seconds, int | float) or not math.isfinite(seconds):
             raise InvalidArgument(f"ttl must be a finite number of seconds or a timedelta, not {ttl!r}.")
-        now = time.time()
+        # A token is good, or has expired, both for the code under test and for the store.
+        clocks = (time.time(), real_time() if self.has_store else time.time())
         payload = {
             "iss": self._issuer_url,
             "sub": subject,
             "aud": [CLIENT_ID, CLAIM_CLIENT_ID],
-            "iat": int(now + min(seconds, 0)),
-            "exp": int(now + seconds),
+            "iat": int(min(clocks) + min(seconds, 0)),
+            "exp": int((max if seconds > 0 else min)(clocks) + seconds),
             "jti": secrets.token_urlsafe(12),
             **claims,
         }

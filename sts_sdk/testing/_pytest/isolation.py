@@ -23,6 +23,10 @@ _ADVICE = (
     "sts_bucket, sts_client and sts_user are async. In a plain test, use sts_blocking_bucket, sts_blocking_client "
     "or sts_sandbox.blocking_client(subject). Or make the test async, and await each call."
 )
+_FROZEN = (
+    "Is the clock frozen, as by freezegun or time-machine? The store is real, and refuses a request that is signed "
+    "over 15 minutes from the real time. Freeze at the present time, or call the store outside the freeze."
+)
 
 
 class Isolation:
@@ -30,6 +34,10 @@ class Isolation:
 
     def __init__(self, sandbox: Sandbox, resets: bool) -> None:
         self._sandbox, self._cluster, self._resets = sandbox, sandbox._cluster, resets
+        self.keep_all()
+
+    def keep_all(self) -> None:
+        """Make the present state the one to return to."""
         self._wanted = reset.conditions(self._cluster)
         self._kept = self._contents()  # None: unknown, so whatever is next found stays.
 
@@ -97,6 +105,12 @@ class Isolation:
                 raise
         if dropped:
             pytest.fail(f"{dropped[0]}() was never awaited, so it did nothing. {_ADVICE}", pytrace=False)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+        """The store shares this machine's clock, so only a frozen one can differ from it."""
+        if call.excinfo and "RequestTimeTooSkewed" in call.excinfo.exconly():
+            call.excinfo.value.add_note(_FROZEN)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self) -> Generator[None, None, None]:

@@ -19,16 +19,18 @@ if TYPE_CHECKING:
     from sts_sdk import Bucket, Client, blocking
     from sts_sdk.testing import Faults, Sandbox
 
+    from .isolation import Isolation
+
 _EARLY_SANDBOX = pytest.StashKey["Sandbox"]()
+_ISOLATION: "pytest.StashKey[Isolation]" = pytest.StashKey()
 _HOUR = 3600
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    for name, text in {
-        "sts_reset": "After each test, remove the buckets, users and policies that it made in the sandbox.",
-        "sts_environ_on_import": "Start the sandbox and set the AWS_* variables before any conftest.py is imported.",
-    }.items():
-        parser.addini(name, text, type="bool", default=False)
+    text = "After each test, remove the buckets, users and policies that it made in the sandbox. On by default."
+    parser.addini("sts_reset", text, type="bool", default=True)
+    text = "Start the sandbox and set the AWS_* variables before any conftest.py is imported."
+    parser.addini("sts_environ_on_import", text, type="bool", default=False)
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
@@ -56,7 +58,8 @@ def _isolate(sandbox: "Sandbox", config: pytest.Config) -> Callable[[], object]:
     """Start to keep tests apart. Returns the function that ends it."""
     from .isolation import Isolation
 
-    config.pluginmanager.register(isolation := Isolation(sandbox, config.getini("sts_reset")))
+    config.stash[_ISOLATION] = isolation = Isolation(sandbox, config.getini("sts_reset"))
+    config.pluginmanager.register(isolation)
     return partial(config.pluginmanager.unregister, isolation)
 
 
@@ -65,8 +68,12 @@ def pytest_fixture_setup(
     fixturedef: "pytest.FixtureDef[Any]", request: pytest.FixtureRequest
 ) -> Generator[None, Any, Any]:
     """Watch over `sts_sandbox`, also where a project overrides that fixture."""
+    earlier = request.config.stash.get(_ISOLATION, None)
     value = yield
-    if fixturedef.argname == "sts_sandbox" and getattr(value, "_started", None):
+    if (isolation := request.config.stash.get(_ISOLATION, None)) and isolation is not earlier:
+        if request.scope != "function":  # It started the sandbox itself, by `getfixturevalue`, so nothing watched it.
+            isolation.keep_all()
+    elif fixturedef.argname == "sts_sandbox" and getattr(value, "_started", None):
         # Decided before any client is built. A run that has no use for faults talks straight to the store.
         if any("sts_faults" in getattr(item, "fixturenames", ()) for item in request.session.items):
             value._cluster.intercept()
@@ -85,7 +92,7 @@ def sts_sandbox_options() -> dict[str, Any]:
 def sts_sandbox(sts_sandbox_options: dict[str, Any], pytestconfig: pytest.Config) -> Iterator["Sandbox"]:
     """A real store and an OIDC issuer, for the session (under xdist, one for each worker).
 
-    After each test, outages end, and the nodes and the issuer's settings are restored.
+    After each test, outages end, the nodes and the issuer's settings are restored, and what the test made is removed.
 
     Yields:
         The running `Sandbox`.
@@ -199,11 +206,11 @@ def sts_module_environ(sts_sandbox: "Sandbox") -> Iterator[dict[str, str]]:
 
 
 @pytest.fixture
-def sts_faults(sts_sandbox: "Sandbox") -> Iterator["Faults"]:
+def sts_faults(sts_sandbox: "Sandbox", request: pytest.FixtureRequest) -> Iterator["Faults"]:
     """Makes requests fail, for every client that has its endpoint from the fixtures, and logs them.
 
     Yields:
-        The `Faults`, which end with the test.
+        The `Faults`, which end with the test. One that never fired is then a warning.
     """
     if sts_sandbox._cluster.proxy is None:
         warnings.warn(
@@ -218,3 +225,6 @@ def sts_faults(sts_sandbox: "Sandbox") -> Iterator["Faults"]:
     faults._end()
     if faults._callback_error:
         raise faults._callback_error
+    path, line, name = request.node.reportinfo()
+    for rule in faults._unfired:
+        warnings.warn_explicit(f"{name}: {rule.why_unfired(faults.requests)}", UserWarning, str(path), (line or 0) + 1)

@@ -166,3 +166,39 @@ def test_a_badly_saved_token_is_explained(sts_sdk, minio, text, cause):
         sts_sdk("doctor", "--token-file", "saved", code=1).out,
     ):
         assert ("'saved'" in said, cause in said, token[-20:] in said) == (True, True, False), said
+
+
+def test_cp_excludes_and_sets_cache_control_in_each_direction(sts_sdk, box, url):
+    write({f"site/{name}": "x" for name in ("a.html", "b.css", "c.js", "logs/d.log", ".git/HEAD")})
+    sts_sdk(
+        "cp",
+        "site",
+        f"sts://{box.bucket}/up",
+        "--exclude",
+        "*.log",
+        "--exclude",
+        ".git",
+        "--cache-control",
+        "max-age=5",
+    )
+    sts_sdk("cp", "-r", f"{url}/up", f"{url}/copy", "--exclude", "*.js", "--cache-control", "no-store")
+    sts_sdk("cp", f"{url}/copy/", "down", "--exclude", "/a.html")
+    assert box.keys() == ["copy/a.html", "copy/b.css", "up/a.html", "up/b.css", "up/c.js"]
+    assert os.listdir("down") == ["b.css"]
+    found = [box.head_object(Key=key) for key in ("up/a.html", "copy/a.html")]
+    assert [(one["CacheControl"], one["ContentType"]) for one in found] == [
+        ("max-age=5", "text/html"),
+        ("no-store", "text/html"),
+    ]
+    assert "leaves out all" in sts_sdk("cp", "site", url, "--exclude", "*", code=1).err
+    assert "for folders" in sts_sdk("cp", "site/c.js", url, "--exclude", "*.js", code=2).err
+    assert "--cache-control is for" in sts_sdk("cp", f"{url}/up/c.js", ".", "--cache-control", "x", code=2).err
+
+
+def test_a_dry_run_of_rm_names_what_would_go(sts_sdk, box, url):
+    for key in (keys := ["a/1", "a/b/2", "ab"]):
+        box.write(key)
+    assert sts_sdk("rm", "-r", "--dry-run", f"{url}/a").out == f"would delete {url}/a/1\nwould delete {url}/a/b/2\n"
+    assert sts_sdk("rm", "--dry-run", f"{url}/ab").out == f"would delete {url}/ab\n"
+    assert not sts_sdk("rm", "--dry-run", f"{url}/none").out
+    assert box.keys() == keys

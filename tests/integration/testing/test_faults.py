@@ -57,6 +57,31 @@ def test_a_failed_request_never_reaches_the_store(app, sts_faults):
     assert sts_faults.requests[-1].bucket == app.bucket
 
 
+def test_prefix_and_skip_choose_the_requests(app, sts_faults):
+    sts_faults.fail("PutObject", prefix="logs/", skip=1)
+    sts_faults.fail("PutObject", status=500, prefix="logs/", skip=2)
+    sts_faults.fail("ListObjectsV2", prefix="logs/")
+    for key in ("logs/1", "logs2", "logs/2", "logs/3", "logs/4"):
+        with suppress(ClientError):
+            app.write(key)
+    assert [status for *_, status in log(sts_faults)] == [200, 200, 503, 500, 200]
+    assert app.keys() == ["logs/1", "logs/4", "logs2"]
+    assert refusal(app.list_objects_v2, Prefix="logs/2026/") == (503, "SlowDown")
+    for wrong in ({"skip": -1}, {"prefix": b"x"}, {"seconds": 1}):
+        with pytest.raises((InvalidArgument, TypeError), match=min(wrong)):
+            sts_faults.fail("PutObject", **wrong)
+
+
+def test_the_log_has_headers_and_no_secret(app, sts_faults):
+    sts_faults.fail("PutObject")
+    secret = {"SSECustomerAlgorithm": "AES256", "SSECustomerKey": "k" * 32}
+    refusal(app.put_object, Key="k", CacheControl="no-store", Metadata={"Author": "me"}, **secret)
+    headers = sts_faults.requests[-1].headers
+    assert (headers["cache-control"], headers["x-amz-meta-author"]) == ("no-store", "me")
+    hidden = {name for name, value in headers.items() if value == "***"}
+    assert hidden == {"authorization", "x-amz-security-token", "x-amz-server-side-encryption-customer-key"}
+
+
 def test_a_code_alone_or_a_status_alone_makes_the_usual_error(app, sts_faults):
     sts_faults.fail("PutObject", code="AccessDenied")
     assert refusal(app.write, "k", b"x") == (403, "AccessDenied")

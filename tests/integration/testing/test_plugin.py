@@ -82,6 +82,56 @@ def test_finds(sts_blocking_client):
         assert [bucket.name for bucket in own.list_buckets()] == ["own", "shared"]
 """
 
+EXPECTS_AN_EMPTY_STORE = """
+import pytest
+
+@pytest.mark.parametrize("turn", range(6))
+def test_it(sts_blocking_client, turn):
+    assert sts_blocking_client.list_buckets() == []
+    sts_blocking_client.create_bucket("reports").put("k", b"x")
+"""
+
+UNDER_A_FROZEN_CLOCK = """
+import boto3, freezegun, pytest, time_machine
+from botocore.config import Config
+from datetime import UTC, datetime
+
+@pytest.fixture(scope="session", autouse=True)
+def seed(request):
+    with freezegun.freeze_time("2020-01-01"), request.getfixturevalue("sts_sandbox").blocking_client() as client:
+        client.create_bucket("seed")
+
+@pytest.fixture(params=[2020, 2040])
+def moment(request):
+    return datetime(request.param, 1, 1, tzinfo=UTC)
+
+@pytest.fixture(params=[freezegun.freeze_time, lambda moment: time_machine.travel(moment, tick=False)])
+def frozen(request, moment):
+    with request.param(moment):
+        yield
+
+def test_blocking(frozen, sts_sandbox, sts_blocking_client, sts_blocking_bucket, sts_faults):
+    sts_faults.fail("PutObject")
+    sts_blocking_bucket.put("k", b"x")
+    assert [one.name for one in sts_blocking_client.list_buckets()] == ["seed", sts_blocking_bucket.name]
+    sts_sandbox.add_policy("own", {"Statement": [{"Effect": "Allow", "Action": "s3:*", "Resource": "arn:aws:s3:::*"}]})
+
+@pytest.mark.asyncio
+async def test_async(sts_bucket, sts_faults):
+    await sts_bucket.put("k", b"x")
+    sts_faults.fail("GetObject")
+    with freezegun.freeze_time("2020-01-01"):
+        assert (await sts_bucket.get("k")).data == b"x"
+
+def test_boto3(sts_environ):
+    with freezegun.freeze_time("2020-01-01"):
+        boto3.client("s3", config=Config(retries={"total_max_attempts": 1})).list_buckets()
+
+def test_a_fault_that_never_fires(sts_blocking_bucket, sts_faults):
+    sts_faults.fail("PutObject", key="logs/*")
+    sts_blocking_bucket.put("logs/1", b"x")
+"""
+
 HAS_A_WIDER_FIXTURE = """
 import pytest
 
@@ -109,14 +159,14 @@ def pytester(pytester, monkeypatch):
     return pytester
 
 
-def test_with_default_settings(pytester):
+def test_with_the_reset_turned_off(pytester):
     pytester.makepyfile(test_1=STARTS_AFRESH, test_2=SIGNS_AS_ITS_OWN_USER, test_3=FINDS_LEFTOVERS.format(resets=False))
-    pytester.runpytest_subprocess(*NO_LEAKS).assert_outcomes(passed=4 + 7 + 2)
+    pytester.runpytest_subprocess(*NO_LEAKS, "-o", "sts_reset=false").assert_outcomes(passed=4 + 7 + 2)
 
 
 def test_under_xdist(pytester):
-    pytester.makepyfile(STARTS_AFRESH)
-    pytester.runpytest_subprocess(*NO_LEAKS, "-n", "2").assert_outcomes(passed=4)
+    pytester.makepyfile(test_1=STARTS_AFRESH, test_2=EXPECTS_AN_EMPTY_STORE)
+    pytester.runpytest_subprocess(*NO_LEAKS, "-n", "2").assert_outcomes(passed=4 + 6)
 
 
 def test_the_projects_own_role_policy(pytester):
@@ -168,10 +218,11 @@ def test_faults_end_with_the_test_and_reach_clients_of_any_scope(pytester):
         @pytest.fixture(scope="module")
         def s3(sts_module_environ):
             from app import s3
+            s3.create_bucket(Bucket="photos")
             return s3
 
         def test_first_use(s3):
-            s3.create_bucket(Bucket="photos")
+            assert s3.list_buckets()["Buckets"]
 
         def test_faults(s3, sts_blocking_bucket, sts_faults):
             sts_faults.fail("*", status=403, code="OnPurpose", times=None)
@@ -190,7 +241,7 @@ def test_faults_end_with_the_test_and_reach_clients_of_any_scope(pytester):
 
 def test_an_app_that_is_imported_at_the_top_of_a_module_gets_faults_and_resets(pytester, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
-    pytester.makeini("[pytest]\nsts_environ_on_import = true\nsts_reset = true")
+    pytester.makeini("[pytest]\nsts_environ_on_import = true")
     pytester.makepyfile(
         app="import boto3; s3 = boto3.client('s3')",
         test_app="""
@@ -225,7 +276,15 @@ def test_a_server_that_may_not_be_downloaded_on_import_is_a_usage_error(pytester
 def test_a_reset_removes_what_a_test_made_and_what_a_wider_fixture_made_once_it_ends(pytester):
     pytester.makepyfile(test_1=HAS_A_WIDER_FIXTURE, test_2=HAS_A_WIDER_FIXTURE)
     pytester.makepyfile(test_3=FINDS_LEFTOVERS.format(resets=True))
-    pytester.runpytest_subprocess("-o", "sts_reset=true").assert_outcomes(passed=4 + 4 + 2)
+    pytester.runpytest_subprocess().assert_outcomes(passed=4 + 4 + 2)
+
+
+def test_frozen_clocks_and_a_seed_from_the_fixture_that_starts_the_sandbox(pytester):
+    pytester.makepyfile(UNDER_A_FROZEN_CLOCK)
+    result = pytester.runpytest_subprocess(timeout=60)
+    result.assert_outcomes(passed=4 + 1 + 1, failed=1)
+    result.stdout.fnmatch_lines(["*test_boto3*", "*Is the clock frozen*", "*key='logs/[*]') never fired*prefix=*"])
+    assert result.stdout.str().count("never fired") == 1
 
 
 def test_a_plain_test_that_forgets_to_await_fails_with_advice(pytester):

@@ -49,6 +49,17 @@ def test_a_move_below_a_deleted_object_keeps_its_source(versioned, fs, box, name
     assert box.keys() == ["source"]
 
 
+@pytest.mark.parametrize("method", ["put", "cp"])
+def test_fsspec_stores_nothing_unseen_below_an_object(versioned, fs, box, name, tmp_path, method):
+    box.write("source/y")
+    source = f"{name}/source/" if method == "cp" else f"{make(tmp_path, {'y': b'new'})}/"
+    with pytest.raises(InvalidArgument, match="both a file and a folder"):
+        getattr(fs, method)(source, f"{name}/p/x/", recursive=True)
+    versioned.delete("p/x")
+    with pytest.raises(IntegrityError, match="a restore would miss"):
+        getattr(fs, method)(source, f"{name}/p/x/", recursive=True)
+
+
 def test_a_move_below_its_own_name_is_refused(versioned, fs, box, name):
     with pytest.raises(InvalidArgument, match="both a file and a folder"):
         fs.mv(f"{name}/p/x", f"{name}/p/x/y")

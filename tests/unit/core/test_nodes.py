@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-from types import SimpleNamespace
 
 import pytest
 
@@ -37,7 +36,7 @@ async def test_a_failing_node_is_skipped_and_tried_again_later(server, other, fa
         endpoint=[server.url, other.url], timeout=0.2, on_event=lambda event: events.append(event.kind)
     )
     now, ticks = 0.0, itertools.count(1)  # the nodes' clock moves only when we say so
-    monkeypatch.setattr(nodes, "time", SimpleNamespace(monotonic=lambda: now + next(ticks) / 1e6))
+    monkeypatch.setattr(nodes, "monotonic", lambda: now + next(ticks) / 1e6)
     for _ in range(20):
         await client.bucket("box").put("k", b"x")
     assert (len(server.requests), client.stats().nodes_down) == (1, (server.url,))

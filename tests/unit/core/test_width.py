@@ -76,7 +76,8 @@ def test_timeouts_halve_it_but_never_to_nothing():
 )
 async def test_it_widens_only_while_the_process_has_cpu_to_spare(monkeypatch, cores, busy_cores, widest):
     now = 0.0
-    monkeypatch.setattr(limiter, "time", SimpleNamespace(monotonic=lambda: now, process_time=lambda: now * busy_cores))
+    monkeypatch.setattr(limiter, "monotonic", lambda: now)
+    monkeypatch.setattr(limiter, "time", SimpleNamespace(process_time=lambda: now * busy_cores))
     monkeypatch.setattr(os, "cpu_count", lambda: cores)
     shared, seen = limiter.Limiter(80, timeout=30), []
     answered = SimpleNamespace(status=200, complete=True, header={}.get, moved=lambda: None)
