@@ -11,6 +11,7 @@ from ._auth.identities import CustomToken as CustomToken
 from ._auth.identities import Identity as Identity
 from ._auth.identities import LdapIdentity as LdapIdentity
 from ._auth.identities import WebIdentity as WebIdentity
+from ._auth.oidc.github import GitHubActions as GitHubActions
 from ._auth.oidc.grants import ClientCredentials as ClientCredentials
 from ._auth.oidc.grants import DeviceCode as DeviceCode
 from ._auth.oidc.grants import DevicePrompt as DevicePrompt

@@ -12,7 +12,6 @@ from ._auth.cache.fleet import SharedCache
 from ._auth.cache.local import CachedLogin, IdentityCache, Runner, StaticLogin
 from ._auth.cache.on_behalf import LoginOnBehalf
 from ._auth.cache.sign_in import CredentialSource
-from ._auth.environment import Environment
 from ._auth.identities import AssumeRole, Identity
 from ._auth.oidc.verifier import OidcVerifier
 from ._auth.policy import PolicyLike
@@ -134,19 +133,24 @@ class Client:
         runtime.client_for = self._view
 
     @classmethod
-    def from_env(cls, **options: Unpack[ClientArguments]) -> Self:
-        """Build a client from the standard `AWS_*` variables. Profiles and `~/.aws` are not read.
+    def from_env(cls, *, profile: str | None = None, **options: Unpack[ClientArguments]) -> Self:
+        """Build a client from the standard `AWS_*` variables, a saved login, and the profiles in `~/.aws`.
 
         Args:
+            profile: A profile, or a login saved under that name. Keys and tokens in the variables then do not count.
+                By default `AWS_PROFILE` chooses it, and they come first.
             **options: `ClientArguments`: any of `Client`'s arguments, by name. They win over the variables.
 
         Returns:
             A new client, which you close.
 
         Raises:
-            InvalidArgument: If the variables name no endpoint or no identity, or hold a bad value.
+            InvalidArgument: If no endpoint or identity is found, a value is bad, or the profile is missing or needs
+                SSO, MFA or EC2's metadata service.
         """
-        return cls(**Environment(os.environ).client_arguments(dict(options)))
+        from ._auth.environment import Environment  # slow to import
+
+        return cls(**Environment(os.environ, profile).client_arguments(options))
 
     @property
     def endpoints(self) -> list[str]:

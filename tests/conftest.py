@@ -25,10 +25,14 @@ settings.load_profile("full")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)  # likewise under nohup
 
-# Tests see neither the developer's AWS account nor their proxy.
-for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
+# Tests see neither the developer's AWS account, logins and CI job, nor their proxy.
+_OUTSIDE = ("AWS_", "ACTIONS_ID_TOKEN_", "GITHUB_ACTIONS", "GITLAB_CI", "STS_SDK_GITHUB_", "STS_SDK_LOGIN_")
+for name in [name for name in os.environ if name.startswith(_OUTSIDE) or name.lower().endswith("_proxy")]:
     del os.environ[name]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+os.environ["BOTO_CONFIG"] = os.devnull
+os.environ["XDG_CONFIG_HOME"] = tempfile.mkdtemp(prefix="no-logins-")
+atexit.register(shutil.rmtree, os.environ["XDG_CONFIG_HOME"], ignore_errors=True)
 
 # Nor do they leave records of syncs in the developer's cache.
 os.environ["STS_SDK_SYNC_CACHE"] = tempfile.mkdtemp(prefix="sync-records-")

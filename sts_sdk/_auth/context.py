@@ -32,7 +32,7 @@ class Context:
         self._provider = lru_cache(maxsize=64)(lambda origin: ProviderService(runtime, sts.store, [Node(origin)]))
         self._threads = threading.Semaphore(MAX_THREADS)
         self.now, self.earliest_time = runtime.clock.now, runtime.clock.earliest
-        self.never_proxy = runtime.network.direct.add
+        self.never_proxy, self.trust_system_cas = runtime.network.direct.add, runtime.network.public.add
         self.emit = runtime.telemetry.emit
         self.has_own_tls = runtime.config.ssl_context is not None and sts.nodes[0].origin.scheme == "https"
 
@@ -69,10 +69,13 @@ class Context:
             task.cancel()
             raise
 
-    async def call_user(self, what: str, function: Callable[..., object], *arguments: object) -> Any:
+    async def call_user(
+        self, what: str, function: Callable[..., object], *arguments: object, at_least: float = 0
+    ) -> Any:
         """Run a caller's function within the client's timeout. A plain one may block, so it gets a thread."""
+        timeout = asyncio.timeout(seconds := max(self._runtime.config.timeout, at_least))
         try:
-            async with asyncio.timeout(self._runtime.config.timeout):
+            async with timeout:
                 if inspect.iscoroutinefunction(function):
                     return await function(*arguments)
                 result = await self._call_on_thread(partial(function, *arguments))
@@ -81,7 +84,8 @@ class Context:
             raise
         except Exception as error:
             # Its text may hold a secret, so it appears only in `__cause__`.
-            raise ExchangeUnavailable(f"{what} failed with {type(error).__name__}: see the cause") from error
+            why = f"it took over {seconds:g} s" if timeout.expired() else "see the cause"
+            raise ExchangeUnavailable(f"{what} failed with {type(error).__name__}: {why}") from error
 
     async def _call_on_thread(self, function: Callable[[], T]) -> T:
         """Few threads start at once, but a slow call makes way for the next. A stuck one counts until it returns."""

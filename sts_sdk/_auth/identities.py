@@ -170,7 +170,7 @@ class WebIdentity(_TokenIdentity):
 
     Args:
         token: The JWT as text, or what gives one at every exchange: a `Path`, a plain or async callable,
-            `ClientCredentials`, `RefreshToken` or `DeviceCode`.
+            `ClientCredentials`, `RefreshToken`, `DeviceCode` or `GitHubActions`.
         role_arn: The role to assume. Leave it out for MinIO's claim mode.
         duration: How long the credentials should last, from 900 seconds to a year. By default the store decides.
         policy: A session policy, which narrows the role: a `Policy`, a dict or JSON text.

@@ -32,7 +32,7 @@ _WRAPPINGS = {
 
 
 class TokenSource(ABC):
-    """The base of `ClientCredentials`, `RefreshToken` and `DeviceCode`, for use in annotations."""
+    """The base of `ClientCredentials`, `RefreshToken`, `DeviceCode` and `GitHubActions`, for use in annotations."""
 
     @abstractmethod
     async def _fetch(self, context: Context) -> str:

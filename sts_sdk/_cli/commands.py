@@ -8,8 +8,9 @@ from collections.abc import Mapping
 import click
 
 from .. import blocking
+from .._auth.environment import STATIC_KEYS
 from . import doctor, execute, login, objects, setup, transfer
-from .flags import STATIC_KEYS, with_client
+from .flags import with_client
 
 _SANDBOX_TOKEN_SECONDS = 7 * 24 * 3600
 

@@ -167,7 +167,7 @@ class Examination:
 
     async def _exchange(self, claims: dict[str, Any]) -> Credentials | None:
         if isinstance(self._identity, Credentials):
-            self._say("warn", "exchange", "none: AWS_ACCESS_KEY_ID is set, and static keys win over a token file")
+            self._say("warn", "exchange", "none: there are static keys, in AWS_ACCESS_KEY_ID or the profile")
             return self._identity
         try:
             keys = await self._client.with_identity(self._identity).credentials()
@@ -176,7 +176,8 @@ class Examination:
             if claims:
                 await self._explain(str(error), claims)
             return None
-        self._say("ok", "exchange", f"credentials for {keys.subject!r}, until {keys.expires_at:%Y-%m-%d %H:%M:%S} UTC")
+        until = f", until {keys.expires_at:%Y-%m-%d %H:%M:%S} UTC" if keys.expires_at else ""
+        self._say("ok", "exchange", f"credentials for {keys.subject!r}{until}")
         return keys
 
     async def _explain(self, said: str, claims: dict[str, Any]) -> None:

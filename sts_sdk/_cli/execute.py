@@ -16,22 +16,22 @@ from typing import NoReturn
 import click
 
 from .. import blocking
+from .._auth.environment import GITHUB_AUDIENCE, STATIC_KEYS
+from .._auth.settings import PROFILE_VARIABLES
 from .._http.network import without_proxy
 from ..errors import Error
 from ..interop import _credentials
 from ..models import Credentials
-from .flags import STATIC_KEYS, Flags, store_flags
+from .flags import Flags, store_flags
 from .output import say
 
 HOST = "127.0.0.1"
-_REPLACED = (*STATIC_KEYS, "AWS_CREDENTIAL_EXPIRATION", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN")
+_REPLACED = (*STATIC_KEYS, "AWS_CREDENTIAL_EXPIRATION", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN", GITHUB_AUDIENCE)
 # Some SDK or other tries each of these before the container variables, or in their place.
 _EARLIER_VARIABLES = (
     "AWS_ACCESS_KEY",
     "AWS_SECRET_KEY",
-    "AWS_SECURITY_TOKEN",
-    "AWS_PROFILE",
-    "AWS_DEFAULT_PROFILE",
+    *PROFILE_VARIABLES,
     "AWS_CREDENTIAL_FILE",
     "AWS_CREDENTIAL_PROFILES_FILE",
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
@@ -51,11 +51,15 @@ def execute(flags: Flags, command: tuple[str, ...], refresh: bool) -> None:
     arguments = flags.client_arguments()
     if refresh and isinstance(arguments["identity"], Credentials):
         raise click.UsageError(
-            "--refresh cannot renew the keys in AWS_ACCESS_KEY_ID: unset them, or add --duration to assume a role"
+            "--refresh cannot renew keys from AWS_ACCESS_KEY_ID or a profile: unset them, or add --duration"
         )
     with blocking.Client(**arguments) as client:
         keys = client.credentials()
-        environment = _environment(client, flags.environment["AWS_CA_BUNDLE"])
+        environment = _environment(client, flags.environment.ca_bundle)
+        if (
+            flags.environment.login or flags.environment.is_explicit
+        ):  # other SDKs would miss it, or take another's store
+            environment = {name: value for name, value in environment.items() if name not in PROFILE_VARIABLES}
         if refresh:
             with serving(client) as variables:
                 status = _run(command, _without_other_sources(environment, keys) | variables)

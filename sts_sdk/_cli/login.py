@@ -3,20 +3,21 @@
 import asyncio
 import os
 import ssl
+from pathlib import Path
 from typing import Any
 
 import click
 
 from .. import blocking
-from .._auth.environment import Environment
+from .._auth import saved_login
 from .._auth.oidc.grants import DeviceCode
 from .._auth.oidc.provider import discover, secure_url
+from .._auth.saved_login import SavedLogin
+from .._auth.settings import Settings
 from ..client import Client
 from ..errors import Error
-from . import saved_login
 from .flags import Flags, show_prompt, store_flags
 from .output import say
-from .saved_login import SavedLogin
 
 _REVOKE_SECONDS = 10
 
@@ -25,21 +26,22 @@ _REVOKE_SECONDS = 10
 @click.option("--scope", multiple=True, metavar="NAME", help="A scope beside openid, such as offline_access.")
 @store_flags
 def login(flags: Flags, scope: tuple[str, ...]) -> None:
-    """Sign in with a browser once, for later commands. With no --issuer, repeat the last login."""
-    previous = saved_login.read(ignore_damage=True)
+    """Sign in with a browser once, for later commands. With no --issuer, repeat the profile's last login."""
+    settings = flags.environment
+    previous = saved_login.read(file := saved_login.path(settings.name), ignore_damage=True)
     if flags.oauth_client:
         issuer, client_id = flags.oauth_client
         if previous and (previous.issuer, previous.client_id) == flags.oauth_client:
             flags.keep_limits_of(previous)
     elif previous:
         issuer, client_id, scope = previous.issuer, previous.client_id, scope or (previous.scope,)
-        flags.fill_in_from(previous)
+        settings.use_login(previous, {})
     else:
         raise click.UsageError("give --issuer and --client-id")
     scopes = " ".join(dict.fromkeys(["openid", *" ".join(scope).replace(",", " ").split()]))
     granted: list[str] = []
     source = DeviceCode(issuer, client_id, scope=scopes, prompt=show_prompt, on_rotate=granted.append)
-    arguments, variables = flags.signing_in_with(source), flags.environment
+    role, arguments = settings.role(flags.narrowing), flags.signing_in_with(source)
     with blocking.Client(**arguments) as client:
         keys = client.credentials()
     if not granted:
@@ -54,36 +56,37 @@ def login(flags: Flags, scope: tuple[str, ...]) -> None:
         endpoints=client.endpoints,
         sts_endpoint=arguments["sts_endpoint"],
         region=arguments["region"],
-        ca_bundle=(bundle := variables["AWS_CA_BUNDLE"]) and os.path.abspath(bundle),
-        role_arn=variables["AWS_ROLE_ARN"],
-        session_name=variables["AWS_ROLE_SESSION_NAME"],
-        duration=flags.narrowing.get("duration"),
-        policy=flags.narrowing.get("policy"),
+        ca_bundle=settings.ca_bundle,
+        role_arn=role["role_arn"],
+        session_name=role["session_name"],
+        duration=role.get("duration"),
+        policy=role.get("policy"),
     )
-    asyncio.run(_save(new))
-    say(f"signed in to {new.endpoints[0]} as {new.subject!r}. The login is saved in {saved_login.path()}")
-    if Environment(os.environ).has_identity:
-        say("the AWS_* variables of this shell name another identity, which wins over the login until they are unset")
+    asyncio.run(_save(file, new))
+    say(f"signed in to {new.endpoints[0]} as {new.subject!r}. The login is saved in {file}")
+    if settings.hides_login:
+        say("the variables of this shell name another identity, which wins over the login until they are unset")
 
 
-async def _save(new: SavedLogin) -> None:
-    async with saved_login.locked():
-        saved_login.write(new)
+async def _save(file: Path, new: SavedLogin) -> None:
+    async with saved_login.locked(file):
+        saved_login.write(file, new)
 
 
 @click.command()
-def logout() -> None:
+@click.option("--profile", metavar="NAME", help="The name that the login was saved under. [AWS_PROFILE]")
+def logout(profile: str | None) -> None:
     """Delete the saved login, and revoke its refresh token if the provider can."""
-    if not saved_login.path().exists():
+    if not (file := saved_login.path(Settings(os.environ, profile).name)).exists():
         return say("there is no saved login")
-    old = asyncio.run(_remove())
+    old = asyncio.run(_remove(file))
     say("signed out" if old is None else f"signed out. {asyncio.run(_revoke(old))}")
 
 
-async def _remove() -> SavedLogin | None:
-    async with saved_login.locked():
-        old = saved_login.read(ignore_damage=True)
-        saved_login.path().unlink(missing_ok=True)
+async def _remove(file: Path) -> SavedLogin | None:
+    async with saved_login.locked(file):
+        old = saved_login.read(file, ignore_damage=True)
+        file.unlink(missing_ok=True)
     return old
 
 
@@ -94,7 +97,7 @@ async def _revoke(old: SavedLogin) -> str:
     form = {"token": old.refresh_token, "token_type_hint": "refresh_token", "client_id": old.client_id}
     try:
         tls: Any = ssl.create_default_context(cafile=old.ca_bundle) if old.ca_bundle else None
-        client = Client(old.endpoints, ssl_context=tls, max_attempts=2, allow_http=Environment(os.environ).allows_http)
+        client = Client(old.endpoints, ssl_context=tls, max_attempts=2, allow_http=Settings(os.environ).allows_http)
         async with asyncio.timeout(_REVOKE_SECONDS), client:
             metadata = await discover(client._cache.source.context, old.issuer)
             if "revocation_endpoint" not in metadata:

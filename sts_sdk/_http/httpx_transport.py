@@ -34,7 +34,7 @@ class HttpxClients:
 
     def __init__(self, network: Network):
         self._network = network
-        self._clients: dict[str | None, httpx.AsyncClient] = {}
+        self._clients: dict[tuple[str | None, bool], httpx.AsyncClient] = {}
         self.running: dict[asyncio.Task[None], HttpxLease] = {}
 
     async def lease(self, origin: Origin) -> "HttpxLease":
@@ -43,11 +43,11 @@ class HttpxClients:
 
     async def _own_client(self, origin: Origin) -> httpx.AsyncClient:
         config = self._network.config
-        context = await self._network.tls_context()
-        proxy = self._network.proxy_for(origin)
-        if proxy not in self._clients:
+        proxy, is_public = route = self._network.proxy_for(origin), origin in self._network.public
+        context = await (asyncio.to_thread(ssl.create_default_context) if is_public else self._network.tls_context())
+        if route not in self._clients:
             try:
-                self._clients[proxy] = httpx.AsyncClient(
+                self._clients[route] = httpx.AsyncClient(
                     proxy=proxy,
                     verify=context,
                     trust_env=False,
@@ -64,7 +64,7 @@ class HttpxClients:
                     f"the proxy that the environment names for {origin} cannot be used: give an http:// or "
                     "https:// URL (SOCKS needs httpx[socks]), or pass trust_env=False"
                 ) from None
-        return self._clients[proxy]
+        return self._clients[route]
 
     async def aclose(self) -> None:
         """Close our own clients. The user's stays open."""

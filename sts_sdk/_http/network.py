@@ -25,6 +25,7 @@ class Network:
         self._connect_tls: Callable[..., Any] | None = None
         self._proxies: dict[str, str] = {}
         self.direct: set[Origin] = set()  # never reached through a proxy
+        self.public: set[Origin] = set()  # checked against the system's CAs, whatever `ssl_context` trusts
         if config.trust_env and any(name.lower().endswith("_proxy") for name in os.environ):
             from urllib.request import getproxies_environment  # slow to import
 

@@ -48,12 +48,12 @@ def sts_region(host: str) -> str | None:
     return match["region"] or "us-east-1" if (match := _STS_HOST.fullmatch(host)) else None
 
 
-def default_endpoint(region: str, role_arn: str | None) -> str | None:
+def default_endpoint(region: str, role_arn: str | None, fips: bool, dualstack: bool) -> str | None:
     """The endpoint that the `AWS_*` variables mean when they name none. `None` if the role is another store's."""
     if role_arn is not None and not re.match(ROLE_PATTERN, role_arn):
         return None
     domain = next((domain for start, domain in _DOMAIN_BY_REGION.items() if region.startswith(start)), _DEFAULT_DOMAIN)
-    return f"https://s3.{region}.{domain}"
+    return f"https://s3{'-fips' * fips}{'.dualstack' * dualstack}.{region}.{domain}"
 
 
 @lru_cache(maxsize=64)

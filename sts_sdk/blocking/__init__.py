@@ -342,9 +342,9 @@ class Client:
         return twin
 
     @classmethod
-    def from_env(cls, **options: Unpack[_api.ClientArguments]) -> Self:
-        """Build a client from the standard `AWS_*` variables. The options win over them."""
-        return cls._around(_C.from_env(**options))
+    def from_env(cls, *, profile: str | None = None, **options: Unpack[_api.ClientArguments]) -> Self:
+        """Build a client from the standard `AWS_*` variables, a saved login or a profile. The options win over them."""
+        return cls._around(_C.from_env(profile=profile, **options))
 
     @property
     def endpoints(self) -> list[str]:

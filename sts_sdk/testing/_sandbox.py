@@ -358,6 +358,8 @@ class Sandbox:
     ) -> dict[str, str]:
         """Return the AWS_* variables that sign any AWS SDK in to the sandbox as `subject`. It sets none of them.
 
+        They hide your own profiles, whose role would come before the sandbox's token.
+
         Args:
             subject: The user, as the token's `sub`.
             ttl: How long the token lasts, in seconds or as a `timedelta`. If negative, it has expired.
@@ -368,8 +370,14 @@ class Sandbox:
         """
         token_file = self._cluster.folder / f"token-{secrets.token_hex(8)}"
         token_file.write_text(self.token(subject, ttl, claims=claims))
+        # boto3 would presign with SigV2 in us-east-1, which MinIO refuses for temporary credentials.
+        if not (config := self._cluster.folder / "aws-config").exists():
+            config.write_text("[default]\ns3 =\n  signature_version = s3v4\n")
         return {
             **without_proxy(HOST),
+            **{name: "default" for name in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE") if name in os.environ},
+            "AWS_CONFIG_FILE": str(config),
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "AWS_ENDPOINT_URL": self.endpoint,
             "AWS_ENDPOINT_URL_STS": self.sts_endpoint,
             "AWS_WEB_IDENTITY_TOKEN_FILE": str(token_file),

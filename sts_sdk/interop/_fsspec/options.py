@@ -1,15 +1,14 @@
 """The arguments of `sts://`. Each is obeyed, under our name or s3fs's, or refused by name."""
 
-import contextlib
 import os
 import ssl
 from collections.abc import Collection, Mapping
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl
 
 from ... import blocking
+from ..._auth.settings import Settings
 from ..._s3.base.options import Encryption, ObjectOptions, ReadOptions, WriteOptions, refuse_unknown
 from ...client import Client, ClientArguments
 from ...errors import InvalidArgument
@@ -116,14 +115,8 @@ def client_for(client: object, options: dict[str, Any]) -> Client:
         options["identity"] = None
     if not all(isinstance(value, str | int | float | Credentials | None) for value in options.values()):
         return _new_client(**options)
-    # pandas builds a file system for each call. They share a client until the variables or the token change.
-    variables, token = (
-        tuple(sorted(item for item in os.environ.items() if item[0].startswith(("AWS_", "STS_SDK_")))),
-        b"",
-    )
-    with contextlib.suppress(OSError), Path(os.environ.get("AWS_WEB_IDENTITY_TOKEN_FILE", "")).open("rb") as file:
-        token = file.read(1 << 17)
-    return _shared_client(variables, token, **options)
+    # pandas builds a file system for each call. They share a client until the settings or the token change.
+    return _shared_client(Settings(os.environ, options.get("profile")).fingerprint(), **options)
 
 
 @lru_cache(maxsize=4)

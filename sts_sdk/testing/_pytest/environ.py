@@ -9,18 +9,19 @@ from typing import Any
 
 import pytest
 
+from ..._auth.environment import GITHUB_AUDIENCE
+from ..._auth.saved_login import FOLDER_VARIABLE
 from .._sandbox import Sandbox
 
 
 @contextmanager
 def pointed_at(sandbox: Sandbox, patch: pytest.MonkeyPatch, ttl: float) -> Iterator[dict[str, str]]:
     """Replace all AWS settings until `patch` is undone, and keep cached credentials from crossing either way."""
-    variables = sandbox.environ("tester", ttl=ttl)
-    # boto3 would presign with SigV2 in us-east-1, which MinIO refuses for temporary credentials.
-    (config := sandbox._cluster.folder / "aws-config").write_text("[default]\ns3 =\n  signature_version = s3v4\n")
-    variables |= {"AWS_CONFIG_FILE": str(config), "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         patch.delenv(name)
+    patch.delenv(GITHUB_AUDIENCE, raising=False)
+    patch.setenv(FOLDER_VARIABLE, str(sandbox._cluster.folder / "logins"))
+    variables = sandbox.environ("tester", ttl=ttl)
     for name, value in variables.items():
         patch.setenv(name, value)
     # `boto3.client()` uses one session for the process, which keeps the first credentials that it finds.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import pty
 import shlex
 import stat
@@ -12,9 +13,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from sts_sdk import ClientCredentials, Policy, TokenRejected, WebIdentity, blocking
+from sts_sdk import ClientCredentials, InvalidArgument, Policy, TokenRejected, WebIdentity, blocking
+from sts_sdk._auth import saved_login
 from sts_sdk._auth.tokens import claims
-from sts_sdk._cli import login, saved_login
+from sts_sdk._cli import login
 from tests.support.cli import COMMAND
 
 pytestmark = pytest.mark.slow
@@ -61,6 +63,43 @@ def test_one_sign_in_serves_later_commands(sts_sdk, minio, provider, monkeypatch
     assert user(sts_sdk("credentials").out) == "tester"
 
 
+def test_each_profile_has_a_login_that_python_can_use(sts_sdk, minio, provider, monkeypatch, tmp_path):
+    (config := tmp_path / "aws").write_text(
+        "[default]\naws_access_key_id = a\naws_secret_access_key = b\nendpoint_url = http://127.0.0.1:1\n"
+        f"[profile lab]\nendpoint_url = {minio.endpoint}\nrole_arn = {minio.role_arn}\n"
+        f"[profile boto]\nendpoint_url = {minio.endpoint}\ncredential_process = sh -c '{COMMAND} credentials'\n"
+    )
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(config))
+    sts_sdk(*provider.login)
+    users = {"lab": "lee", "Lab": "lou", "../../x": "xia", "é" * 200: "eve"}
+    for profile, provider.user in users.items():
+        sts_sdk(*(["login", *provider.flags] if profile == "lab" else provider.login), "--profile", profile)
+    assert len({file.name.lower() for file in saved_login.path().parent.glob("*.json")}) == 5
+    for profile, expected in (users | {None: "dora"}).items():
+        with blocking.Client.from_env(profile=profile) as client, pickle.loads(pickle.dumps(client)) as twin:
+            assert twin.credentials().subject == expected
+    with pytest.raises(InvalidArgument, match="the saved login is for"):
+        blocking.Client.from_env(profile="lab", endpoint=minio.issuer.url)
+    monkeypatch.setenv("AWS_PROFILE", "boto")  # its process inherits this, and must not call itself
+    assert user(sts_sdk("credentials").out) == "dora"
+    monkeypatch.setenv("AWS_PROFILE", "Lab")
+    assert user(sts_sdk("credentials").out) == "lou"
+    sts_sdk("logout")
+    assert "profile 'Lab' is no saved login" in sts_sdk("ls", code=1).err
+    assert user(sts_sdk("credentials", "--profile", "lab").out) == "lee"
+
+
+@pytest.mark.parametrize("variables", [{}, {"AWS_PROFILE": "boto"}])
+def test_a_process_with_no_login_does_not_serve_the_default_keys(sts_sdk, monkeypatch, tmp_path, variables):
+    (tmp_path / "config").write_text("[profile boto]\ncredential_process = sts-sdk credentials\n")
+    (tmp_path / "keys").write_text("[default]\naws_access_key_id = admin\naws_secret_access_key = b\n")
+    files = {"AWS_CONFIG_FILE": "config", "AWS_SHARED_CREDENTIALS_FILE": "keys"}
+    for name, value in (variables | files | {"AWS_ENDPOINT_URL": "http://127.0.0.1:1"}).items():
+        monkeypatch.setenv(name, value)
+    assert "sts-sdk login" in sts_sdk("credentials", code=1).err
+    assert "admin" in sts_sdk("credentials", "--profile", "default").out
+
+
 def test_repeating_the_logins_flags_keeps_its_policy(sts_sdk, box, provider, tmp_path):
     (tmp_path / "policy.json").write_text(Policy.for_prefix(box.bucket, "mine/").to_json())
     sts_sdk(*provider.login, "--policy-file", "policy.json")
@@ -92,7 +131,9 @@ def test_commands_at_once_spend_each_refresh_token_once(sts_sdk, provider):
 
 def test_a_running_command_does_not_become_another_user(sts_sdk, minio, provider):
     sts_sdk(*provider.login)
-    identity = WebIdentity(saved_login.SavedToken(saved_login.read()), role_arn=minio.role_arn)
+    identity = WebIdentity(
+        saved_login.SavedToken(saved_login.read(file := saved_login.path()), file), role_arn=minio.role_arn
+    )
     provider.user = "eve"
     sts_sdk("login")
     with blocking.Client(minio.endpoint, identity) as client, pytest.raises(TokenRejected, match="another user"):
@@ -121,7 +162,7 @@ def test_each_unusable_login_is_explained(sts_sdk, provider):
 @pytest.mark.parametrize("can_revoke", [True, False])
 def test_logout(sts_sdk, minio, provider, can_revoke):
     sts_sdk(*provider.login)
-    token = saved_login.read().refresh_token
+    token = saved_login.read(saved_login.path()).refresh_token
     if can_revoke:
         provider.edit = lambda reply: reply | {"revocation_endpoint": f"{minio.issuer.url}/revoke"}
     assert ("is revoked" if can_revoke else "no way to revoke") in sts_sdk("logout").err

@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
+from botocore.utils import ContainerMetadataFetcher
 
-from sts_sdk import Client, ExchangeMisconfigured
+from sts_sdk import Client, ExchangeMisconfigured, InvalidArgument
 
 
 class Agent:
@@ -42,3 +43,31 @@ async def test_the_token_file_wins_and_is_read_each_time(monkeypatch, tmp_path):
         assert (await client.credentials()).session_token == "T"
     assert [sent.headers["authorization"] for sent in agent.requests] == ["Bearer the-first-token", "second", "second"]
     assert agent.requests[0].url.raw_path == b"/v1/?id=7"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("RELATIVE", "/v2/credentials/1"),
+        ("RELATIVE", ".example.com/"),
+        ("FULL", "http://169.254.170.23/v1/credentials"),
+        ("FULL", "http://[fd00:ec2::23]/v1/credentials"),
+        ("FULL", "https://agent.example.com/keys"),
+        ("FULL", "http://127.0.0.2:1/"),
+        ("FULL", "http://169.254.170.3/"),
+        ("FULL", "http://localhost.example.com/"),
+    ],
+)
+async def test_the_hosts_are_those_that_botocore_allows(monkeypatch, variable, value):
+    monkeypatch.setenv(f"AWS_CONTAINER_CREDENTIALS_{variable}_URI", value)
+    witness, agent = ContainerMetadataFetcher(session=object()), Agent()
+    url = witness.full_url(value) if variable == "RELATIVE" else value
+    try:
+        witness._validate_allowed_url(url)
+    except ValueError:
+        with pytest.raises(InvalidArgument, match=f"{variable}_URI"):
+            agent.client()
+    else:
+        async with agent.client() as client:
+            await client.credentials()
+        assert [str(sent.url) for sent in agent.requests] == [url]
