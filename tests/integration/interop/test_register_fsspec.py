@@ -67,3 +67,14 @@ def test_the_options_of_s3fs(minio_tls):
     assert (settings.addressing, settings.max_attempts, settings.timeout, settings.max_connections) == ("path", 1, 7, 9)
     with pytest.raises(TransportError, match="certificate"):
         fsspec.filesystem("sts", **options).ls("")
+
+
+def test_a_profile_names_the_store_and_the_user(minio, box, tmp_path, monkeypatch):
+    (token := tmp_path / "token").write_text(minio.token("alice"))
+    role = f"role_arn = {minio.role_arn}\nweb_identity_token_file = {token}"
+    (config := tmp_path / "config").write_text(f"[profile lab]\nendpoint_url = {minio.endpoint}\n{role}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(config))
+    fsspec.filesystem("sts", profile="lab").pipe(f"{box.bucket}/k", b"x")
+    assert box.read("k") == b"x"
+    with pytest.raises(InvalidArgument, match="'other'"):
+        fsspec.filesystem("sts", profile="other")
