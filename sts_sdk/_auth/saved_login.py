@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from .._base.extras import needs_extra
+from .._base.files import when_free
 from .._base.threads import off_loop
 from ..errors import ExchangeMisconfigured, ExchangeUnavailable, TokenRejected
 from .context import Context
@@ -68,7 +69,7 @@ def read(file: Path, *, ignore_damage: bool = False) -> SavedLogin | None:
     if not os.path.isfile(file):
         return None
     try:
-        fields = json.loads(file.read_bytes())
+        fields = json.loads(when_free(file.read_bytes))
         if (version := fields["version"]) > VERSION:
             raise ExchangeMisconfigured(
                 f"{file} is of version {version}, from a newer sts-sdk: upgrade this one, or delete the file"
@@ -104,7 +105,7 @@ def write(file: Path, login: SavedLogin) -> None:
                 json.dump({"version": VERSION, **dataclasses.asdict(login)}, stream, indent=2)
                 stream.flush()
                 os.fsync(descriptor)
-            os.replace(temporary, file)
+            when_free(os.replace, temporary, file)
         finally:
             Path(temporary).unlink(missing_ok=True)
     except OSError as error:

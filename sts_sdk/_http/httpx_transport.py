@@ -17,7 +17,7 @@ from ..errors import IntegrityError, ProtocolError, TransportError
 from .failures import NotConnected, Unreachable, connect_failure, silence
 from .file_range import FileRange
 from .lane import Lane
-from .network import Network
+from .network import Network, default_context
 from .reply import Body, Reply
 
 _SLICE = 256 << 10
@@ -44,7 +44,7 @@ class HttpxClients:
     async def _own_client(self, origin: Origin) -> httpx.AsyncClient:
         config = self._network.config
         proxy, is_public = route = self._network.proxy_for(origin), origin in self._network.public
-        context = await (asyncio.to_thread(ssl.create_default_context) if is_public else self._network.tls_context())
+        context = await (asyncio.to_thread(default_context) if is_public else self._network.tls_context())
         if route not in self._clients:
             try:
                 self._clients[route] = httpx.AsyncClient(

@@ -60,7 +60,7 @@ class Network:
 
     def _load_context(self) -> ssl.SSLContext:
         with process.lock:
-            self._context = self._context or _default_context()
+            self._context = self._context or default_context()
             return self._context
 
     def _proxy_for(self, origin: Origin) -> str | None:
@@ -73,7 +73,7 @@ class Network:
         return proxy.strip() if "://" in proxy else f"http://{proxy.strip()}"
 
 
-def _default_context() -> ssl.SSLContext:
+def default_context() -> ssl.SSLContext:
     """The system's CAs or, if nobody has chosen any, certifi's. python.org's Python for macOS comes with none."""
     context, folder = ssl.create_default_context(), ssl.get_default_verify_paths().capath
     is_chosen = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")

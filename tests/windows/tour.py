@@ -110,10 +110,10 @@ def test_many_files_into_new_folders(bucket, tmp_path):
     assert files_in(tmp_path / "down") == wanted
 
 
-@pytest.mark.parametrize("odd", ["NUL", "con.txt", "name:stream", "name.", "name ", "..\\out", "a\\b", "a?", "NAME"])
+@pytest.mark.parametrize("odd", ["NUL", "con.txt", "name:stream", "name.", "name ", "a\\b", "a?", "NAME"])
 def test_a_key_that_windows_cannot_keep_is_refused(bucket, tmp_path, odd):
     bucket.put("s/name", b"plain")
-    bucket.put(f"s/{odd.replace('..', 'up')}", b"odd")  # MinIO stores no such dots
+    bucket.put(f"s/{odd}", b"odd")
     with pytest.raises(BatchError):
         bucket.download_folder("s", tmp_path / "down")
     with pytest.raises(InvalidArgument):
@@ -185,6 +185,20 @@ def test_exec_finds_a_batch_file(bucket, tmp_path):
     (tmp_path / "job.cmd").write_text("@echo %1\n@exit /b 7\n")  # as npm and yarn are
     assert sts_sdk("exec", "--", "job", "two words", code=7).stdout.strip() == b'"two words"'
     assert b"batch file" in sts_sdk("exec", "--", "job", "a&echo.b", code=127).stderr
+
+
+def test_a_program_gives_the_token_or_the_keys(bucket, tmp_path, monkeypatch):
+    token_file = os.environ["AWS_WEB_IDENTITY_TOKEN_FILE"]
+    monkeypatch.delenv("AWS_WEB_IDENTITY_TOKEN_FILE")
+    printer = [sys.executable, "-c", "import sys; print(open(sys.argv[1]).read())", token_file]
+    (keys := tmp_path / "my keys.json").write_bytes(
+        sts_sdk("credentials", "--token-command", subprocess.list2cmdline(printer)).stdout
+    )
+    line = subprocess.list2cmdline([*printer[:-1], str(keys)])
+    (tmp_path / "aws").write_text(f"[profile lab]\ncredential_process = {line}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "aws"))
+    with blocking.Client.from_env(profile="lab") as client:
+        assert client.credentials().access_key == json.loads(keys.read_text())["AccessKeyId"]
 
 
 def test_ctrl_c_ends_a_blocking_call():

@@ -65,7 +65,8 @@ class TestFsspecsOwnSuite(
     abstract.AbstractCopyTests,
     abstract.AbstractGetTests,
     abstract.AbstractPutTests,
-    *(getattr(abstract, name) for name in ("AbstractPipeTests", "AbstractOpenTests") if hasattr(abstract, name)),
+    abstract.AbstractPipeTests,
+    abstract.AbstractOpenTests,
     Fixtures,
 ):
     # `get` runs them all, and the three calls pair sources with targets by one function.
