@@ -8,9 +8,11 @@ import signal
 import socketserver
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -19,6 +21,7 @@ from .. import blocking
 from .._auth.environment import GITHUB_AUDIENCE, STATIC_KEYS
 from .._auth.settings import PROFILE_VARIABLES
 from .._http.network import without_proxy
+from .._stores import default_endpoint
 from ..errors import Error
 from ..interop import _credentials
 from ..models import Credentials
@@ -27,6 +30,9 @@ from .output import say
 
 HOST = "127.0.0.1"
 _REPLACED = (*STATIC_KEYS, "AWS_CREDENTIAL_EXPIRATION", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN", GITHUB_AUDIENCE)
+_ADDRESSES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
+# obstore, polars and deltalake read these too, and any name in mixed case.
+_ALIASES = ("AWS_ENDPOINT", "AWS_TOKEN")
 # Some SDK or other tries each of these before the container variables, or in their place.
 _EARLIER_VARIABLES = (
     "AWS_ACCESS_KEY",
@@ -35,7 +41,7 @@ _EARLIER_VARIABLES = (
     "AWS_CREDENTIAL_FILE",
     "AWS_CREDENTIAL_PROFILES_FILE",
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN",
 )
 _EARLIER_FILES = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG")
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
@@ -74,12 +80,17 @@ def execute(flags: Flags, command: tuple[str, ...], refresh: bool) -> None:
 def _environment(client: blocking.Client, ca_bundle: str | None) -> dict[str, str]:
     """Our variables, with the store's address and without our identity."""
     sts = client._async._cache.source.sts
-    environment = {name: value for name, value in os.environ.items() if name not in _REPLACED}
+    dropped = (*_REPLACED, *_ADDRESSES, *_ALIASES)
+    environment = {name: value for name, value in os.environ.items() if name.upper() not in dropped}
     environment |= {"AWS_REGION": client.region, "AWS_DEFAULT_REGION": client.region}
-    if sts.store.default_sts is None:  # a cloud's own SDKs find its endpoints by themselves
+    if client.endpoints[0].startswith("http:"):
+        environment["AWS_ALLOW_HTTP"] = "true"
+    fips, dualstack = (os.getenv(f"AWS_USE_{kind}_ENDPOINT", "").lower() == "true" for kind in ("FIPS", "DUALSTACK"))
+    if client.endpoints[0] != default_endpoint(client.region, None, fips, dualstack):  # which SDKs find by themselves
         environment.pop("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", None)
-        environment["AWS_ENDPOINT_URL_STS"] = str(sts.nodes[0].origin)
-        environment |= dict.fromkeys(("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"), client.endpoints[0])
+        environment["AWS_ENDPOINT_URL_S3"] = client.endpoints[0]
+    if sts.store.default_sts is None:  # a cloud's other services have endpoints of their own
+        environment |= {"AWS_ENDPOINT_URL": client.endpoints[0], "AWS_ENDPOINT_URL_STS": str(sts.nodes[0].origin)}
     if ca_bundle:
         environment["AWS_CA_BUNDLE"] = os.path.abspath(ca_bundle)
     return environment
@@ -92,6 +103,7 @@ def _without_other_sources(environment: dict[str, str], keys: Credentials) -> di
         for name, value in environment.items()
         if name not in _EARLIER_VARIABLES and not (claims and claims in value)
     }
+    kept["AWS_EC2_METADATA_DISABLED"] = "true"  # a failed renewal must not lead to the machine's own role
     # The server's token is not for a proxy.
     return kept | without_proxy(HOST) | dict.fromkeys(_EARLIER_FILES, os.devnull)
 
@@ -149,12 +161,14 @@ def _exit_as(status: int) -> NoReturn:
 @contextlib.contextmanager
 def serving(client: blocking.Client) -> Iterator[dict[str, str]]:
     """Serve until the block ends. Yields the variables that lead an SDK to the server."""
-    with _CredentialsServer(client) as server:
+    with _CredentialsServer(client) as server, tempfile.TemporaryDirectory(prefix="sts-sdk-") as private:
+        # Some libraries take the token only as a file, and the JavaScript SDK warns if it gets both forms.
+        (token_file := Path(private, "token")).write_text(server.token)
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield {
                 "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"http://{HOST}:{server.server_address[1]}/credentials",
-                "AWS_CONTAINER_AUTHORIZATION_TOKEN": server.token,
+                "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": str(token_file),
             }
         finally:
             server.shutdown()
@@ -180,7 +194,7 @@ class _CredentialsHandler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         server = self.server
         if not secrets.compare_digest(self.headers.get("Authorization", "").encode(), server.token.encode()):
-            return self._reply(401, {"code": "Unauthorized", "message": "send AWS_CONTAINER_AUTHORIZATION_TOKEN"})
+            return self._reply(401, {"code": "Unauthorized", "message": "send the token from its file"})
         try:
             keys = _credentials(server.client._async).to_dict()
         except Error as error:

@@ -13,6 +13,7 @@ import pytest
 
 from sts_sdk import Error
 from sts_sdk.testing import Sandbox
+from sts_sdk.testing._host.net import Listener
 from sts_sdk.testing._host.valkey import Valkey
 from tests.support import cli, programs, setups
 from tests.support.nginx import CACHING, Proxied, nginx
@@ -144,3 +145,17 @@ def sts_sdk(capfd, monkeypatch, tmp_path):
 def signed_in(minio, monkeypatch):
     for variable, value in minio.environ("tester").items():
         monkeypatch.setenv(variable, value)
+
+
+@pytest.fixture
+def elsewhere(monkeypatch):
+    """The URL of a server that nothing may ask. Every library takes it for the machine's metadata service."""
+    asked = []
+    listener = Listener(lambda connection: asked.append(connection.recv(200)))
+    listener.start()
+    url = f"http://127.0.0.1:{listener.port}"
+    for variable in ("AWS_METADATA_ENDPOINT", "AWS_EC2_METADATA_SERVICE_ENDPOINT"):
+        monkeypatch.setenv(variable, url)
+    yield url
+    listener.close()
+    assert asked == []

@@ -11,13 +11,14 @@ import httpx
 import pytest
 
 from sts_sdk import ExchangeMisconfigured, ExchangeUnavailable, InvalidArgument, Policy, WebIdentity, blocking
-from sts_sdk._cli.execute import serving
+from sts_sdk._cli.execute import _environment, serving
 from tests.support.cli import COMMAND
 
 REFRESH = [COMMAND, "exec", "--refresh", "--"]
 
 JOB = """
-import os, sys, time, boto3
+import os, sys, time, boto3, deltalake, polars
+from obstore.store import S3Store
 from sts_sdk import blocking
 
 session = boto3.Session()
@@ -25,16 +26,21 @@ s3, ours = session.client("s3"), blocking.Client.from_env()
 first = ours.credentials()
 assert session.get_credentials().method == "container-role"
 s3.put_object(Bucket=sys.argv[1], Key="before")
+(store := S3Store(sys.argv[1])).head("before")
+assert "AWS_CONTAINER_AUTHORIZATION_TOKEN" not in os.environ
 print("eyJ" in str(os.environ), "AWS_WEB_IDENTITY_TOKEN_FILE" in os.environ, flush=True)
 time.sleep(max(0, first.expires_at.timestamp() + 1 - time.time()))
 s3.put_object(Bucket=sys.argv[1], Key="after")
 ours.bucket(sys.argv[1]).put("ours", b"")
+store.put("obstore", b"n\\n1")
+assert polars.scan_csv(f"s3://{sys.argv[1]}/obstore").collect().item() == 1
+assert not deltalake.DeltaTable.is_deltatable(f"s3://{sys.argv[1]}/table")
 sys.exit(7)
 """
 
 
 @pytest.mark.waits(25)
-def test_a_job_outlives_its_credentials_whatever_else_is_configured(minio, box, tmp_path):
+def test_a_job_outlives_its_credentials_whatever_else_is_configured(minio, box, tmp_path, elsewhere):
     keys = "aws_access_key_id = wrong\naws_secret_access_key = wrong\n"
     (tmp_path / ".aws").mkdir()
     for name, section in {".aws/credentials": "default", ".aws/config": "default", ".boto": "Credentials"}.items():
@@ -43,13 +49,13 @@ def test_a_job_outlives_its_credentials_whatever_else_is_configured(minio, box, 
     token_file = Path(variables["AWS_WEB_IDENTITY_TOKEN_FILE"])
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_FILE")} | variables
     environment |= {"HOME": str(tmp_path), "AWS_PROFILE": "default", "CI_TOKEN": token_file.read_text()}
-    environment |= {"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": os.devnull}
+    environment |= {"AWS_CONTAINER_AUTHORIZATION_TOKEN": "wrong", "AWS_ENDPOINT": elsewhere}
     command = [*REFRESH, sys.executable, "-c", JOB, box.bucket]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as job:
         assert job.stdout.readline().split() == ["False", "False"]
         token_file.write_text(minio.token("a"))
     assert job.returncode == 7
-    assert box.keys() == ["after", "before", "ours"]
+    assert box.keys() == ["after", "before", "obstore", "ours"]
 
 
 @pytest.mark.slow
@@ -75,9 +81,11 @@ def test_the_server_demands_its_token_and_serves_our_own_client(sts_sdk, minio, 
             assert twin.credentials().access_key == client.credentials().access_key
         with blocking.Client.from_env() as child, pytest.raises(InvalidArgument, match="cannot be narrowed"):
             child.with_policy(Policy.for_prefix(box.bucket, "a/"))
-        monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN", "wrong")
+        Path(variables["AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"]).write_text("wrong")
         with blocking.Client.from_env() as child, pytest.raises(ExchangeMisconfigured, match="401"):
             child.credentials()
+    assert not Path(variables["AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"]).exists()
+    monkeypatch.delenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE")
     with (
         blocking.Client.from_env(max_attempts=1) as child,
         pytest.raises(ExchangeUnavailable, match="has its program ended"),
@@ -94,3 +102,12 @@ def test_what_cannot_run_or_renew_is_refused(sts_sdk, minio, monkeypatch):
     for variable, value in minio.root_credentials.to_env().items():
         monkeypatch.setenv(variable, value)
     assert "cannot renew" in sts_sdk("exec", "--refresh", "true", code=2).err
+
+
+@pytest.mark.parametrize("host", ["s3.eu-west-1.amazonaws.com", "s3-fips.us-east-2.amazonaws.com"])
+def test_a_job_for_aws_finds_the_same_endpoint(host, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"AWS_ENDPOINT_URL": "http://127.0.0.1:1"})
+    with blocking.Client(host) as client, serving(client) as variables:  # nothing is sent
+        monkeypatch.setattr(os, "environ", _environment(client, None) | variables)
+        with blocking.Client.from_env() as job:
+            assert job.endpoints == client.endpoints
