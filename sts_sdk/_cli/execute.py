@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import secrets
+import shutil
 import signal
 import socketserver
 import subprocess
@@ -44,7 +45,9 @@ _EARLIER_VARIABLES = (
     "AWS_CONTAINER_AUTHORIZATION_TOKEN",
 )
 _EARLIER_FILES = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG")
-_FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
+_IS_WINDOWS = os.name == "nt"
+_BATCH_SYNTAX = frozenset('&|<>^%!"\r\n')
+_FROM_KEYBOARD = ("SIGINT", "SIGQUIT", "SIGBREAK")
 _FORWARDED = (*_FROM_KEYBOARD, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGALRM")
 
 
@@ -71,6 +74,8 @@ def execute(flags: Flags, command: tuple[str, ...], refresh: bool) -> None:
                 status = _run(command, _without_other_sources(environment, keys) | variables)
     if refresh:
         _exit_as(status)
+    if _IS_WINDOWS:  # its `execvpe` splits arguments at spaces, and exits with 0 at once
+        _exit_as(_run(command, environment | keys.to_env()))
     if hasattr(signal, "SIGPIPE"):  # Python ignores it, and the command would inherit that
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     with _starting(command):
@@ -132,15 +137,24 @@ def _run(command: tuple[str, ...], environment: dict[str, str]) -> int:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which the command inherits
             signal.signal(number, forward)
     with _starting(command):
+        command = _for_windows(command) if _IS_WINDOWS else command
         child = subprocess.Popen(command, env=environment, close_fds=False)  # it gets the shell's, and none of ours
     for number in early:
-        child.send_signal(number)
+        child.send_signal(signal.SIGTERM if _IS_WINDOWS else number)
     return child.wait()
+
+
+def _for_windows(command: tuple[str, ...]) -> tuple[str, ...]:
+    """Find the program as a shell would: `npm` is `npm.cmd`. Windows runs such a file through cmd.exe."""
+    command = (shutil.which(command[0]) or command[0], *command[1:])
+    if command[0].rstrip(". ").lower().endswith((".bat", ".cmd")) and (found := _BATCH_SYNTAX & set("".join(command))):
+        raise ValueError(f"it is a batch file, so cmd.exe would read {min(found)!r} as code. Run the program behind it")
+    return command
 
 
 def _is_in_foreground() -> bool:
     """Whether the terminal sends Ctrl-C to the command too. A second one would cut its clean-up short."""
-    if os.name == "nt":
+    if _IS_WINDOWS:
         return True
     try:
         with open("/dev/tty", "rb", buffering=0) as terminal:
@@ -155,6 +169,8 @@ def _exit_as(status: int) -> NoReturn:
         with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
+    if status >= 1 << 31:  # Windows' code for a crash, which Python passes on only as a signed number
+        sys.exit(status - (1 << 32))
     sys.exit(status if status >= 0 else 128 - status)
 
 

@@ -4,6 +4,7 @@ import _thread
 import io
 import ntpath
 import os
+import shutil
 import socket
 import ssl
 import sys
@@ -17,6 +18,7 @@ import trustme
 
 from sts_sdk import InvalidArgument, TransportError, blocking
 from sts_sdk._base import files
+from sts_sdk._cli import execute
 from sts_sdk._transfer.download import partial_file
 from sts_sdk._transfer.folders import local_tree
 from tests.support import scripted
@@ -138,3 +140,27 @@ async def test_certifi_never_widens_a_choice_of_cas(public_server, tmp_path, mon
         monkeypatch.setattr(ssl.SSLContext, "load_default_certs", lambda to, _: to.load_verify_locations(cadata=other))
     with pytest.raises(TransportError, match="trust store is empty: check SSL_CERT_FILE"):
         await public_server.bucket().get("k")
+
+
+@pytest.fixture
+def on_windows(signed_in, monkeypatch):
+    monkeypatch.setattr(execute, "_IS_WINDOWS", True)
+    monkeypatch.setattr(os, "execvpe", lambda *_: sys.exit(0))  # as Windows' does, whatever the command's code
+
+
+@pytest.mark.usefixtures("on_windows")
+def test_exec_keeps_arguments_and_the_exit_code(sts_sdk, monkeypatch):
+    job = ["sh", "-c", 'echo "$#:$1:${AWS_SESSION_TOKEN:+signed in}"; exit 7', "sh", "two words"]
+    assert sts_sdk("exec", "--", *job, code=7).out == "1:two words:signed in\n"
+    monkeypatch.setattr(execute, "_run", lambda *_: 0xC000013A)  # ended by Ctrl-C. Python exits with a signed number
+    sts_sdk("exec", "job", code=-1073741510)
+
+
+@pytest.mark.usefixtures("on_windows")
+def test_exec_gives_a_batch_file_no_code(sts_sdk, tmp_path, monkeypatch):
+    (script := tmp_path / "npm.CMD").write_text('#!/bin/sh\necho "$1"')
+    script.chmod(0o700)
+    monkeypatch.setattr(shutil, "which", {"npm": str(script)}.get)
+    assert sts_sdk("exec", "npm", "two words").out == "two words\n"
+    for argument in ("a&b", "%PATH%", 'a"b'):
+        assert "batch file" in sts_sdk("exec", "npm", argument, code=127).err
