@@ -164,6 +164,9 @@ class Exchange:
     def _explain(self, error: ServiceError) -> ExchangeError:
         kind, causes = self._error_class, self._sts.store.dialect.denial_causes
         advice = _ADVICE[kind]
+        identity = self._identity
+        if identity._signed_by and not identity._role_arn and self._sts.store.dialect.needs_role:
+            advice = "This store narrows keys only through a role: sign in with AssumeRole(keys, role_arn=...)"
         if causes and kind is TokenRejected and error.status == 403:
             advice += f". This store gives the same answer for {causes}"
         return kind(f"{error}. {advice}", status=error.status, code=error.code, request_id=error.request_id)

@@ -1,13 +1,14 @@
-"""Bridges to other libraries: refreshing credentials for boto3, minio-py and httpx, and OpenTelemetry."""
+"""Bridges to other libraries: refreshing credentials for boto3, minio-py, httpx and data tools, and OpenTelemetry."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .. import blocking
 from .._base.extras import needs_extra
 from ..blocking._loop import run
 from ..client import Client
 from ..models import Credentials
+from . import _object_store
 
 if TYPE_CHECKING:
     import boto3
@@ -16,7 +17,16 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
-__all__ = ["boto3_session", "httpx_auth", "instrument", "minio_provider", "register_fsspec"]
+__all__ = [
+    "boto3_session",
+    "deltalake_options",
+    "httpx_auth",
+    "instrument",
+    "minio_provider",
+    "obstore_options",
+    "polars_options",
+    "register_fsspec",
+]
 
 
 def boto3_session(client: blocking.Client) -> "boto3.Session":
@@ -41,7 +51,7 @@ def minio_provider(client: blocking.Client) -> "minio.credentials.providers.Prov
         client: A client or view with an identity.
 
     Returns:
-        A provider for `Minio(..., credentials=...)`.
+        A provider for `Minio(..., region=client.region, credentials=...)`.
     """
     with needs_extra("minio"):
         from ._minio import Provider
@@ -77,6 +87,50 @@ def register_fsspec(protocol: str = "s3") -> None:
     with needs_extra("fsspec"):
         from ._fsspec.registry import register
     register(protocol)
+
+
+def obstore_options(client: Client | blocking.Client, *, bucket: str | None = None) -> dict[str, Any]:
+    """Return keyword arguments for obstore's `S3Store`. Its credentials are renewed while the client is open.
+
+    Args:
+        client: A client or view. With no identity, requests are anonymous.
+        bucket: The one bucket that the options are for. Only `addressing="virtual"` needs it.
+    """
+    inner = _inner(client)
+    # Even an anonymous store has a provider: without one, presigning would look for another identity.
+    provider = partial(_object_store.for_obstore, inner)
+    vars(provider)["config"] = _object_store.store_settings(inner, bucket)  # the caller's own `config` stays free
+    return {"credential_provider": provider, "client_options": _object_store.http_settings(inner)}
+
+
+def polars_options(client: Client | blocking.Client, *, bucket: str | None = None) -> dict[str, Any]:
+    """Return keyword arguments for polars' scans and sinks. Their credentials are renewed while the client is open.
+
+    Args:
+        client: A client or view. With no identity, requests are anonymous.
+        bucket: The one bucket that the options are for. Only `addressing="virtual"` needs it.
+    """
+    inner = _inner(client)
+    return {
+        "storage_options": _object_store.store_settings(inner, bucket) | _object_store.http_settings(inner),
+        "credential_provider": inner._login and partial(_object_store.for_polars, inner),
+    }
+
+
+def deltalake_options(client: Client | blocking.Client, *, bucket: str | None = None) -> dict[str, Any]:
+    """Return keyword arguments for `DeltaTable` and `write_deltalake`. They hold secrets, and are never renewed.
+
+    deltalake takes fixed keys. They last until the `expires_at` that `client.credentials()` has after this call: an
+    hour on most stores, or less if the token ends sooner. So call this for each write, and each time you open a table.
+    It may wait for an exchange: in async code, run it on a thread along with deltalake's own call.
+
+    Args:
+        client: A client or view. With no identity, requests are anonymous.
+        bucket: The one bucket that the options are for. Only `addressing="virtual"` needs it.
+    """
+    inner = _inner(client)
+    settings = _object_store.store_settings(inner, bucket) | _object_store.http_settings(inner)
+    return {"storage_options": settings | _object_store.for_deltalake(inner)}
 
 
 def instrument(

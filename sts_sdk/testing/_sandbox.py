@@ -358,7 +358,8 @@ class Sandbox:
     ) -> dict[str, str]:
         """Return the AWS_* variables that sign any AWS SDK in to the sandbox as `subject`. It sets none of them.
 
-        They hide your own profiles, whose role would come before the sandbox's token.
+        They hide your own profiles, whose role would come before the sandbox's token. obstore, polars and deltalake
+        refuse a plain-HTTP STS, so they get keys, which are not renewed, under names like `AWS_access_key_id`.
 
         Args:
             subject: The user, as the token's `sub`.
@@ -369,7 +370,7 @@ class Sandbox:
             InvalidArgument: `ttl` is not a length of time, or `claims` is not a dict.
         """
         token_file = self._cluster.folder / f"token-{secrets.token_hex(8)}"
-        token_file.write_text(self.token(subject, ttl, claims=claims))
+        token_file.write_text(token := self.token(subject, ttl, claims=claims))
         # boto3 would presign with SigV2 in us-east-1, which MinIO refuses for temporary credentials.
         if not (config := self._cluster.folder / "aws-config").exists():
             config.write_text("[default]\ns3 =\n  signature_version = s3v4\n")
@@ -387,7 +388,19 @@ class Sandbox:
             "AWS_DEFAULT_REGION": self._store.region,
             "AWS_EC2_METADATA_DISABLED": "true",
             **({"AWS_CA_BUNDLE": str(self.ca_file)} if self.ca_file else {}),
+            **self._object_store_variables(token),
         }
+
+    def _object_store_variables(self, token: str) -> dict[str, str]:
+        """obstore, polars and deltalake refuse a plain-HTTP STS. They get keys, under names that only they read."""
+        if self.ca_file:
+            return {}
+        keys: dict[str, str] = {}
+        if self._cluster.can_answer:
+            identity = WebIdentity(token, role_arn=self.role_arn)
+            with suppress(Error), self._cluster.live_node().client.s3(identity) as client:  # the token may be bad
+                keys = client.credentials().to_env()
+        return {"AWS_ALLOW_HTTP": "true"} | {f"AWS_{name[4:].lower()}": value for name, value in keys.items()}
 
     def add_policy(self, name: str, document: PolicyLike) -> None:
         """Create or replace a policy that users, `policy` claims and certificates can name. MinIO only.

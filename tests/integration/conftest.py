@@ -7,6 +7,7 @@ rclone is used only where a test asks: `@pytest.mark.parametrize("setup", ["rclo
 
 import functools
 import uuid
+from pathlib import Path
 
 import httpx
 import pytest
@@ -159,3 +160,14 @@ def elsewhere(monkeypatch):
     yield url
     listener.close()
     assert asked == []
+
+
+@pytest.fixture
+def duckdb_with_httpfs(monkeypatch, tmp_path):
+    """Connections have the extension, whose signature DuckDB checks, and download nothing."""
+    import duckdb
+    import duckdb_extension_httpfs
+
+    [extension] = Path(duckdb_extension_httpfs.__file__).parent.rglob("httpfs.duckdb_extension")
+    connect, config = duckdb.connect, {"autoinstall_known_extensions": False, "extension_directory": str(tmp_path)}
+    monkeypatch.setattr(duckdb, "connect", lambda: connect(config=config).execute(f"LOAD '{extension}'"))

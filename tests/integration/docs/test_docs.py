@@ -26,7 +26,7 @@ TEST_MODULES = {title: code for title, code in SNIPPETS.items() if "def test_" i
 
 
 @pytest.fixture
-def scratch(minio, tmp_path, monkeypatch):
+def scratch(minio, tmp_path, monkeypatch, elsewhere):
     monkeypatch.chdir(tmp_path)
     for name, value in minio.environ("alice").items():
         monkeypatch.setenv(name, value)
@@ -41,6 +41,8 @@ async def test_python_snippets(request, minio, name, snippet):
         Path("snippet.py").write_text(code)
         subprocess.run([sys.executable, "snippet.py"], check=True)
         return
+    if "duckdb" in code:
+        request.getfixturevalue("duckdb_with_httpfs")
     redis_url = request.getfixturevalue("valkey").url if "redis_url" in code else None
     async with minio.client() as client:
         await client.create_bucket("photos", exist_ok=True)

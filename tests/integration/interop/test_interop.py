@@ -7,7 +7,7 @@ import httpx
 import pytest
 from minio import Minio
 
-from sts_sdk import InvalidArgument
+from sts_sdk import InvalidArgument, Policy
 from sts_sdk.interop import boto3_session, httpx_auth, minio_provider
 from tests.support.expiry import expiring_once, seconds_until_past
 from tests.support.witness import boto3_client
@@ -52,6 +52,15 @@ def test_minio_py(minio, brief, name, tmp_path):
         return theirs.get_object(name, "k").data
 
     across_an_expiry(brief, round_trip)
+
+
+def test_minio_py_on_a_view_of_a_prefix(minio, box):
+    with minio.blocking_client() as client:
+        view = client.with_policy(Policy.for_prefix(box.bucket, "a/"))
+        view.bucket(box.bucket).put("a/k", b"x")
+        host = minio.endpoint.removeprefix("http://")
+        theirs = Minio(host, secure=False, region=view.region, credentials=minio_provider(view))
+        assert theirs.get_object(box.bucket, "a/k").data == b"x"
 
 
 @pytest.mark.waits(10)
