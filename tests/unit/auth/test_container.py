@@ -8,6 +8,7 @@ import pytest
 from botocore.utils import ContainerMetadataFetcher
 
 from sts_sdk import Client, ExchangeMisconfigured, InvalidArgument
+from tests.support.clouds import needs_recent_boto3
 
 
 class Agent:
@@ -52,7 +53,7 @@ async def test_the_token_file_wins_and_is_read_each_time(monkeypatch, tmp_path):
         ("RELATIVE", ".example.com/"),
         ("FULL", "http://169.254.170.23/v1/credentials"),
         ("FULL", "http://[fd00:ec2::23]/v1/credentials"),
-        ("FULL", "https://agent.example.com/keys"),
+        pytest.param("FULL", "https://agent.example.com/keys", marks=needs_recent_boto3),
         ("FULL", "http://127.0.0.2:1/"),
         ("FULL", "http://169.254.170.3/"),
         ("FULL", "http://localhost.example.com/"),
