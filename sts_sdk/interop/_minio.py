@@ -1,6 +1,7 @@
 """The minio-py bridge."""
 
 from collections.abc import Callable
+from datetime import UTC
 
 from minio.credentials import credentials, providers
 
@@ -15,4 +16,7 @@ class Provider(providers.Provider):
 
     def retrieve(self) -> credentials.Credentials:
         keys = self._fetch()
-        return credentials.Credentials(keys.access_key, keys.secret_key, keys.session_token, keys.expires_at)
+        theirs = credentials.Credentials(keys.access_key, keys.secret_key, keys.session_token)
+        # It keeps UTC with no zone. The constructor of 7.2.17 crashes on making it so.
+        vars(theirs)["expiration"] = keys.expires_at and keys.expires_at.astimezone(UTC).replace(tzinfo=None)
+        return theirs
