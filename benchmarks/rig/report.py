@@ -14,7 +14,7 @@ from .tables import grid
 
 _ROOT = Path(__file__).parents[2]
 RESULTS, FIGURES = _ROOT / "benchmarks/results.md", _ROOT / "benchmarks/results.json"
-SUMMARY, CHART = _ROOT / "docs/performance.md", _ROOT / "docs/performance.png"
+SUMMARY, CHART = _ROOT / "docs/reference/performance.md", _ROOT / "docs/reference/performance.png"
 
 
 def machine():

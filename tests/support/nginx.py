@@ -7,7 +7,7 @@ from pathlib import Path
 from sts_sdk._cli.setup import nginx_conf
 from tests.support import programs
 
-_PAGE = (Path(__file__).parents[2] / "docs/proxies.md").read_text()
+_PAGE = (Path(__file__).parents[2] / "docs/running/fleets.md").read_text()
 _LINK_CACHE = re.findall(r"```nginx\n(.*?)```", _PAGE, re.DOTALL)[-1]
 PLAIN = nginx_conf("UPSTREAM")  # what `sts-sdk setup` writes, without any store's own rules
 

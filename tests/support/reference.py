@@ -1,4 +1,4 @@
-"""Turns the docstrings into the API reference. `scripts/make-reference` writes it to docs/api.md.
+"""Turns the docstrings into the API reference. `scripts/make-reference` writes it to docs/reference/api.md.
 
 griffe reads the source, not live objects, so the text is the same under every Python.
 """
@@ -17,7 +17,7 @@ from sts_sdk._cli.commands import cli
 from tests.support.api import NOT_BUILT_BY_USERS
 
 ROOT = Path(__file__).parents[2]
-PAGE = ROOT / "docs/api.md"
+PAGE = ROOT / "docs/reference/api.md"
 _WIDTH = 120
 _HEADER = """# API reference
 
@@ -161,7 +161,11 @@ def render():
         for entry in entries:
             body += _fixture(entry) if title == "pytest fixtures" else _entry(entry, "###")
     index.append(_item("[Command line](#command-line)"))
-    body += ["## Command line", "Defaults are in round brackets. [The guide](cli.md) explains the flags.", _commands()]
+    body += [
+        "## Command line",
+        "Defaults are in round brackets. [The guide](../guides/command-line.md) explains the flags.",
+        _commands(),
+    ]
     return "\n\n".join([_HEADER, "\n".join(index), *body]) + "\n"
 
 

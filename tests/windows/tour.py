@@ -1,4 +1,4 @@
-"""The package as a Windows user meets it. Run it by hand, on Windows or Wine, as docs/compatibility.md says.
+"""The package as a Windows user meets it. Run it by hand, on Windows or Wine, as docs/running/stores.md says.
 
 It needs no sandbox of its own: the AWS_* variables name a store in which it may make buckets.
 """

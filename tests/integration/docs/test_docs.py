@@ -14,7 +14,7 @@ import pytest
 from tests.support.reference import anchors
 
 ROOT = Path(__file__).parents[3]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -73,7 +73,7 @@ def test_the_snippets_that_are_tests():
 @pytest.mark.usefixtures("scratch")
 @pytest.mark.slow
 def test_the_command_line_session():
-    [session] = blocks(ROOT / "docs/cli.md", "sh")
+    [session] = blocks(ROOT / "docs/guides/command-line.md", "sh")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     subprocess.run(["sh", "-ec", session], env=os.environ | {"PATH": path}, check=True)
     assert Path("restored/hello.txt").read_text() == "hello\n"
@@ -84,13 +84,15 @@ def anchors_of(page):
     return set(anchors(re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)).values())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "benchmarks/results.md"], ids=lambda page: page.name
+)
 def test_links(page):
     for file, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", page.read_text())):
         target = page.parent / file if file else page
         assert target.exists(), file
         if anchor:
-            assert anchor in anchors_of(target)
+            assert anchor in anchors_of(target), f"{file}#{anchor}"
 
 
 @pytest.mark.parametrize("store", ["MinIO", "SeaweedFS", "Ceph"])
@@ -98,6 +100,6 @@ def test_links(page):
 def test_the_table_lists_exactly_the_expected_failures(store):
     calls = [node for file in Path(__file__).parents[1].rglob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
     marks = [call.args for call in calls if isinstance(call, ast.Call) and getattr(call.func, "attr", "") == "differs"]
-    section = (ROOT / "docs/compatibility.md").read_text().split(f"## {store}\n")[1].split("\n## ")[0]
+    section = (ROOT / "docs/running/stores.md").read_text().split(f"## {store}\n")[1].split("\n## ")[0]
     rows = set(re.findall(r"^\| (.*?) \|", section, re.MULTILINE)) - {"Difference"}
     assert rows == {reason.value for name, reason in marks if name.value == store.lower()}

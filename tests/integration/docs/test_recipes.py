@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def recipe(minio, box, signed_in, framework):
     """The names that the recipe defines."""
-    pages = "".join(page.read_text() for page in (Path(__file__).parents[3] / "docs").glob("*.md"))
+    pages = "".join(page.read_text() for page in (Path(__file__).parents[3] / "docs").rglob("*.md"))
     code = re.search(rf"## {framework}\n.*?```python\n(.*?)```", pages, re.DOTALL)[1]
     names = {"endpoint": minio.endpoint, "role_arn": minio.role_arn}
     names |= {"issuer": minio.issuer.url, "client_id": minio.issuer.client_id}

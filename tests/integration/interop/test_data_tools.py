@@ -55,7 +55,7 @@ def tools(client, bucket, folder="a"):
 
 def recipe(library, client, bucket, monkeypatch):
     """Run the manual's snippet, and return its variables."""
-    page = (Path(__file__).parents[3] / "docs/data-tools.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/guides/ci-and-data-tools.md").read_text()
     [code] = [code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if f"import {library}" in code]
     monkeypatch.setattr(blocking.Client, "from_env", lambda: client)
     exec(code.replace("photos/", f"{bucket}/"), variables := {})

@@ -76,7 +76,7 @@ async def test_homes_that_two_issuers_would_share_are_refused_at_start_up(sandbo
 
 
 async def test_the_documented_route_answers_head(sandbox, bucket, witness):
-    page = (Path(__file__).parents[3] / "docs/fleet.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/running/fleets.md").read_text()
     code = re.search(r"## FastAPI.*?```python\n(.*?)```", page, re.DOTALL)[1].replace('"photos"', repr(bucket.name))
     witness.write("users/alice/a", b"meow")
     async with sandbox.client(identity=None) as store:

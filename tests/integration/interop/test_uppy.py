@@ -1,4 +1,4 @@
-"""The JavaScript of docs/mobile.md, with stock Uppy in Chromium. The page, the app and the store are three origins."""
+"""The manual's JavaScript, with stock Uppy in Chromium. The page, the app and the store are three origins."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from tests.support.scripted import until
 
 pytestmark = pytest.mark.slow
 
-[SCRIPT] = re.findall(r"```js\n(.*?)```", (Path(__file__).parents[3] / "docs/mobile.md").read_text(), re.DOTALL)
+[SCRIPT] = re.findall(r"```js\n(.*?)```", (Path(__file__).parents[3] / "docs/guides/backend.md").read_text(), re.DOTALL)
 PAGE = f"""<!doctype html><meta charset="utf-8"><input type="file">
 <script type="importmap">{{"imports": {{"uppy": "/uppy/uppy.min.mjs"}}}}</script>
 <script type="module">{SCRIPT}

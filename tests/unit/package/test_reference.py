@@ -1,4 +1,4 @@
-"""The docstrings of the public API are complete, and docs/api.md is made from today's."""
+"""The docstrings of the public API are complete, and docs/reference/api.md is made from today's."""
 
 import inspect
 import re
@@ -115,4 +115,4 @@ def test_the_reference_has_every_name_that_exists_at_run_time():
 @pytest.mark.slow
 def test_the_reference_is_up_to_date():
     is_current = reference.PAGE.read_text(encoding="utf-8") == reference.render()
-    assert is_current, "docs/api.md is stale: run scripts/make-reference, and commit it"
+    assert is_current, "docs/reference/api.md is stale: run scripts/make-reference, and commit it"
