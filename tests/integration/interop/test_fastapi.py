@@ -76,8 +76,10 @@ async def test_homes_that_two_issuers_would_share_are_refused_at_start_up(sandbo
 
 
 async def test_the_documented_route_answers_head(sandbox, bucket, witness):
-    page = (Path(__file__).parents[3] / "docs/running/fleets.md").read_text()
-    code = re.search(r"## FastAPI.*?```python\n(.*?)```", page, re.DOTALL)[1].replace('"photos"', repr(bucket.name))
+    page = (Path(__file__).parents[3] / "docs/guides/backend.md").read_text()
+    code = re.search(r"## Sign users in.*?```python\n(.*?)```", page, re.DOTALL)[1].replace(
+        '"photos"', repr(bucket.name)
+    )
     witness.write("users/alice/a", b"meow")
     async with sandbox.client(identity=None) as store:
         given = {"endpoint": sandbox.endpoint, "role_arn": sandbox.role_arn, "store": store}
