@@ -52,7 +52,8 @@ class Witness:
     def uploads(self):
         keys = []
         for upload in self.list_multipart_uploads().get("Uploads", []):
-            with contextlib.suppress(self.s3.exceptions.NoSuchUpload):  # MinIO lists the uploads of all buckets
+            # MinIO lists the uploads of all buckets, and Ceph calls one that has just ended a missing key.
+            with contextlib.suppress(self.s3.exceptions.NoSuchUpload, self.s3.exceptions.NoSuchKey):
                 self.list_parts(Key=upload["Key"], UploadId=upload["UploadId"])
                 keys.append(upload["Key"])
         return keys

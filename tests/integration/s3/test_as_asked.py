@@ -257,6 +257,6 @@ async def test_an_emptied_folder_is_not_listed(bucket, witness):
 async def test_no_version_is_lost_between_pages(bucket, witness, monkeypatch):
     await bucket.set_versioning(True)
     written = [(key, witness.write(key)["VersionId"]) for key in [*TREE, "c", "c", "a/b"]]
-    monkeypatch.setattr(listing, "_MAX_PAGE", 2)
+    monkeypatch.setattr(listing, "MAX_PAGE", 2)
     listed = [(version.key, version.version_id) async for version in bucket.list_versions(page_size=2)]
     assert sorted(listed) == sorted(written)
