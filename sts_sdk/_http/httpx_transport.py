@@ -3,6 +3,7 @@
 import asyncio
 import math
 import ssl
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -27,6 +28,8 @@ _GRACE_SECONDS = 1
 # Kernels and proxies take megabytes of an upload at once, and httpx does not show us when they pass them on. So an
 # upload may be silent for as long as such a backlog takes at this rate, up to a multiple of the timeout.
 _HIDDEN_BYTES, _SLOWEST_UPLOAD, _MAX_TIMEOUTS = 16 << 20, 128 << 10, 30
+# httpx asks an idle socket whether stray bytes have come, but Windows' event loop has already taken them from it.
+_CLOSE = [(b"connection", b"close")] if sys.platform == "win32" else []
 
 
 class HttpxClients:
@@ -116,15 +119,23 @@ class HttpxLease:
         request = httpx.Request(
             method,
             url,
-            headers=[(name.encode(), value.encode()) for name, value in headers.items()],
+            headers=_CLOSE + [(name.encode(), value.encode()) for name, value in headers.items()],
             content=self._slices(body) if body else None,
-            extensions={"timeout": timeouts.as_dict()},
+            extensions={"timeout": timeouts.as_dict(), "trace": self._refuse_stray_reply},
         )
         request.url = url
         self._task = (MustFinishTask if reply.must_finish else asyncio.create_task)(self._run(request, timeout))
         self._running[self._task] = self
         self._task.add_done_callback(self._done)
         return reply
+
+    async def _refuse_stray_reply(self, event: str, details: object) -> None:
+        """httpx keeps the bytes that follow a reply, for the next. Only those are read without a turn of the loop."""
+        if event == "http11.receive_response_headers.started":
+            asyncio.get_running_loop().call_soon((turned := asyncio.Event()).set)
+            self._has_turned = turned.is_set
+        elif event == "http11.receive_response_headers.complete" and not self._has_turned():
+            raise httpx.ReadError("the reply came before its request")
 
     def resume(self) -> None:
         self._room.set()

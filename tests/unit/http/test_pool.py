@@ -1,6 +1,7 @@
 """The pool's invariants, on both transports."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import random
@@ -11,7 +12,7 @@ from datetime import UTC, datetime
 import httpx
 import pytest
 
-from sts_sdk import AccessDenied, Client, TransportError, WebIdentity
+from sts_sdk import AccessDenied, Client, ProtocolError, TransportError, WebIdentity
 from sts_sdk._http import pool
 from tests.support.scripted import CLOSE, HANG, KEYS, Answer, Raw, reset, serve, stored, until
 
@@ -226,3 +227,17 @@ async def test_closing_fails_work_in_flight_and_leaves_nothing(server, transport
     with pytest.raises(TransportError, match="client is closed"):
         await client.bucket("box").get("k")
     assert not transport or not transport["http_client"].is_closed
+
+
+@pytest.mark.parametrize("server", ["plain", "tls"], indirect=True)
+@pytest.mark.parametrize("is_late", [False, True])
+async def test_stray_bytes_are_not_the_next_reply(server, transport, is_late, quick_retries):
+    first, stray = (b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n" + body for body in (b"first", b"stray"))
+    server.s3.append(Raw(first if is_late else first + stray, then="go on"))
+    bucket = server.bucket(**transport)
+    with contextlib.suppress(ProtocolError):  # our own transport sees them at once
+        assert (await bucket.get("a")).data == b"first"
+    if is_late:
+        server.requests[0].writer.write(stray)
+        await asyncio.sleep(0.03)
+    assert (await bucket.get("b")).data == b"data"
