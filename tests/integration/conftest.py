@@ -6,8 +6,9 @@ rclone is used only where a test asks: `@pytest.mark.parametrize("setup", ["rclo
 """
 
 import functools
+import sys
 import uuid
-from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -16,7 +17,7 @@ from sts_sdk import Error
 from sts_sdk.testing import Sandbox
 from sts_sdk.testing._host.net import Listener
 from sts_sdk.testing._host.valkey import Valkey
-from tests.support import cli, programs, setups
+from tests.support import cli, duck, programs, setups
 from tests.support.nginx import CACHING, Proxied, nginx
 from tests.support.rclone import serve
 from tests.support.witness import Witness, boto3_client
@@ -163,11 +164,8 @@ def elsewhere(monkeypatch):
 
 
 @pytest.fixture
-def duckdb_with_httpfs(monkeypatch, tmp_path):
-    """Connections have the extension, whose signature DuckDB checks, and download nothing."""
-    import duckdb
-    import duckdb_extension_httpfs
-
-    [extension] = Path(duckdb_extension_httpfs.__file__).parent.rglob("httpfs.duckdb_extension")
-    connect, config = duckdb.connect, {"autoinstall_known_extensions": False, "extension_directory": str(tmp_path)}
-    monkeypatch.setattr(duckdb, "connect", lambda: connect(config=config).execute(f"LOAD '{extension}'"))
+def duckdb_with_httpfs(monkeypatch):
+    """`duckdb.connect()` gives a connection that has the extension."""
+    with duck.Connection() as connection:
+        monkeypatch.setitem(sys.modules, "duckdb", SimpleNamespace(connect=lambda: connection))
+        yield

@@ -11,10 +11,11 @@ from rattler.exceptions import SolverError
 
 
 async def install(prefix: Path, specs: list[str]) -> bool:
-    """Install the first of `specs` that has a build for this platform, and say whether one had."""
+    """Install the first of `specs` that has a build for this platform, and say whether one had. `;` joins packages."""
+    system = rattler.VirtualPackage.detect()
     for spec in specs:
         try:
-            records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
+            records = await rattler.solve(["conda-forge"], spec.split(";"), virtual_packages=system)
         except SolverError:
             continue
         await rattler.install(records, prefix, show_progress=False)
