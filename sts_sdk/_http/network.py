@@ -74,19 +74,20 @@ class Network:
 
 
 def default_context() -> ssl.SSLContext:
-    """The system's CAs or, if nobody has chosen any, certifi's. python.org's Python for macOS comes with none."""
-    context, folder = ssl.create_default_context(), ssl.get_default_verify_paths().capath
-    is_chosen = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
-    # A folder's certificates are not counted until they are needed.
-    if not (
-        is_chosen
-        or context.cert_store_stats()["x509"]
-        or (folder and os.access(folder, os.R_OK) and os.listdir(folder))
-    ):
-        import certifi  # slow to import
-
-        context.load_verify_locations(certifi.where())
+    """The system's CAs or, if nobody has chosen any, certifi's."""
+    if file := spare_cas(context := ssl.create_default_context()):
+        context.load_verify_locations(file)
     return context
+
+
+def spare_cas(context: ssl.SSLContext) -> str | None:
+    """certifi's file, if a default context trusts no CA by nobody's choice, as in python.org's Python for macOS."""
+    folder = ssl.get_default_verify_paths().capath  # its certificates are not counted until they are needed
+    if os.getenv("SSL_CERT_FILE") or os.getenv("SSL_CERT_DIR") or context.cert_store_stats()["x509"]:
+        return None
+    import certifi  # slow to import
+
+    return None if folder and os.access(folder, os.R_OK) and os.listdir(folder) else certifi.where()
 
 
 def _connect_with_loop(loop: asyncio.AbstractEventLoop, *arguments: Any, **options: Any) -> Any:

@@ -1,6 +1,7 @@
 """What Windows and macOS do differently, played on any system. tests/windows/tour.py meets the real thing."""
 
 import _thread
+import asyncio
 import io
 import ntpath
 import os
@@ -16,7 +17,7 @@ import fsspec
 import pytest
 import trustme
 
-from sts_sdk import InvalidArgument, TransportError, blocking
+from sts_sdk import InvalidArgument, RedisCache, TransportError, blocking
 from sts_sdk._base import files
 from sts_sdk._cli import execute
 from sts_sdk._transfer.download import partial_file
@@ -119,7 +120,8 @@ async def public_server(tmp_path, monkeypatch):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setattr(certifi, "where", lambda: str(tmp_path / "certifi.pem"))
     monkeypatch.setattr(ssl.SSLContext, "load_default_certs", lambda *_: None)
-    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: SimpleNamespace(capath=str(tmp_path / "certs")))
+    paths = ssl.get_default_verify_paths()._replace(cafile=None, capath=str(tmp_path / "certs"))
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
     monkeypatch.setattr(scripted, "tls_contexts", lambda: (context, None))
     async with Scripted(tls=True) as server:
         yield server
@@ -127,6 +129,13 @@ async def public_server(tmp_path, monkeypatch):
 
 async def test_a_python_with_no_cas_uses_those_of_certifi(public_server):
     assert (await public_server.bucket().get("k")).data == b"data"
+
+
+async def test_so_does_redis(public_server):
+    pool = RedisCache(f"rediss://127.0.0.1:{public_server.port}", secret="s" * 32)._new_client().connection_pool
+    context = pool.make_connection().ssl_context.get()
+    _, writer = await asyncio.open_connection("127.0.0.1", public_server.port, ssl=context)
+    writer.close()
 
 
 @pytest.mark.parametrize("choice", ["variable", "folder", "system"])

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from ..._base.arguments import nonempty, secret_bytes
 from ..._base.extras import needs_extra
+from ..._http.network import spare_cas
 from ...errors import Error, InvalidArgument
 from .fleet_format import MAX_VALUE
 
@@ -125,8 +126,9 @@ def _read_url(url: str, redis: Any) -> dict[str, Any]:
     if "ssl_cert_reqs" in options:  # Celery's spelling is CERT_REQUIRED
         options["ssl_cert_reqs"] = options["ssl_cert_reqs"].lower().removeprefix("ssl.").removeprefix("cert_")
     try:
-        if tls := getattr(redis.ConnectionPool(**options).make_connection(), "ssl_context", None):
-            tls.get()  # reads the certificates
+        tls = getattr(redis.ConnectionPool(**options).make_connection(), "ssl_context", None)
+        if tls and (file := spare_cas(tls.get())) and not any(name.startswith("ssl_ca_") for name in options):
+            options["ssl_ca_certs"] = file
     except (redis.RedisError, TypeError, ValueError, AttributeError, OSError) as error:
         raise InvalidArgument(f"redis-py cannot use an option in url, or a file that one names: {error}") from None
     return options
