@@ -36,7 +36,7 @@ class Command:
         self._line, self.name = line, f"{name} ({excerpt(self._words[0])})"
 
     async def output(self, context: Context, **variables: str) -> str:
-        """What the program prints. At a terminal it may prompt; elsewhere it has the client's timeout."""
+        """Its stdout. Its stderr is ours. At a terminal it may prompt; elsewhere it has the client's timeout."""
         is_at_terminal, started = any(map(os.isatty, (0, 1, 2))), list[subprocess.Popen[bytes]]()
         is_own_group = os.name != "nt" and not is_at_terminal
 
@@ -46,7 +46,6 @@ class Command:
                     self._line if os.name == "nt" else self._words,
                     stdin=None if os.isatty(0) else subprocess.DEVNULL,  # piped input is our caller's data
                     stdout=subprocess.PIPE,
-                    stderr=None if os.isatty(2) else subprocess.DEVNULL,  # a log must not get its secrets
                     env=os.environ | variables,
                     start_new_session=is_own_group,
                 )
@@ -59,7 +58,7 @@ class Command:
                     stop()
                     raise ExchangeMisconfigured(f"{self.name} printed over {_MAX_OUTPUT:,} bytes")
             if child.returncode:
-                raise ExchangeUnavailable(f"{self.name} exited with {child.returncode}: run it yourself to see why")
+                raise ExchangeUnavailable(f"{self.name} exited with {child.returncode}: its stderr may say why")
             return printed
 
         def stop() -> None:
@@ -100,7 +99,7 @@ class ProcessCredentials(ExternalCredentials):
         printed = await self._command.output(context, **{_RUNNING: running})
         with contextlib.suppress(ValueError, RecursionError, AttributeError):
             if (fields := json.loads(printed)).get("Version") == 1:
-                return self._read(fields, "SessionToken", context)
+                return self._read(fields, context)
         raise ExchangeMisconfigured(f'{self._source} must print one JSON object, with "Version": 1')
 
 

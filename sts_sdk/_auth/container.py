@@ -1,6 +1,6 @@
 """Credentials by the AWS SDKs' container protocol, which ECS, EKS Pod Identity and `exec --refresh` speak."""
 
-import ipaddress
+import re
 
 from .._core.request import Request
 from ..errors import ExchangeMisconfigured, ExchangeUnavailable, InvalidArgument
@@ -11,7 +11,8 @@ from .external import ExternalCredentials
 from .oidc.provider import Call, split_url
 
 ECS_HOST = "169.254.170.2"
-_PLAIN_HTTP_HOSTS = (ECS_HOST, "169.254.170.23", "fd00:ec2::23", "localhost")
+_AGENTS = (ECS_HOST, "169.254.170.23", "fd00:ec2::23")
+_LOOPBACK = re.compile(r"localhost|::1|127(\.(25[0-5]|(2[0-4]|1?\d)?\d)){3}")
 _TOKEN = "AWS_CONTAINER_AUTHORIZATION_TOKEN"
 
 
@@ -24,10 +25,8 @@ class ContainerCredentials(ExternalCredentials):
 
     def __init__(self, url: str, authorization: tokens.Token | None, name: str = "AWS_CONTAINER_CREDENTIALS_FULL_URI"):
         origin = split_url(url, name)[0]
-        if origin.scheme != "https" and origin.host not in _PLAIN_HTTP_HOSTS and not _is_loopback(origin.host):
-            raise InvalidArgument(
-                f"{name} leads to {origin.host}: use https://, loopback or one of {', '.join(_PLAIN_HTTP_HOSTS)}"
-            )
+        if origin.scheme != "https" and origin.host not in _AGENTS and not _LOOPBACK.fullmatch(origin.host):
+            raise InvalidArgument(f"{name} leads to {origin.host}: use https://, loopback or {' or '.join(_AGENTS)}")
         self._url, self._authorization = url, authorization
         super().__init__(name)
 
@@ -50,11 +49,4 @@ class ContainerCredentials(ExternalCredentials):
             raise ExchangeUnavailable(f"{self._source} gives no answer ({error}): has its program ended?") from None
         if not fields.get("Expiration"):
             raise ExchangeMisconfigured(f"the reply from {self._source} holds no temporary credentials")
-        return self._read(fields, "Token", context)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
+        return self._read(fields, context)

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from .container import ECS_HOST, ContainerCredentials
 from .external import ExternalCredentials, read_time
 from .identities import AssumeRole, Identity, WebIdentity
 from .oidc.github import NEEDS_PERMISSION, URL_VARIABLE, GitHubActions
-from .settings import Settings
+from .settings import PROFILE_VARIABLES, ROLE_SETTINGS, Settings
 from .shared_config import Section, read_sections
 from .tokens import Token
 
@@ -25,6 +24,7 @@ _RELATIVE_URI, _FULL_URI = "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAI
 _CONTAINER_TOKEN = "AWS_CONTAINER_AUTHORIZATION_TOKEN"
 _SOURCES = (*STATIC_KEYS[:2], "AWS_WEB_IDENTITY_TOKEN_FILE", GITHUB_AUDIENCE, _RELATIVE_URI, _FULL_URI)
 _NEEDS_A_SOURCE = ("AWS_ROLE_ARN", "AWS_SESSION_TOKEN", _CONTAINER_TOKEN, f"{_CONTAINER_TOKEN}_FILE")
+IDENTITY_VARIABLES = {*STATIC_KEYS, "AWS_CREDENTIAL_EXPIRATION", *_SOURCES, *_NEEDS_A_SOURCE, *PROFILE_VARIABLES}
 
 Found = Identity | Credentials
 
@@ -36,8 +36,7 @@ class Environment(Settings):
         """`given`, with what is missing filled in."""
         self.choose_profile()
         if "identity" in given:
-            role_arn = None if STATIC_KEYS[0] in self.variables else self.get("role_arn") or ""
-            return self.store_arguments(given, getattr(given["identity"], "_role_arn", None) or role_arn)
+            return self.store_arguments(given, None if STATIC_KEYS[0] in self.variables else self.get("role_arn") or "")
         if not self.hides_login and (login := saved_login.read(file := saved_login.path(self.name))):
             self.use_login(login, given)
             return self.signing_in_with(saved_login.SavedToken(login, file), given, **narrowing)
@@ -46,13 +45,11 @@ class Environment(Settings):
             raise self._no_identity(given)
         if narrowing and isinstance(identity, Credentials | ExternalCredentials):
             identity = AssumeRole(identity, **self.role(narrowing, is_for_token=False))
-        role_arn = getattr(identity, "_role_arn", None) or ("" if isinstance(identity, WebIdentity) else None)
-        return self.store_arguments({**given, "identity": identity}, role_arn)
+        return self.store_arguments({**given, "identity": identity}, "" if isinstance(identity, WebIdentity) else None)
 
     def signing_in_with(self, token: Token, given: Mapping[str, Any], **narrowing: Any) -> dict[str, Any]:
         """The same, for a token that the caller names."""
-        identity = WebIdentity(token, **self.role(narrowing))
-        return self.store_arguments({**given, "identity": identity}, identity._role_arn or "")
+        return self.store_arguments({**given, "identity": WebIdentity(token, **self.role(narrowing))}, "")
 
     @property
     def hides_login(self) -> bool:
@@ -63,24 +60,22 @@ class Environment(Settings):
     def role(self, narrowing: dict[str, Any], *, is_for_token: bool = True) -> dict[str, Any]:
         """The options of an exchange. A profile's role counts only if it is meant for a token."""
         counts = is_for_token and not {"source_profile", "credential_source"} & self.profile.keys()
-        role_arn, name = (self.get(key, from_profile=counts) for key in ("role_arn", "role_session_name"))
+        role = _role_in({key: self.get(key, from_profile=counts) or "" for key in ROLE_SETTINGS})
         saved = {"duration": self.login.duration, "policy": self.login.policy} if self.login else {}
-        return {"role_arn": role_arn, "session_name": name, **saved, **narrowing}
+        return role | saved | narrowing
 
     def _identity(self, narrowing: dict[str, Any]) -> Found | None:
         if not self.is_explicit and (keys := self._keys_in_variables()):
             return keys
-        has_token_file = self.get("web_identity_token_file", from_profile=False)
-        if not self.is_explicit and not has_token_file and (audience := self.variables.get(GITHUB_AUDIENCE)):
+        audience = not self.is_explicit and self.variables.get(GITHUB_AUDIENCE)
+        if audience and "AWS_WEB_IDENTITY_TOKEN_FILE" not in self.variables:
             return WebIdentity(GitHubActions(audience), **self.role(narrowing))
         if _assumes_role(self.profile):
             return self._assume_role([self.name], narrowing)
-        role = {key: self.get(key) or "" for key in ("web_identity_token_file", "role_arn", "role_session_name")}
+        role = {key: self.get(key) or "" for key in ROLE_SETTINGS}
         if found := self._of_profile(self.name, self.profile | role, narrowing):
             return found
-        for path in (
-            [self.variables["BOTO_CONFIG"]] if "BOTO_CONFIG" in self.variables else ["/etc/boto.cfg", "~/.boto"]
-        ):
+        for path in [file] if (file := self.variables.get("BOTO_CONFIG")) else ["/etc/boto.cfg", "~/.boto"]:
             if "aws_access_key_id" in read_sections(path).get("Credentials", {}):
                 raise InvalidArgument(f"the keys in {path} are not read: move them to ~/.aws, or set BOTO_CONFIG")
         if "AWS_CREDENTIAL_FILE" in self.variables:
@@ -107,11 +102,7 @@ class Environment(Settings):
         """A profile's own identity, which no other profile signs for."""
         key_names, where = tuple(map(str.lower, STATIC_KEYS)), f" in profile {name!r}"
         if file := profile.get("web_identity_token_file"):
-            role: dict[str, Any] = {
-                "role_arn": profile.get("role_arn") or None,
-                "session_name": profile.get("role_session_name") or None,
-            }
-            return WebIdentity(Path(os.path.expanduser(file)), **role | narrowing)
+            return WebIdentity(Path(os.path.expanduser(file)), **_role_in(profile) | narrowing)
         _refuse(name, profile, "sso_account_id", "sso_role_name")
         if "aws_access_key_id" in profile and (keys := _keys(self.files.credentials.get(name, {}), key_names, where)):
             return keys
@@ -138,25 +129,24 @@ class Environment(Settings):
             if parent in chain and (is_role or parent != name):
                 raise InvalidArgument(f"source_profile goes in a circle: {' > '.join([*chain, parent])}")
             source = self._assume_role([*chain, parent], {}) if is_role else self._of_profile(parent, other, {})
-        elif find := {"Environment": self._keys_in_variables, "EcsContainer": self._container}.get(
-            profile["credential_source"]
-        ):
-            source = find()
+        elif (kind := profile["credential_source"]) in ("Environment", "EcsContainer"):
+            source = self._container() if kind == "EcsContainer" else self._keys_in_variables()
         else:
-            raise _unsupported(name, f"credential_source = {profile['credential_source']}")
+            raise _unsupported(name, f"credential_source = {kind}")
         if source is None:
             raise InvalidArgument(f"the source_profile or credential_source of profile {name!r} has no credentials")
         if not (duration := profile.get("duration_seconds", "0")).isdecimal():
             raise InvalidArgument(f"duration_seconds in profile {name!r} must be a whole number")
-        session_name = (profile | self._flags).get("role_session_name") or None
-        options: dict[str, Any] = {"role_arn": profile["role_arn"], "session_name": session_name}
-        options |= {"external_id": profile.get("external_id"), "duration": int(duration) or None}
+        options: dict[str, Any] = _role_in(profile | self._flags) | {"role_arn": profile["role_arn"]}
+        options.update(external_id=profile.get("external_id"), duration=int(duration) or None)
         return AssumeRole(source, **options | narrowing)
 
     def _no_identity(self, given: Mapping[str, Any]) -> InvalidArgument:
         """Says what was looked for, and what was nearly right."""
+        from difflib import get_close_matches  # slow to import
+
         variables, known = self.variables, (*_SOURCES, *_NEEDS_A_SOURCE, "AWS_PROFILE")
-        seen = [f"{name} is empty" for name in known if name in self.empty_variables]
+        seen = [f"{name} is empty" for name in known if self.as_given.get(name) == ""]
         seen += [f"{name} is set, but is no identity alone" for name in _NEEDS_A_SOURCE if name in variables]
         seen += [f"{name} does not count when a profile is asked for" for name in _SOURCES if name in variables]
         for name in variables.keys() - {*known, "AWS_CONFIG_FILE"}:
@@ -179,6 +169,10 @@ class Environment(Settings):
         )
 
 
+def _role_in(profile: Section) -> dict[str, Any]:
+    return {"role_arn": profile.get("role_arn") or None, "session_name": profile.get("role_session_name") or None}
+
+
 def _assumes_role(profile: Section) -> bool:
     return "role_arn" in profile and "web_identity_token_file" not in profile
 
@@ -193,9 +187,8 @@ def _keys(place: Section, names: tuple[str, ...], where: str, expiry: Any = None
 
 
 def _refuse(name: str, profile: Section, *settings: str) -> None:
-    for setting in settings:
-        if setting in profile:
-            raise _unsupported(name, f"{setting} (SSO)" if setting.startswith("sso_") else setting)
+    for setting in filter(profile.get, settings):
+        raise _unsupported(name, f"{setting} (SSO)" if setting.startswith("sso_") else setting)
 
 
 def _unsupported(name: str, setting: str) -> InvalidArgument:

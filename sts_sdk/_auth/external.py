@@ -1,8 +1,9 @@
 """The base of identities whose credentials another program makes."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, NoReturn
 
+from .._base.xml import moment
 from ..errors import ExchangeMisconfigured, InvalidArgument
 from ..models import Credentials
 from .context import Context
@@ -27,10 +28,11 @@ class ExternalCredentials(Identity):
     async def _fetch(self, context: Context) -> Credentials:
         raise NotImplementedError
 
-    def _read(self, fields: dict[str, Any], token_field: str, context: Context) -> Credentials:
+    def _read(self, fields: dict[str, Any], context: Context) -> Credentials:
         try:
             expiry = read_time(fields["Expiration"]) if fields.get("Expiration") else None
-            keys = Credentials(fields["AccessKeyId"], fields["SecretAccessKey"], fields.get(token_field), expiry)
+            token = fields.get("SessionToken") or fields.get("Token")
+            keys = Credentials(fields["AccessKeyId"], fields["SecretAccessKey"], token, expiry)
         except (ValueError, LookupError, AttributeError, OverflowError, InvalidArgument):
             raise ExchangeMisconfigured(
                 f"{self._source} gave no credentials: they need AccessKeyId, SecretAccessKey and an ISO 8601 Expiration"
@@ -42,5 +44,4 @@ class ExternalCredentials(Identity):
 
 def read_time(text: str) -> datetime:
     """An ISO 8601 time. One with no zone is in UTC."""
-    time = datetime.fromisoformat(text.strip().upper().removesuffix("UTC").strip())
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+    return moment(text.strip().upper().removesuffix("UTC"))

@@ -196,6 +196,16 @@ def _restyle(parts: tuple[_Scope | str, ...], style: PolicyStyle) -> str:
     return text if len(fill(text, _LONG_VALUES)) <= MAX_POLICY or style == bare else _restyle(parts, bare)
 
 
+def with_locations(text: str | None) -> str | None:
+    """The policy with GetBucketLocation on the buckets that it names, if there is room."""
+    if text is None or not (buckets := sorted(set(re.findall(r'"(arn:[\w-]+:s3:::[^"/]+)', text)))):
+        return text
+    wider = (
+        Policy(text) | {"Statement": {"Effect": "Allow", "Action": "s3:GetBucketLocation", "Resource": buckets}}
+    )._json
+    return wider if len(fill(wider, _LONG_VALUES)) <= MAX_POLICY else text
+
+
 def spelled_out(text: str) -> str:
     """The policy with names in place of the wildcard actions that `for_prefix` allows."""
     document = json.loads(text)

@@ -5,7 +5,6 @@ import dataclasses
 import json
 import os
 import string
-import tempfile
 from collections.abc import AsyncIterator
 from hashlib import sha256
 from pathlib import Path
@@ -41,8 +40,8 @@ class SavedLogin:
     ca_bundle: str | None
     role_arn: str | None
     session_name: str | None
-    duration: int | None
-    policy: str | None
+    duration: int | None = None
+    policy: str | None = None
 
 
 def _folder() -> Path:
@@ -98,6 +97,8 @@ def _fits(value: object, kind: object) -> bool:
 
 def write(file: Path, login: SavedLogin) -> None:
     """Replace the file atomically. Hold the lock."""
+    import tempfile  # slow to import
+
     try:
         descriptor, temporary = tempfile.mkstemp(dir=file.parent, prefix=".login-")  # its mode is 0600
         try:

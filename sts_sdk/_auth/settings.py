@@ -16,45 +16,37 @@ from .saved_login import SavedLogin
 from .shared_config import Section, SharedConfig
 
 PROFILE_VARIABLES = ("AWS_DEFAULT_PROFILE", "AWS_PROFILE")
-# By a profile's name for each setting. The first variable that is set counts.
-_STORE_VARIABLES = {
-    "endpoint_url": ("AWS_ENDPOINT_URL",),
+ROLE_SETTINGS = ("web_identity_token_file", "role_arn", "role_session_name")
+# Any other setting's variable is its name in capitals, after AWS_. The first that is set counts.
+_VARIABLES = {
     "s3.endpoint_url": ("AWS_ENDPOINT_URL_S3",),
     "sts.endpoint_url": ("AWS_ENDPOINT_URL_STS",),
-    "ignore_configured_endpoint_urls": ("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",),
-    "use_fips_endpoint": ("AWS_USE_FIPS_ENDPOINT",),
-    "use_dualstack_endpoint": ("AWS_USE_DUALSTACK_ENDPOINT",),
     "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
-    "ca_bundle": ("AWS_CA_BUNDLE",),
 }
-_ROLE_VARIABLES = {
-    "web_identity_token_file": ("AWS_WEB_IDENTITY_TOKEN_FILE",),
-    "role_arn": ("AWS_ROLE_ARN",),
-    "role_session_name": ("AWS_ROLE_SESSION_NAME",),
-}
+
+
+def variables_of(setting: str) -> tuple[str, ...]:
+    """The variables that override a profile's setting."""
+    return _VARIABLES.get(setting, (f"AWS_{setting.upper()}",))
 
 
 class Settings:
     """Settings by their names in a profile. An empty variable counts as not set, and an empty flag as none wanted."""
 
     def __init__(self, variables: Mapping[str, str], profile: str | None = None, flags: Section | None = None):
-        self.variables = {name: value.strip() for name, value in variables.items() if value.strip()}
-        self.empty_variables = variables.keys() - self.variables.keys()
+        self.as_given = {name: value.strip() for name, value in variables.items()}
+        self.variables = {name: value for name, value in self.as_given.items() if value}
         self.is_explicit = profile is not None  # then no variable names the identity, as in botocore
-        chosen = self._variable(*PROFILE_VARIABLES) if profile is None else nonempty(profile, "profile")
+        chosen = _first(self.variables, *PROFILE_VARIABLES) if profile is None else nonempty(profile, "profile")
         self.name = self._chosen = chosen or "default"
         self.login: SavedLogin | None = None  # once it is in use
+        self.allows_http = self.variables.get("AWS_ALLOW_HTTP", "").lower() in ("true", "1")
         self._flags = flags or {}
-        names = _STORE_VARIABLES if self.is_explicit else _STORE_VARIABLES | _ROLE_VARIABLES
-        self._from_variables = {key: value for key in names if (value := self._variable(*names[key]))}
-
-    def _variable(self, *names: str) -> str | None:
-        return next(filter(None, map(self.variables.get, names)), None)
 
     @cached_property
     def files(self) -> SharedConfig:
         """The shared config and credentials files, read at their first use."""
-        return SharedConfig(dict.fromkeys(self.empty_variables, "") | self.variables)
+        return SharedConfig(self.as_given)
 
     @property
     def profile(self) -> Section:
@@ -87,8 +79,10 @@ class Settings:
 
     def get(self, key: str, *, from_profile: bool = True) -> str | None:
         """A setting, from the first place that has it."""
-        if key in self._flags or key in self._from_variables:
-            return (self._from_variables | self._flags)[key].strip() or None
+        if key in self._flags:
+            return self._flags[key].strip() or None
+        if not (self.is_explicit and key in ROLE_SETTINGS) and (value := _first(self.variables, *variables_of(key))):
+            return value
         if self.login and key in ("region", "ca_bundle", "role_arn", "role_session_name"):
             saved: str | None = getattr(self.login, key.replace("role_session", "session"))
             return saved
@@ -107,11 +101,6 @@ class Settings:
     def _is_on(self, key: str) -> bool:
         return (self.get(key) or "").lower() == "true"
 
-    @property
-    def allows_http(self) -> bool:
-        """Whether tokens may go unencrypted to a public host."""
-        return self.variables.get("AWS_ALLOW_HTTP", "").lower() in ("true", "1")
-
     def use_login(self, login: SavedLogin, given: Mapping[str, Any]) -> None:
         """Take what is not set from the login. Its token must not go to a store that it was not made for."""
         self.login = login
@@ -128,21 +117,19 @@ class Settings:
 
     def _named_urls(self, given: Mapping[str, Any]) -> tuple[list[str], str | None]:
         """The store's URLs, and that of its STS if it is another."""
-        places = [self._flags, self._from_variables, self.profile]
+        keys = ("endpoint_url", "s3.endpoint_url", "sts.endpoint_url")
+        places = [self._flags, {key: self.variables.get(variables_of(key)[0], "") for key in keys}, self.profile]
         if self._is_on("ignore_configured_endpoint_urls"):
             del places[1:]
         if "endpoint" in given:  # then only an STS that is named as such counts, and not the default profile's
-            places = places[:2] if self.name == "default" else places
-            places = [{key: url for key, url in place.items() if key.startswith("sts.")} for place in places]
-        store, sts = (
-            next(filter(None, (place.get(key) for place in places for key in (own, "endpoint_url"))), None)
-            for own in ("s3.endpoint_url", "sts.endpoint_url")
-        )
+            places = [{keys[2]: place.get(keys[2], "")} for place in places[: 2 if self.name == "default" else 3]]
+        store, sts = (next(filter(None, (_first(place, own, keys[0]) for place in places)), None) for own in keys[1:])
         stores = given.get("endpoint", store and store.split(",")) or []
         return [stores] if isinstance(stores, str) else stores, given.get("sts_endpoint", None if sts == store else sts)
 
     def store_arguments(self, given: Mapping[str, Any], role_arn: str | None) -> dict[str, Any]:
-        """`Client`'s arguments but the identity. A `role_arn` must be a cloud's for that cloud to be the default."""
+        """`Client`'s arguments. The identity's role, or else `role_arn`, must be a cloud's for it to be the default."""
+        role_arn = getattr(given["identity"], "_role_arn", None) or role_arn
         stores, sts = self._named_urls(given)
         if not stores and self.name != "default":  # its login then says which store is meant, whoever signs in
             self.login = self.login or saved_login.read(saved_login.path(self.name))
@@ -183,3 +170,7 @@ class Settings:
     def ca_bundle(self) -> str | None:
         """The absolute path of the certificates to trust."""
         return (bundle := self.get("ca_bundle")) and os.path.abspath(os.path.expanduser(bundle))
+
+
+def _first(place: Mapping[str, str], *names: str) -> str | None:
+    return next(filter(None, map(place.get, names)), None)

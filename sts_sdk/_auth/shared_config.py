@@ -1,6 +1,5 @@
 """Reads the profiles in AWS's shared config and credentials files."""
 
-import configparser
 import contextlib
 import os
 import shlex
@@ -16,10 +15,8 @@ class SharedConfig:
     """Both files. A nested setting is named with a dot, as in `s3.endpoint_url`."""
 
     def __init__(self, variables: Mapping[str, str]):
-        self.paths = (
-            variables.get("AWS_CONFIG_FILE", "~/.aws/config").strip(),
-            variables.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials").strip(),
-        )
+        config = variables.get("AWS_CONFIG_FILE", "~/.aws/config")
+        self.paths = config, variables.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")
         self.config, self.credentials = map(read_sections, self.paths)
         self.profiles: dict[str, Section] = {}
         self.services: dict[str, Section] = {}
@@ -42,6 +39,8 @@ def read_sections(path: str) -> dict[str, Section]:
     """An INI file's sections, if it exists. An error never quotes a line, which may hold a key."""
     if not os.path.isfile(path := os.path.expanduser(os.path.expandvars(path))):
         return {}
+    import configparser  # slow to import
+
     parser = configparser.RawConfigParser()
     try:
         if os.path.getsize(path) > _MAX_FILE:

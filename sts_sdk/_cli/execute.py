@@ -19,8 +19,7 @@ from typing import NoReturn
 import click
 
 from .. import blocking
-from .._auth.environment import GITHUB_AUDIENCE, STATIC_KEYS
-from .._auth.settings import PROFILE_VARIABLES
+from .._auth.environment import IDENTITY_VARIABLES
 from .._http.network import without_proxy
 from .._stores import default_endpoint
 from ..errors import Error
@@ -30,20 +29,14 @@ from .flags import Flags, store_flags
 from .output import say
 
 HOST = "127.0.0.1"
-_REPLACED = (*STATIC_KEYS, "AWS_CREDENTIAL_EXPIRATION", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN", GITHUB_AUDIENCE)
-_ADDRESSES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
-# obstore, polars and deltalake read these too, and any name in mixed case.
-_ALIASES = ("AWS_ENDPOINT", "AWS_TOKEN")
-# Some SDK or other tries each of these before the container variables, or in their place.
-_EARLIER_VARIABLES = (
-    "AWS_ACCESS_KEY",
-    "AWS_SECRET_KEY",
-    *PROFILE_VARIABLES,
-    "AWS_CREDENTIAL_FILE",
-    "AWS_CREDENTIAL_PROFILES_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_AUTHORIZATION_TOKEN",
+# With these a job could reach another store or sign in as another. Some SDKs read the aliases, and any letter case.
+_HIDDEN = (
+    *IDENTITY_VARIABLES,
+    *("ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"),
+    *("AWS_ACCESS_KEY", "AWS_SECRET_KEY", "AWS_TOKEN", "AWS_CREDENTIAL_FILE", "AWS_CREDENTIAL_PROFILES_FILE"),
+    *("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"),
 )
+# SDKs try these before the container variables.
 _EARLIER_FILES = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG")
 _IS_WINDOWS = os.name == "nt"
 _BATCH_SYNTAX = frozenset('&|<>^%!"\r\n')
@@ -65,13 +58,11 @@ def execute(flags: Flags, command: tuple[str, ...], refresh: bool) -> None:
     with blocking.Client(**arguments) as client:
         keys = client.credentials()
         environment = _environment(client, flags.environment.ca_bundle)
-        if (
-            flags.environment.login or flags.environment.is_explicit
-        ):  # other SDKs would miss it, or take another's store
-            environment = {name: value for name, value in environment.items() if name not in PROFILE_VARIABLES}
+        if claims := getattr(keys, "_payload", ""):  # finds the OIDC token in a variable of any name, as CI has it
+            environment = {name: value for name, value in environment.items() if claims not in value}
         if refresh:
             with serving(client) as variables:
-                status = _run(command, _without_other_sources(environment, keys) | variables)
+                status = _run(command, environment | _without_other_sources() | variables)
     if refresh:
         _exit_as(status)
     if _IS_WINDOWS:  # its `execvpe` splits arguments at spaces, and exits with 0 at once
@@ -85,8 +76,7 @@ def execute(flags: Flags, command: tuple[str, ...], refresh: bool) -> None:
 def _environment(client: blocking.Client, ca_bundle: str | None) -> dict[str, str]:
     """Our variables, with the store's address and without our identity."""
     sts = client._async._cache.source.sts
-    dropped = (*_REPLACED, *_ADDRESSES, *_ALIASES)
-    environment = {name: value for name, value in os.environ.items() if name.upper() not in dropped}
+    environment = {name: value for name, value in os.environ.items() if name.upper() not in _HIDDEN}
     environment |= {"AWS_REGION": client.region, "AWS_DEFAULT_REGION": client.region}
     if client.endpoints[0].startswith("http:"):
         environment["AWS_ALLOW_HTTP"] = "true"
@@ -97,20 +87,23 @@ def _environment(client: blocking.Client, ca_bundle: str | None) -> dict[str, st
     if sts.store.default_sts is None:  # a cloud's other services have endpoints of their own
         environment |= {"AWS_ENDPOINT_URL": client.endpoints[0], "AWS_ENDPOINT_URL_STS": str(sts.nodes[0].origin)}
     if ca_bundle:
-        environment["AWS_CA_BUNDLE"] = os.path.abspath(ca_bundle)
+        environment["AWS_CA_BUNDLE"] = ca_bundle
     return environment
 
 
-def _without_other_sources(environment: dict[str, str], keys: Credentials) -> dict[str, str]:
-    claims = getattr(keys, "_payload", "")  # finds the OIDC token in a variable of any name, as a CI job has it
-    kept = {
-        name: value
-        for name, value in environment.items()
-        if name not in _EARLIER_VARIABLES and not (claims and claims in value)
+def _without_other_sources() -> dict[str, str]:
+    """A failed renewal must not lead to the machine's own role, and the server's token is not for a proxy."""
+    variables = {
+        "AWS_EC2_METADATA_DISABLED": "true",
+        **without_proxy(HOST),
+        **dict.fromkeys(_EARLIER_FILES, os.devnull),
     }
-    kept["AWS_EC2_METADATA_DISABLED"] = "true"  # a failed renewal must not lead to the machine's own role
-    # The server's token is not for a proxy.
-    return kept | without_proxy(HOST) | dict.fromkeys(_EARLIER_FILES, os.devnull)
+    # Without boto3, polars takes the first keys in this file, whatever the variables say. It would send this token
+    # with them, so that they are refused. Credentials from our server bring their own.
+    with contextlib.suppress(OSError, RuntimeError):
+        if b"aws_access_key_id" in Path("~/.aws/credentials").expanduser().read_bytes():
+            variables["AWS_TOKEN"] = "install-boto3-for-polars"
+    return variables
 
 
 @contextlib.contextmanager

@@ -19,37 +19,29 @@ from .._auth.oidc.github import GitHubActions
 from .._auth.oidc.grants import DeviceCode, DevicePrompt, prompt_text
 from .._auth.oidc.provider import issuer_url
 from .._auth.saved_login import SavedLogin, SavedToken
+from .._auth.settings import variables_of
 from .._auth.tokens import Token
 from ..errors import InvalidArgument
 from .output import say_skipped
 
-# No flag takes a secret. Flag: (the variable that it overrides, its value in the help, help)
-_FLAGS = {
-    "profile": ("AWS_PROFILE", "NAME", "A profile in ~/.aws, or a login saved under this name."),
-    "endpoint": ("AWS_ENDPOINT_URL", "URL", "The store. Separate a cluster's nodes with commas."),
-    "sts_endpoint": ("AWS_ENDPOINT_URL_STS", "URL", "Its STS, if that lives elsewhere."),
-    "region": ("AWS_REGION", "NAME", "The region."),
-    "ca_bundle": ("AWS_CA_BUNDLE", "FILE", "Certificates to trust."),
-    "token_file": ("AWS_WEB_IDENTITY_TOKEN_FILE", "FILE", "Holds the OIDC token."),
+# No flag takes a secret. Flag: (the setting that it overrides, as a profile names it; its value in the help; help)
+_FLAGS: dict[str, tuple[str | None, str, str]] = {
+    "profile": ("profile", "NAME", "A profile in ~/.aws, or a login saved under this name."),
+    "endpoint": ("endpoint_url", "URL", "The store. Separate a cluster's nodes with commas."),
+    "sts_endpoint": ("sts.endpoint_url", "URL", "Its STS, if that lives elsewhere."),
+    "region": ("region", "NAME", "The region."),
+    "ca_bundle": ("ca_bundle", "FILE", "Certificates to trust."),
+    "token_file": ("web_identity_token_file", "FILE", "Holds the OIDC token."),
     "token_command": (None, "COMMAND", "Prints the OIDC token. It runs, without a shell, for each exchange."),
-    "github_audience": (GITHUB_AUDIENCE, "AUDIENCE", "Use the GitHub Actions job's token, made for this audience."),
-    "role_arn": ("AWS_ROLE_ARN", "ARN", "The role. Leave it out for MinIO's claim mode."),
-    "session_name": ("AWS_ROLE_SESSION_NAME", "NAME", "The role session's name."),
+    "github_audience": (None, "AUDIENCE", f"Use the GitHub Actions job's token for this audience. [{GITHUB_AUDIENCE}]"),
+    "role_arn": ("role_arn", "ARN", "The role. Leave it out for MinIO's claim mode."),
+    "session_name": ("role_session_name", "NAME", "The role session's name."),
     "duration": (None, "SECONDS", "How long the credentials last."),
     "policy_file": (None, "FILE", "A session policy, as JSON."),
     "issuer": (None, "URL", "Sign in at this OIDC provider with a browser, in place of a token file."),
     "client_id": (None, "ID", "The OAuth client for --issuer."),
 }
 _TOKEN_FLAGS = ("token_file", "token_command", "github_audience", "issuer")
-# Flag: a profile's name for it
-_SETTINGS = {
-    "endpoint": "endpoint_url",
-    "sts_endpoint": "sts.endpoint_url",
-    "region": "region",
-    "ca_bundle": "ca_bundle",
-    "role_arn": "role_arn",
-    "session_name": "role_session_name",
-}
 
 
 def store_flags(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -59,13 +51,11 @@ def store_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(**options: Any) -> Any:
         return command(Flags({name: options.pop(name) for name in _FLAGS}), **options)
 
-    decorated: Callable[..., Any] = wrapper
-    for name, (variable, metavar, text) in reversed(_FLAGS.items()):
-        kind = int if name == "duration" else str
-        text += f" [{variable}]" if variable else ""
+    for name, (setting, metavar, text) in reversed(_FLAGS.items()):
+        text += f" [{variables_of(setting)[0]}]" if setting else ""
         spellings = [f"--{name.replace('_', '-')}", *(["--endpoint-url"] if name == "endpoint" else [])]
-        decorated = click.option(*spellings, name, type=kind, metavar=metavar, help=text)(decorated)
-    return decorated
+        click.option(*spellings, name, type=int if name == "duration" else str, metavar=metavar, help=text)(wrapper)
+    return wrapper
 
 
 def with_client(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -89,7 +79,7 @@ class Flags:
         if sum(bool(flags[name]) for name in _TOKEN_FLAGS) > 1:
             raise click.UsageError("give only one of --token-file, --token-command, --github-audience and --issuer")
         self._flags = flags
-        settings = {key: flags[name] for name, key in _SETTINGS.items() if flags[name] is not None}
+        settings = {key: flags[name] for name, (key, _, _) in _FLAGS.items() if key and flags[name] is not None}
         self.environment = Environment(_variables(), flags["profile"], settings)
         token_file = flags["token_file"] or os.environ.get("AWS_WEB_IDENTITY_TOKEN_FILE", "")
         if re.search(r"^\s*eyJ|eyJ[\w-]+\.eyJ", token_file):
@@ -105,7 +95,7 @@ class Flags:
         self.environment.choose_profile()
         if (token := self._token()) is None:
             return self.environment.client_arguments({"on_event": say_skipped}, **self.narrowing)
-        return self.signing_in_with(token)
+        return self.environment.signing_in_with(token, {"on_event": say_skipped}, **self.narrowing)
 
     def _token(self) -> Token | None:
         if self.oauth_client:
@@ -119,10 +109,6 @@ class Flags:
         if command := self._flags["token_command"]:
             return TokenCommand(command)
         return Path(name.strip()) if (name := self._flags["token_file"]) else None
-
-    def signing_in_with(self, token: Token) -> dict[str, Any]:
-        """`Client`'s arguments, with this token."""
-        return self.environment.signing_in_with(token, {"on_event": say_skipped}, **self.narrowing)
 
     def keep_limits_of(self, login: SavedLogin) -> None:
         """For a command that repeats the login's issuer: its policy always holds, and at its own store the rest too."""
@@ -141,13 +127,11 @@ def show_prompt(prompt: DevicePrompt) -> None:
 
 
 def _variables() -> dict[str, str]:
-    variables = dict(os.environ)
-    # Ignore keys that an earlier `credentials` command exported, or they could never be renewed.
-    can_renew = variables.get("AWS_WEB_IDENTITY_TOKEN_FILE") or variables.get(GITHUB_AUDIENCE)
-    has_exported_keys = can_renew and variables.get("AWS_CREDENTIAL_EXPIRATION")
-    if has_exported_keys and click.get_current_context().info_name in ("credentials", "exec"):
-        return {name: value for name, value in variables.items() if name not in STATIC_KEYS}
-    return variables
+    """Without the keys that an earlier `credentials` command exported, or they could never be renewed."""
+    can_renew = os.getenv("AWS_WEB_IDENTITY_TOKEN_FILE") or os.getenv(GITHUB_AUDIENCE)
+    is_renewal = can_renew and click.get_current_context().info_name in ("credentials", "exec")
+    dropped = STATIC_KEYS if is_renewal and os.getenv("AWS_CREDENTIAL_EXPIRATION") else ()
+    return {name: value for name, value in os.environ.items() if name not in dropped}
 
 
 def _read_policy(path: str) -> str:

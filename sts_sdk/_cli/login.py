@@ -2,18 +2,18 @@
 
 import asyncio
 import os
-import ssl
 from pathlib import Path
-from typing import Any
 
 import click
 
 from .. import blocking
 from .._auth import saved_login
 from .._auth.oidc.grants import DeviceCode
-from .._auth.oidc.provider import discover, secure_url
+from .._auth.oidc.provider import discover, secure_url, split_url
 from .._auth.saved_login import SavedLogin
 from .._auth.settings import Settings
+from .._base.sigv4 import encode_query
+from .._core.request import Request
 from ..client import Client
 from ..errors import Error
 from .flags import Flags, show_prompt, store_flags
@@ -41,7 +41,7 @@ def login(flags: Flags, scope: tuple[str, ...]) -> None:
     scopes = " ".join(dict.fromkeys(["openid", *" ".join(scope).replace(",", " ").split()]))
     granted: list[str] = []
     source = DeviceCode(issuer, client_id, scope=scopes, prompt=show_prompt, on_rotate=granted.append)
-    role, arguments = settings.role(flags.narrowing), flags.signing_in_with(source)
+    role, arguments = settings.role(flags.narrowing), settings.signing_in_with(source, {}, **flags.narrowing)
     with blocking.Client(**arguments) as client:
         keys = client.credentials()
     if not granted:
@@ -57,20 +57,20 @@ def login(flags: Flags, scope: tuple[str, ...]) -> None:
         sts_endpoint=arguments["sts_endpoint"],
         region=arguments["region"],
         ca_bundle=settings.ca_bundle,
-        role_arn=role["role_arn"],
-        session_name=role["session_name"],
-        duration=role.get("duration"),
-        policy=role.get("policy"),
+        **role,
     )
-    asyncio.run(_save(file, new))
+    asyncio.run(_replace(file, new))
     say(f"signed in to {new.endpoints[0]} as {new.subject!r}. The login is saved in {file}")
     if settings.hides_login:
         say("the variables of this shell name another identity, which wins over the login until they are unset")
 
 
-async def _save(file: Path, new: SavedLogin) -> None:
+async def _replace(file: Path, new: SavedLogin | None) -> SavedLogin | None:
+    """Save a login, or delete it. Returns the one that was there."""
     async with saved_login.locked(file):
-        saved_login.write(file, new)
+        old = saved_login.read(file, ignore_damage=True)
+        saved_login.write(file, new) if new else file.unlink(missing_ok=True)
+    return old
 
 
 @click.command()
@@ -79,34 +79,24 @@ def logout(profile: str | None) -> None:
     """Delete the saved login, and revoke its refresh token if the provider can."""
     if not (file := saved_login.path(Settings(os.environ, profile).name)).exists():
         return say("there is no saved login")
-    old = asyncio.run(_remove(file))
+    old = asyncio.run(_replace(file, None))
     say("signed out" if old is None else f"signed out. {asyncio.run(_revoke(old))}")
-
-
-async def _remove(file: Path) -> SavedLogin | None:
-    async with saved_login.locked(file):
-        old = saved_login.read(file, ignore_damage=True)
-        file.unlink(missing_ok=True)
-    return old
 
 
 async def _revoke(old: SavedLogin) -> str:
     """Revoke as RFC 7009 says, and describe the outcome. The file is gone either way."""
-    import httpx
-
-    form = {"token": old.refresh_token, "token_type_hint": "refresh_token", "client_id": old.client_id}
+    body = encode_query({"token": old.refresh_token, "token_type_hint": "refresh_token", "client_id": old.client_id})
+    headers = {"content-type": "application/x-www-form-urlencoded"}
+    request = Request("OAuthRevoke", "POST", headers=headers, body=body.encode(), secrets=(old.refresh_token,))
+    settings = Settings(os.environ, flags={"ca_bundle": old.ca_bundle or ""})
     try:
-        tls: Any = ssl.create_default_context(cafile=old.ca_bundle) if old.ca_bundle else None
-        client = Client(old.endpoints, ssl_context=tls, max_attempts=2, allow_http=Settings(os.environ).allows_http)
+        client = Client(old.endpoints, max_attempts=2, allow_http=settings.allows_http, **settings.tls_arguments({}))
         async with asyncio.timeout(_REVOKE_SECONDS), client:
-            metadata = await discover(client._cache.source.context, old.issuer)
+            metadata = await discover(context := client._cache.source.context, old.issuer)
             if "revocation_endpoint" not in metadata:
                 return "The provider offers no way to revoke the refresh token"
-            tls = await client._cache.source.sts.runtime.network.tls_context()
-            async with httpx.AsyncClient(verify=tls) as http:
-                reply = await http.post(secure_url(old.issuer, metadata, "revocation_endpoint"), data=form)
-    except (Error, OSError, httpx.HTTPError, httpx.InvalidURL) as error:
+            origin, path, query = split_url(secure_url(old.issuer, metadata, "revocation_endpoint"))
+            await context.send_to_provider(origin, request._replace(path=path, query=query), lambda reply: None)
+    except (Error, OSError) as error:
         return f"The refresh token was not revoked: {str(error) or type(error).__name__}"
-    if not reply.is_success:
-        return f"The refresh token was not revoked: the provider answered {reply.status_code}"
     return "The refresh token is revoked"

@@ -51,11 +51,12 @@ def minio_provider(client: blocking.Client) -> "minio.credentials.providers.Prov
         client: A client or view with an identity.
 
     Returns:
-        A provider for `Minio(..., region=client.region, credentials=...)`.
+        A provider for `Minio(..., credentials=...)`. That asks for a bucket's region, so a view's policy is given
+        `s3:GetBucketLocation` on its buckets. If the role lacks that action, also pass `region=client.region`.
     """
     with needs_extra("minio"):
-        from ._minio import Provider
-    return Provider(partial(_credentials, _inner(client)))
+        from ._minio import Provider, locating
+    return Provider(partial(_credentials, locating(_inner(client))))
 
 
 def httpx_auth(client: Client | blocking.Client) -> "httpx.Auth":

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import re
+from abc import ABCMeta
 from functools import cache
 from typing import Any
 
@@ -55,18 +56,24 @@ def _route_pyarrow() -> None:
 
     native = pyarrow.fs.FileSystem
 
-    class StandIn(type):
-        def __instancecheck__(cls, value: object) -> bool:
-            return isinstance(value, native)
+    class FileSystem(native, metaclass=ABCMeta):  # type: ignore[misc,valid-type]
+        """The native class cannot be changed, and pyarrow has no registry that Python can reach."""
 
-        def __subclasscheck__(cls, other: type) -> bool:
-            return issubclass(other, native)
+        __module__, __qualname__ = "pyarrow.fs", "FileSystem"  # where pickle looks for it
 
-    def from_uri(uri: Any) -> Any:
-        if not str(uri).startswith(tuple(f"{name}://" for name in _taken)):
-            return native.from_uri(uri)
-        fs, path = fsspec.url_to_fs(uri)
-        return pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs)), path
+        @classmethod
+        def __subclasshook__(cls, other: type) -> Any:
+            return issubclass(other, native) if cls is FileSystem else NotImplemented
 
-    # The native class cannot be changed, and pyarrow has no registry that Python can reach.
-    pyarrow.fs.FileSystem = StandIn("FileSystem", (native,), {"from_uri": staticmethod(from_uri)})
+        @staticmethod
+        def from_uri(uri: Any) -> Any:
+            if not str(uri).startswith(tuple(f"{name}://" for name in _taken)):
+                return native.from_uri(uri)
+            if re.search(r"^\w+://[^/]*[:@]|\?\w+=", uri):
+                raise InvalidArgument(
+                    "keys and ?options in a URL are not read: use storage_options, or AWS_* variables"
+                )
+            fs, path = fsspec.url_to_fs(uri)
+            return pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(fs)), path
+
+    pyarrow.fs.FileSystem = FileSystem

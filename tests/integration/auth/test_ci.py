@@ -93,7 +93,7 @@ def test_the_flags_win_over_the_variables(sts_sdk, minio, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("sh -c 'echo hunter2; echo hunter2 >&2; exit 3'", "exited with 3"),
+        ("sh -c 'echo hunter2; exit 3'", "exited with 3"),
         ("yes hunter2", "printed over"),
         ("printf 'hunter2\\nhunter2'", "line break"),
         ("true hunter2", "is empty"),
@@ -110,3 +110,8 @@ async def test_a_bad_command_is_stopped_and_not_quoted(minio, monkeypatch, tmp_p
             await client.with_identity(WebIdentity(TokenCommand(line))).credentials()
     assert "hunter2" not in f"{caught.value} {caught.value.__cause__} {capfd.readouterr()}"
     subprocess.run(["flock", "--wait", "5", "held", "true"], check=True)  # its children have ended too
+
+
+@pytest.mark.usefixtures("signed_in")
+def test_a_commands_own_complaint_reaches_the_log(sts_sdk):
+    assert "not logged in" in sts_sdk("ls", "--token-command", "sh -c 'echo not logged in >&2; exit 1'", code=1).err

@@ -111,3 +111,39 @@ def test_a_job_for_aws_finds_the_same_endpoint(host, monkeypatch):
         monkeypatch.setattr(os, "environ", _environment(client, None) | variables)
         with blocking.Client.from_env() as job:
             assert job.endpoints == client.endpoints
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--refresh"]])
+def test_a_job_is_left_no_way_to_another_identity(minio, tmp_path, flags):
+    (config := tmp_path / "config").write_text("[profile admin]\nregion = us-east-1\n")
+    variables = minio.environ("a")
+    others = {
+        "CI_TOKEN": Path(variables["AWS_WEB_IDENTITY_TOKEN_FILE"]).read_text(),
+        "ACTIONS_ID_TOKEN_REQUEST_TOKEN": "the-jobs-secret",
+        "AWS_CONTAINER_AUTHORIZATION_TOKEN": "the-agents-secret",
+        "AWS_PROFILE": "admin",  # the JavaScript SDK prefers it to keys
+    }
+    environment = os.environ | variables | others | {"AWS_CONFIG_FILE": str(config)}
+    seen = subprocess.check_output([COMMAND, "exec", *flags, "env"], env=environment, text=True)
+    assert [name for name in others if f"{name}=" in seen] == []
+
+
+POLARS_ALONE = """
+import sys
+sys.modules["boto3"] = None
+import polars
+polars.DataFrame({"n": [1]}).write_parquet(f"s3://{sys.argv[1]}/k")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("signed_in", "elsewhere")
+def test_polars_without_boto3_does_not_sign_with_the_keys_at_home(minio, box, tmp_path):
+    (tmp_path / ".aws").mkdir()
+    root = minio.root_credentials
+    keys = f"aws_access_key_id = {root.access_key}\naws_secret_access_key = {root.secret_key}\n"
+    (tmp_path / ".aws/credentials").write_text(f"[another]\n{keys}")
+    command = [*REFRESH, sys.executable, "-c", POLARS_ALONE, box.bucket]
+    job = subprocess.run(command, env=os.environ | {"HOME": str(tmp_path)}, capture_output=True, text=True)
+    assert box.keys() == [] and "InvalidTokenId" in job.stderr

@@ -5,7 +5,7 @@ import time
 
 import httpx
 import pytest
-from minio import Minio
+from minio import Minio, S3Error
 
 from sts_sdk import InvalidArgument, Policy
 from sts_sdk.interop import boto3_session, httpx_auth, minio_provider
@@ -59,8 +59,11 @@ def test_minio_py_on_a_view_of_a_prefix(minio, box):
         view = client.with_policy(Policy.for_prefix(box.bucket, "a/"))
         view.bucket(box.bucket).put("a/k", b"x")
         host = minio.endpoint.removeprefix("http://")
-        theirs = Minio(host, secure=False, region=view.region, credentials=minio_provider(view))
+        theirs = Minio(host, secure=False, credentials=minio_provider(view))  # with no region, it asks the store
         assert theirs.get_object(box.bucket, "a/k").data == b"x"
+        for denied in (lambda: theirs.get_object(box.bucket, "b/k"), lambda: list(theirs.list_objects(box.bucket))):
+            with pytest.raises(S3Error, match="AccessDenied"):
+                denied()
 
 
 @pytest.mark.waits(10)

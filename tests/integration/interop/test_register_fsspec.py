@@ -13,17 +13,20 @@ from sts_sdk.interop._fsspec import registry
 
 # With `-c`, workers cannot run the program's top level again, as in a notebook.
 PROGRAM = """
-import sys
-import dask, dask.dataframe, fsspec, pandas, pyarrow.dataset, pyarrow.fs, pyarrow.parquet
+import pickle, sys
+import dask, dask.dataframe, fsspec, pandas, pyarrow.dataset, pyarrow.fs, pyarrow.parquet, pytest
 from fsspec.implementations.memory import MemoryFileSystem
-from sts_sdk import interop
+from sts_sdk import InvalidArgument, interop
 
 url = f"s3://{sys.argv[1]}"
 fsspec.register_implementation("s3", MemoryFileSystem, clobber=True)  # in s3fs's place, and already used
 fsspec.url_to_fs(f"simplecache::{url}/t.csv")
 interop.register_fsspec("s3")
 assert pyarrow.fs.FileSystem.from_uri.__module__.startswith("sts_sdk")  # or what follows would ask AWS
-assert isinstance(pyarrow.fs.LocalFileSystem(), pyarrow.fs.FileSystem)
+base, (local, _) = pyarrow.fs.FileSystem, pyarrow.fs.FileSystem.from_uri("file:///")
+assert isinstance(local, base) and pickle.loads(pickle.dumps((base, local))) == (base, local)
+class Own(base): pass
+assert issubclass(Own, base) and not isinstance(local, Own) and not issubclass(type(local), Own)
 
 table = pandas.DataFrame({"year": [2025, 2026], "count": [1, 2]})
 table.to_csv(f"{url}/t.csv", index=False)
@@ -32,6 +35,8 @@ table.to_parquet(f"{url}/parts", partition_cols=["year"])
 assert pandas.read_csv(f"simplecache::{url}/t.csv").equals(table)
 assert pandas.read_parquet(f"{url}/t.parquet").equals(table)
 assert pyarrow.parquet.read_table(url.replace("s3", "s3a", 1) + "/parts").num_rows == 2
+with pytest.raises(InvalidArgument, match="storage_options"):  # pyarrow's options must not become part of a key
+    table.to_parquet(f"{url}/t.parquet?region=eu-west-1")
 assert pyarrow.dataset.dataset(f"{url}/parts").count_rows() == 2
 with dask.config.set(scheduler="processes", num_workers=1):
     total = dask.dataframe.read_parquet(f"{url}/parts")["count"].sum()
