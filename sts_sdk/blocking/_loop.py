@@ -29,6 +29,7 @@ _FIRST_WORKERS = 8
 _MOST_WORKERS = 256
 _FORK_CHECK_SECONDS = 1
 _CTRL_C_CHECK_SECONDS = 0.1
+_EXIT_CHECK_SECONDS = 0.01
 
 
 def _gevent() -> Any:
@@ -150,17 +151,27 @@ class LoopThread:
     """An event loop on a daemon thread, so that a script that forgets to close still ends."""
 
     def __init__(self) -> None:
-        self.is_exiting = False
+        self.is_exiting = self._has_cleaned_up = False
         self.calls: set[asyncio.Task[Any]] = set()
-        new_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.new_event_loop
-        if _gevent():
-            selector = import_module("gevent.selectors").GeventSelector
-            new_loop = lambda: asyncio.SelectorEventLoop(selector())  # noqa: E731
+        new_loop = self._new_gevent_loop if _gevent() else asyncio.new_event_loop
         started: SimpleQueue[asyncio.AbstractEventLoop | Exception] = SimpleQueue()
         _start_real_thread("sts_sdk", partial(self._run, new_loop, started.put))
         if isinstance(outcome := started.get(), Exception):
             raise outcome
         self.loop = outcome
+
+    def _new_gevent_loop(self) -> asyncio.AbstractEventLoop:
+        selector = import_module("gevent.selectors").GeventSelector()
+        wait_in_hub, sleep = selector.select, _gevent().monkey.get_original("time", "sleep")
+
+        def select(seconds: float | None = None) -> Any:
+            if self.calls or not self._has_cleaned_up:
+                return wait_in_hub(seconds)
+            sleep(_EXIT_CHECK_SECONDS)  # Python is about to unwind this thread, which would crash inside the hub
+            return []
+
+        selector.select = select
+        return asyncio.SelectorEventLoop(selector)
 
     @staticmethod
     def _run(new_loop: Callable[[], asyncio.AbstractEventLoop], report: Callable[[Any], None]) -> None:
@@ -184,7 +195,11 @@ class LoopThread:
             for task in (tasks := choose()):
                 task.cancel()
             steps = [task for task in asyncio.all_tasks() if task.get_name() == MUST_FINISH] if is_exit else []
-            asyncio.gather(*tasks, *steps, return_exceptions=True).add_done_callback(lambda _: ended.post(None))
+            asyncio.gather(*tasks, *steps, return_exceptions=True).add_done_callback(end)
+
+        def end(_: object) -> None:
+            self._has_cleaned_up |= is_exit
+            ended.post(None)
 
         self.loop.call_soon_threadsafe(cancel)
         with contextlib.suppress(Empty):

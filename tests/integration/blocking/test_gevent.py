@@ -136,3 +136,20 @@ def test_exit_aborts_a_greenlets_upload_and_a_forked_child_does_not_wait_for_it(
     assert "fork" in said
     assert box.uploads() == []
     assert box.keys() == ["child"]
+
+
+def test_no_thread_is_in_a_hub_when_python_ends(minio, name, box):
+    """Python unwinds such a thread without the GIL, which crashed about one exit in a hundred."""
+    program = """
+        import atexit, sys, time
+        def in_hubs(sleep=time.sleep):
+            sleep(0.1)
+            print([frame for frame in sys._current_frames().values() if "gevent" in frame.f_code.co_filename])
+        for step in in_hubs, lambda: bucket.put("late", b"1"), in_hubs:
+            atexit.register(step)
+    """
+    program = inspect.cleandoc(program) + "\n" + PATCH + IMPORT + SETUP + "bucket.put('early', b'1')"
+    command = [sys.executable, "-c", program, name]
+    done = subprocess.run(command, env=minio.environ("a"), capture_output=True, text=True, timeout=30)
+    assert done.stdout == "[]\n[]\n", done.stderr
+    assert box.keys() == ["early", "late"]
