@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import time
-import uuid
 from base64 import urlsafe_b64encode
 from typing import Any
 
@@ -61,6 +60,8 @@ class PrivateKeyJwt(ClientAuth):
         if self._certificate is not None:
             headers |= _thumbprints(_read(self._certificate, "certificate"), key)
         now = int(time.time())
+        import uuid  # slow to import
+
         claims = {"iss": client_id, "sub": client_id, "aud": audience, "jti": str(uuid.uuid4())}
         times = {"iat": now - _BACKDATE_SECONDS, "nbf": now - _BACKDATE_SECONDS, "exp": now + _LIFETIME_SECONDS}
         return jwt.encode({**claims, **times}, key, self._algorithm_for(key), headers)
