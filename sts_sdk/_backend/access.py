@@ -66,6 +66,11 @@ class Access:
         await view._identity_login().obtain()
         return view
 
+    def unconfined(self, token: str) -> Client:
+        """Whoever signs for this user, with no session policy. It is for the backend's own checks."""
+        role = self._role_for(token)
+        return self.service or self._client.with_identity(WebIdentity(token, role_arn=role, **self._exchange))
+
     def _role_for(self, token: str) -> str | None:
         if not isinstance(self._role, Mapping):
             return self._role

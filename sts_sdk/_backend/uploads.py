@@ -24,6 +24,7 @@ from .._s3.base.options import Write
 from .._s3.base.target import Target
 from .._s3.link_signer import signer_for
 from .._s3.read import get
+from .._s3.read.info import ObjectInfo
 from .._s3.write import multipart
 from .._s3.write.route import choose
 from .._stores import Need, Route
@@ -114,6 +115,7 @@ class Uploads:
     place: str
     target: Target
     user: Credentials
+    unconfined: Callable[[], Target]  # to look at an object that the user may only write
 
     async def begin(self, name: str, size: int, content_type: str) -> OwnedTicket:
         """Check a file, ask `before`, and begin its upload."""
@@ -215,17 +217,23 @@ class Uploads:
             await resumable.discard_record(self.target, ticket.key, ticket.record_id)
 
     async def _is_finished(self, ticket: OwnedTicket) -> bool | None:
-        """`None` if there is no telling: the user may not read the object, or the record is gone."""
+        """`None` if there is no telling: not even the role may read the object, or the record is gone."""
         upload, found = self.info(ticket), None
         with contextlib.suppress(AccessDenied):
             with contextlib.suppress(NotFound):
-                stored = await get.stat(self.target, ticket.key)
+                stored = await self._stat(ticket)
                 # Whoever holds a PUT link may add metadata, but gets no ETag of an upload in parts.
                 if (stored.headers.get(WRITE_ID), stored.size) == (upload.id, upload.size) and "-" in stored.etag:
                     return True
             found = False
         marks = await self._marks(ticket)  # second, since `after` may have moved the object
         return None if marks is None else _JOINED in marks or found
+
+    async def _stat(self, ticket: OwnedTicket) -> ObjectInfo:
+        with contextlib.suppress(AccessDenied):
+            return await get.stat(self.target, ticket.key)
+        await self._marks(ticket)  # denied too, unless the user may write this key
+        return await get.stat(self.unconfined(), ticket.key)
 
     async def _marks(self, ticket: OwnedTicket) -> set[int] | None:
         """The marks in the record. `None` unless there is one, for this very ticket and user."""

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, StrictInt, ValidationError
 from ..._backend import uppy
 from ..._backend.uploads import FileRefused, Rules, UploadInfo, Uploads
 from ..._base.arguments import bucket_name
+from ..._s3.base.target import Target
 from ..._s3.link_signer import signer_check
 from ..._transfer.upload.ticket import MAX_TICKET, OwnedTicket
 from ...client import Client
@@ -65,7 +66,8 @@ def upload_routes(
     """
     bucket_name(bucket)
     rules = Rules(key, max_size, ["*/*"] if types is None else types, before, after, aborted)
-    service = signed_in._access.service if isinstance(signed_in, SignedIn) else None
+    access = signed_in._access if isinstance(signed_in, SignedIn) else None
+    service = access.service if access else None
     router = APIRouter(lifespan=partial(signer_check, service.bucket(bucket)._target) if service else None)
 
     def route(path: str, model: type[Body], step: Callable[[Uploads, Body], Awaitable[Any]]) -> None:
@@ -74,9 +76,13 @@ def upload_routes(
 
         @router.post(path, name=step.__name__, openapi_extra={"requestBody": body})
         async def endpoint(request: Request, user: Annotated[Client, Depends(signed_in)]) -> Any:
+            def unconfined() -> Target:
+                token = request.headers.get("authorization", "").partition(" ")[2].strip()
+                return (access.unconfined(token) if access and token else user).bucket(bucket)._target
+
             place = request.scope["path"].removesuffix(path)
             try:
-                uploads = Uploads(rules, place, user.bucket(bucket)._target, await user.credentials())
+                uploads = Uploads(rules, place, user.bucket(bucket)._target, await user.credentials(), unconfined)
                 return await step(uploads, await _read(request, model))
             except FileRefused as error:
                 raise HTTPException(error.status, str(error)) from error

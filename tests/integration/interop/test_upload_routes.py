@@ -192,6 +192,16 @@ async def test_an_owner_needs_no_right_to_read(sandbox, client, bucket, witness)
     assert (backend.ran()[2:], witness.keys(), witness.uploads()) == (["after", "after", "aborted"], ["all/a"], [])
 
 
+async def test_after_runs_for_an_owner_who_may_not_read_though_the_reply_was_lost(sandbox, client, bucket, witness):
+    backend = Backend(sandbox, client, bucket.name, Policy.for_prefix(bucket.name, "all/", "write"))
+    ticket = await backend.sent()
+    upload = {"Key": "all/a", "UploadId": json.loads(ticket)["upload_id"]}
+    parts = [{"PartNumber": 1, "ETag": witness.list_parts(**upload)["Parts"][0]["ETag"]}]
+    witness.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts})  # as by a worker that then died
+    assert [await backend.status("/complete", ticket, user=user) for user in ("bob", "alice")] == [404, 200]
+    assert (backend.ran(), witness.uploads()) == (["before", "after"], [])
+
+
 @on_minio
 async def test_a_refused_file_is_told_the_rule(backend):
     for change, rule in [({"name": "a\\b"}, "backslash"), ({"size": 2 * PART + 1}, f"{2 * PART:,} bytes")]:
