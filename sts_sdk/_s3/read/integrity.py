@@ -57,7 +57,7 @@ class Check:
         # A proxy that inflates a body may give no other sign than a missing size.
         has_size = "content-length" in self._info.headers or "content-range" in self._info.headers
         self._size = self._info.size if has_size else -1
-        self.is_on = bool(verify) or (verify is None and self._size > 0 and not reader.is_recoded)
+        self.is_on = bool(verify) or (verify is None and self._size != 0 and not reader.is_recoded)
         self._etag = _MD5_ETAG.fullmatch(self._info.etag)
         self._count = int(self._etag[1] or 0) if self._etag else 0
         self._starts = _likely_starts(self._size, self._count) if self.is_on else []
@@ -93,7 +93,7 @@ class Check:
         # The checksum that comes with a range may be a part's, or one of parts that lacks its `-N`.
         is_whole = self._reader.is_whole and not self._count
         if "content-range" in headers and not (is_whole and (found or (has_md5 and self._size <= WORTH_A_HEAD))):
-            found = await self._ask_for_checksums()
+            found = self._checksums(info) if (info := await self._ask_for_info()) else []
         found += [("ETag", self._info.etag)] * has_md5
         advice = "upload it with checksum='crc32'"
         for name, value in sorted(found, key=lambda one: "-" in one[1]):
@@ -168,6 +168,10 @@ class Check:
             self._digest = of_parts.digest() if is_of_parts else parts[0]
         if expected in (self._digest.hex(), b64encode(self._digest).decode()):
             return
+        if self._size < 0 and not self._is_demanded:  # only the stored length shows that no proxy inflated the body
+            self._size, info = self._reader.received, await self._ask_for_info()
+            if not info or info.headers.get("content-length") != str(self._size):
+                return
         # Or else the guess at the parts was wrong, or the ETag is no MD5. Only a second read can tell then.
         is_sure = name != "ETag" or re.fullmatch(self._target.dialect.md5_etags, value) is not None
         is_sure = is_sure and (not is_of_parts or await self._ask_for_starts() == self._starts)
@@ -183,16 +187,15 @@ class Check:
         suffix = f"-{self._count}" if info.headers.get("x-amz-checksum-type") == "COMPOSITE" else ""
         return [(name, value if "-" in value else value + suffix) for name, value in found if value]
 
-    async def _ask_for_checksums(self) -> list[tuple[str, str]]:
-        """A HEAD that fails only leaves fewer digests to choose from."""
+    async def _ask_for_info(self) -> ObjectInfo | None:
+        """With the checksums. A HEAD that fails only leaves fewer digests to choose from."""
         with contextlib.suppress(ServiceError if self._is_demanded else Error):
             get = self._reader.pinned_request()
             headers = {**get.headers, **ASK_FOR_CHECKSUMS}
             head = get._replace(operation="HeadObject", method="HEAD", headers=headers, stream=False)
             info = ObjectInfo(self._info.key, (await self._target.send(head, raw_reply)).raw_headers)
-            if info.etag == self._info.etag:
-                return self._checksums(info)
-        return []
+            return info if info.etag == self._info.etag else None
+        return None
 
     async def _ask_for_starts(self) -> list[int]:
         """Where each part starts, if the store tells. Some do only for a GET, and some overlook the question."""

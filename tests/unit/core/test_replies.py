@@ -348,7 +348,9 @@ async def test_a_retried_complete_that_overtakes_the_first_still_succeeds(server
     etag = hashlib.md5(bytes(16)).hexdigest() + "-1"
     still_open, gone = Answer(body="<ListPartsResult/>"), error(404, "NoSuchUpload")
     server.s3.extend([CLOSE, refusal, still_open, gone, stored(etag=etag)])
-    assert (await server.bucket().complete_multipart_upload("k", "U", [Part(1, "0" * 32)])).etag == etag
+    assert (
+        await server.bucket(dialect="generic").complete_multipart_upload("k", "U", [Part(1, "0" * 32)])
+    ).etag == etag
 
 
 LARGE = random.Random(2).randbytes(6 << 20)
@@ -415,3 +417,21 @@ async def test_an_absurd_size_costs_a_download_no_memory(server, tmp_path):
     with pytest.raises(AccessDenied):
         await server.bucket().download_file("k", tmp_path / "k", part_size=1 << 20)
     assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_body_with_no_length_is_checked_unless_a_proxy_has_inflated_it(server, tmp_path):
+    bucket, etag = server.bucket(dialect="ceph"), hashlib.md5(b"right").hexdigest()
+    head = f'HTTP/1.1 200 OK\r\nETag: "{etag}"\r\nTransfer-Encoding: chunked\r\n\r\n'
+
+    def reply_with(body):
+        chunked = Raw(f"{head}{len(body):x}\r\n{body}\r\n0\r\n\r\n".encode(), "go on")
+        server.on_s3 = lambda request: stored(b"right", etag) if request.method == "HEAD" else chunked
+
+    for body in ("right", "inflated"):
+        reply_with(body)
+        await bucket.download_file("k", tmp_path / "k")
+        assert (await bucket.get("k")).data == (tmp_path / "k").read_bytes() == body.encode()
+    reply_with("wrong")
+    for call in (bucket.get("k"), bucket.download_file("k", tmp_path / "k")):
+        with pytest.raises(IntegrityError):
+            await call
