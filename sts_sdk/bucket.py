@@ -208,8 +208,9 @@ class Bucket:
 
         Raises:
             ServiceError: If the version is under retention or a legal hold.
+            InvalidArgument: If it is the latest version, and this store would then serve a wrong one.
         """
-        await put_delete.delete(self._target, key, version_id=version_id, bypass_governance=bypass_governance)
+        await put_delete.delete(self._target, key, version_id, bypass_governance)
 
     async def delete_many(self, keys: Iterable[Deletable] | AsyncIterable[Deletable]) -> int:
         """Delete any number of objects, in batches. It is not atomic. It is safe to retry.
@@ -551,7 +552,7 @@ class Bucket:
             expires: How long it works, up to 7 days. By default 15 minutes. No link outlives its credentials.
             size: The exact size in bytes, up to 5 GiB. By default any.
             content_type: The media type that the device must send.
-            metadata: The user metadata that it must send.
+            metadata: The user metadata that it must send. Some stores let it add other names, so trust only these.
             if_absent: Let the write succeed only if the key is free.
 
         Returns:
@@ -587,7 +588,7 @@ class Bucket:
             The form, with its actual expiry.
 
         Raises:
-            InvalidArgument: If this store takes no forms, drops them under a session policy, or would not hold the
+            InvalidArgument: If this store takes no forms, or none with these credentials, or would not hold the
                 device to `key_prefix`. Use `presign_put` there. Also if the session token is too long, or would let
                 others write with these credentials.
             TransportError: If the client has to ask the store which guards a link needs, and cannot reach it.

@@ -1,4 +1,4 @@
-"""Intersects two session policies, since an exchange takes only one. Where in doubt, it allows less."""
+"""Compares what session policies allow, with each other and with a request. Where in doubt, it allows less."""
 
 import re
 from collections.abc import Callable
@@ -6,12 +6,13 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from .._stores.policy_rules import IMPLYING_ACTIONS, SERVICES_WITHOUT_RESOURCES, takes_condition
-from ..errors import InvalidArgument
+from ..errors import AccessDenied, InvalidArgument
 from .policy import RECENT_POLICIES, Statement, merged, session_policy, statements_of
 
 _UNDERSTOOD = {"Sid", "Effect", "Action", "Resource", "Condition"}
 _VARIABLE = re.compile(r"\$?\{[^}]*\}")
 _HOLDS_WITHOUT_KEY = re.compile("Not|IfExists|Null|ForAllValues")
+_ACTION_OF = {"GET": "s3:GetObject", "HEAD": "s3:GetObject", "DELETE": "s3:DeleteObject"}
 
 
 @lru_cache(maxsize=RECENT_POLICIES)
@@ -24,6 +25,24 @@ def intersect(first: str, second: str) -> str:
     denied = [{**one, "Sid": None} for one in (*ours, *theirs) if one.get("Effect") != "Allow"]
     statements = [{name: value for name, value in one.items() if value} for one in (*allowed, *denied)]
     return session_policy({"Statement": merged(statements)}) or ""
+
+
+def require_exact_case(policy: str, method: str, bucket: str, key: str) -> None:
+    """Deny a key or prefix that `policy` covers in another case, unless it also allows this use of it as spelled."""
+    path, action = f"{bucket}/{key}", _ACTION_OF.get(method, "s3:PutObject")
+    near = [one for one in _resources(policy) if fnmatchcase(path.casefold(), one[0].casefold())]
+    exact = [actions for pattern, actions in near if fnmatchcase(path, pattern)]
+    if len(exact) < len(near) and not any(_covers_action(wide, action) for actions in exact for wide in actions):
+        message = f"{key!r:.200} was not asked for: the session policy names it only in another letter case"
+        raise AccessDenied(message, status=403, code="AccessDenied")
+
+
+@lru_cache(maxsize=RECENT_POLICIES)
+def _resources(policy: str) -> list[tuple[str, list[str]]]:
+    """Each pattern of `bucket/key` that is allowed, with its actions."""
+    allows = [one for one in statements_of(policy) if one.get("Effect") == "Allow"]
+    pairs = [(arn, one.get("Action") or []) for one in allows for arn in one.get("Resource") or ()]
+    return [(arn.split(":::", 1)[-1].replace("[", "[[]"), actions) for arn, actions in pairs]
 
 
 def _allows(statements: list[Statement]) -> list[Statement]:

@@ -77,7 +77,7 @@ async def send(
             if (runtime.closed and not request.is_cleanup) or (login and not (signer := login.current(now))):
                 lease.release()
                 continue
-            reply = _start(service, lease, request, origin, path, signer, region, now, attempts)
+            reply = _start(service, lease, request, origin, path, login, signer, region, now, attempts)
             reply.endpoint = node.origin
             if request.is_paced and request.stream:
                 reply.pace(runtime.loop_state().unread, user)
@@ -133,6 +133,7 @@ def _start(
     request: Request,
     origin: Origin,
     path: str,
+    login: Login | None,
     signer: Signer | None,
     region: str,
     now: float,
@@ -146,6 +147,8 @@ def _start(
         if method in ("GET", "HEAD") and not _READ_HEADERS.isdisjoint(headers):
             unsigned = {**unsigned, **{name: headers.pop(name) for name in request.headers if name in _READ_HEADERS}}
         if signer is not None:
+            if service.store.dialect.ignores_case_in_policy and login:
+                login.require_exact_case(signer, method, request.bucket, request.path, query)
             headers["x-amz-content-sha256"] = request.payload_hash
             signer.sign_headers(now, region, service.signing_name, method, path, query, headers)
         # The headers from here on are not signed, because proxies rewrite or drop them.

@@ -76,5 +76,8 @@ class Login(Protocol):
     def for_links(self) -> "Login | None":
         """The same identity with the session policy for links, or `None` if no policy can make it safe to show."""
 
+    def require_exact_case(self, signer: Signer, method: str, bucket: str, path: str, query: str) -> None:
+        """Deny a request that the session policy allows only to a store that ignores case."""
+
     def discard(self, signer: Signer) -> bool:
         """Drop credentials that the store has rejected. True if new ones are worth a try."""

@@ -21,7 +21,7 @@ async def create(target: Target, exist_ok: bool, object_lock: bool) -> None:
     if target.dialect.has_region_per_bucket and target.region != DEFAULT_REGION:
         body = xml.document("CreateBucketConfiguration", xml.leaf("LocationConstraint", target.region))
     headers = {"x-amz-bucket-object-lock-enabled": "true"} if object_lock else {}
-    await target.sign_in()  # the reply of STS may show the dialect
+    await target.learn_store()
     if not (exist_ok or body) and target.dialect.creates_own_bucket_again and await _exists(target, if_denied=False):
         message = f"bucket {target.name} exists already (BucketAlreadyOwnedByYou): pass exist_ok=True to accept that"
         raise ServiceError(message, status=409, code="BucketAlreadyOwnedByYou")

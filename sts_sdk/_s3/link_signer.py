@@ -57,7 +57,7 @@ async def signer_check(target: Target, _app: object) -> AsyncIterator[None]:
 
 async def _learn_store(target: Target) -> None:
     """Ask S3 first: to sign in for this would take a second token from a pipe or a prompt."""
-    await target.loop_state().fetches.start("dialect", target.ask_store).result()
+    await target.ask_store()
     if not target.has_dialect:
         await target.sign_in()  # STS or the shared cache may know
     if not target.has_dialect:

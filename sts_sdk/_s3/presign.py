@@ -98,7 +98,7 @@ async def presign_post(
             conditions.append({"Content-Type": content_type})
     lifetime = link_lifetime(expires)
     signer = await signer_for(target, target.path(key or f"{key_prefix}file"), lifetime, is_form=True)
-    await _require_form(target, key)
+    await _require_form(target, signer, key)
     url, signed, expires_at = target.sign_form(signer, conditions, lifetime)
     return Presigned(url, "POST", {}, fields | signed, expires_at)
 
@@ -152,7 +152,7 @@ def _key_limits(target: Target, key: str | None, key_prefix: str | None) -> tupl
     return {"key": f"{key_prefix}${{filename}}"}, [["starts-with", "$key", key_prefix]]
 
 
-async def _require_form(target: Target, key: str | None) -> None:
+async def _require_form(target: Target, signer: Signer, key: str | None) -> None:
     """Refuse a form for `key`, or with `None` for a prefix, that would not do what it says on this store."""
     if key is not None:
         await require_link(target, Write(key, {}, {}, {}, "none"), [Need.MARKER_CONTENT])
@@ -166,5 +166,7 @@ async def _require_form(target: Target, key: str | None) -> None:
             )
     if "PostObject" in target.dialect.lacks:
         raise InvalidArgument("this store takes no POST forms: use presign_put")
+    if target.dialect.forms_need_static_keys and signer.credentials.session_token:
+        raise InvalidArgument("this store refuses a form that temporary credentials have signed: use presign_put")
     if target.dialect.drops_forms_under_session_policy and target.may_have_session_policy:
         raise InvalidArgument("under a session policy, this store accepts a form and stores nothing: use presign_put")

@@ -91,6 +91,7 @@ class Dialect:
     links: link_rules.LinkRules = link_rules.UNKNOWN
     lets_form_key_leave_prefix: bool = False
     drops_forms_under_session_policy: bool = False  # answers 204, and stores nothing
+    forms_need_static_keys: bool = False
     link_token_that_always_fits: int | None = 4096  # a longer session token needs a probe. `None`: any fits
     link_too_long_code: str | None = None
 
@@ -100,6 +101,7 @@ class Dialect:
 
     # STS
     has_sts: bool = True
+    ignores_case_in_policy: bool = True  # so `users/al/*` would open `users/AL/`
     needs_role: bool = False  # even to narrow static keys
     denial_causes: str = ""  # what else a refused exchange can mean, on a store that gives no reason
     sts_rules: tuple[StsRule, ...] = ()  # the first that matches wins

@@ -80,6 +80,7 @@ class WriteRules:
     deletes_object_above: bool = False  # `a`, if there is no `a/b`
     checks_batch_delete: bool = True  # each key, against the policy
     overlooks_unknown_version: bool = False  # and removes the current object
+    picks_wrong_successor: bool = False  # of a deleted version: it passes over delete markers, and the one with no id
 
     # The form of requests
     digests: Digests = SHA256 | MD5  # the cheapest that it is known to check. Any store takes these, and checks one
@@ -155,6 +156,7 @@ _SEAWEEDFS = WriteRules(
     overlooks_unknown_version=True,
     types_safe_for_gzip=("application/gzip", "application/octet-stream"),
     deletes_marker_for_key=True,
+    picks_wrong_successor=True,
     checks_batch_delete=False,
     digests=MD5,
     needs_md5=True,

@@ -33,8 +33,8 @@ async def delete_many(target: Target, keys: Iterable[Deletable] | AsyncIterable[
             if isinstance(entry, str):  # the caller's own mistake, unlike a key that the store listed
                 target.path(entry)
     if not isinstance(keys, Listing):
-        return await _delete_all(target, keys)
-    return await until_none_left(lambda: _delete_all(target, keys), "the listing")
+        return await delete_once(target, keys)
+    return await until_none_left(lambda: delete_once(target, keys), "the listing")
 
 
 async def until_none_left(delete_listed: Callable[[], Awaitable[int]], place: str) -> int:
@@ -49,19 +49,19 @@ async def until_none_left(delete_listed: Callable[[], Awaitable[int]], place: st
     )
 
 
-async def _delete_all(target: Target, keys: Iterable[Deletable] | AsyncIterable[Deletable]) -> int:
+async def delete_once(target: Target, keys: Iterable[Deletable] | AsyncIterable[Deletable]) -> int:
+    """Delete these entries, without listing again."""
     failures = Failures("deleted")
     batch: list[Deletable] = []
-    is_live = isinstance(keys, AsyncIterable)  # its entries were listed a moment ago
     async with target.until_closed(), aclosing(iterate(keys, _BATCH)) as entries:
         async for entry in entries:
             _identify(entry)
             batch.append(entry)
             failures.total += 1
             if len(batch) == _BATCH:
-                await _delete_batch(target, batch, failures, is_live)
+                await _delete_batch(target, batch, failures, keys)
                 batch = []
-    await _delete_batch(target, batch, failures, is_live)
+    await _delete_batch(target, batch, failures, keys)
     return failures.conclude()
 
 
@@ -72,7 +72,9 @@ def _identify(entry: Deletable) -> _Version:
     return key, check_id(entry.version_id, "version_id") if isinstance(entry, ObjectVersion) else None
 
 
-async def _delete_batch(target: Target, batch: list[Deletable], failures: Failures, is_live: bool) -> None:
+async def _delete_batch(target: Target, batch: list[Deletable], failures: Failures, source: object) -> None:
+    is_live = isinstance(source, AsyncIterable)  # its entries were listed a moment ago
+    going = None if isinstance(source, Listing) else set(map(_identify, batch))
     together: list[_Version] = []
     alone: list[_Version] = []
     last: list[_Version] = []
@@ -90,7 +92,7 @@ async def _delete_batch(target: Target, batch: list[Deletable], failures: Failur
             continue
         if key[-1] in "/\\" and rules.marker_shares_path_with_object:
             last.append(version)  # the object in its way may be in this batch
-        elif rules.checks_batch_delete and xml.is_writable(key) and await _is_safe_in_batch(target, entry, is_live):
+        elif rules.checks_batch_delete and xml.is_writable(key) and _is_safe_in_batch(target, entry, is_live):
             together.append(version)
         else:
             alone.append(version)  # a URL also carries what XML cannot
@@ -99,17 +101,23 @@ async def _delete_batch(target: Target, batch: list[Deletable], failures: Failur
         key, version_id = version
         await target.sign_in()  # a fault of the identity is not this key's
         try:
-            await delete(target, key, version_id=version_id)
+            await delete(target, key, version_id, going=going)
         except (InvalidArgument, ServiceError) as error:
             if isinstance(error, ServiceError) and error.code == "NoSuchBucket":
                 raise
             failures.add(key, error, version_id)
 
+    async def delete_in_turn(versions: list[_Version]) -> None:
+        for version in versions:
+            await delete_one(version)
+
     if together and not await _delete_together(target, together, failures):
         alone += together
-    await run_all(target, alone, delete_one)
-    for version in sorted(last, key=lambda version: -len(version[0])):
-        await delete_one(version)
+    turns: dict[object, list[_Version]] = {}
+    for version in alone:  # a store that picks a key's next version badly also picks one that is being deleted
+        turns.setdefault(version[0] if rules.picks_wrong_successor else version, []).insert(0, version)
+    await run_all(target, turns.values(), delete_in_turn)
+    await delete_in_turn(sorted(last, key=lambda version: -len(version[0])))
 
 
 async def _require_empty(target: Target, folder: str) -> None:
@@ -118,12 +126,12 @@ async def _require_empty(target: Target, folder: str) -> None:
             raise InvalidArgument(f"{folder!r:.200} is a folder with objects in it: use delete_folder")
 
 
-async def _is_safe_in_batch(target: Target, entry: Deletable, is_live: bool) -> bool:
+def _is_safe_in_batch(target: Target, entry: Deletable, is_live: bool) -> bool:
     """Whether it needs no look of its own. An entry of a live listing has had one."""
     key, version_id = _identify(entry)
     if target.dialect.writes.hidden_keys and is_special_key(key) and not key.endswith("/"):
         return False
-    return (is_live and isinstance(entry, ListedObject)) or not await may_delete_another(target, key, version_id)
+    return (is_live and isinstance(entry, ListedObject)) or not may_delete_another(target, key, version_id)
 
 
 async def _delete_together(target: Target, batch: list[_Version], failures: Failures) -> bool:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
+from urllib.parse import parse_qsl, unquote
 
 from ..._base.semaphore import User
 from ..._core.fetches import Fetch
@@ -16,6 +17,8 @@ from ...errors import ExchangeMisconfigured, ExchangeUnavailable, InvalidArgumen
 from ...models import Credentials
 from ..identities import Identity
 from ..link_identity import LinkIdentity
+from ..narrowing import require_exact_case
+from ..policy import fill_from, needs_subject
 from .eviction import Sessions, user_id
 from .session import Session
 from .sign_in import CredentialSource
@@ -99,6 +102,11 @@ class CachedLogin:
             self._for_links = self.with_identity(LinkIdentity(self.identity))
         return self._for_links
 
+    def require_exact_case(self, signer: Signer, method: str, bucket: str, path: str, query: str) -> None:
+        if bucket and (policy := self.identity._policy):
+            filled = fill_from(policy, signer.credentials.claims) if needs_subject(policy) else policy
+            require_exact_case(filled, method, bucket, unquote(path[1:]) or dict(parse_qsl(query)).get("prefix", ""))
+
     def discard(self, signer: Signer) -> bool:
         return self._session is None or self._session.discard(signer, self._cache.runtime.clock.now())
 
@@ -135,6 +143,9 @@ class StaticLogin:
 
     def for_links(self) -> None:
         """None: temporary credentials cannot be narrowed, and narrowed keys still show their parent."""
+
+    def require_exact_case(self, signer: Signer, method: str, bucket: str, path: str, query: str) -> None:
+        """Their policy is not known."""
 
     def discard(self, signer: Signer) -> bool:
         return False

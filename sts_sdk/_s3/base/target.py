@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import sha256
 from types import EllipsisType
 from typing import TypeVar
@@ -18,7 +18,7 @@ from ..._base.threads import off_loop
 from ..._core.engine import send
 from ..._core.loop_state import LoopState
 from ..._core.nodes import pick
-from ..._core.reply_parsing import ignore, is_transient, raw_reply
+from ..._core.reply_parsing import ErrorReply, ignore, is_transient, raw_reply
 from ..._core.request import Decision, Request
 from ..._core.retry import Attempts
 from ..._core.service import S3Service
@@ -234,7 +234,7 @@ class Target:
     async def ask_store(self) -> None:
         """Get a reply, whose headers show the kind of store and its release."""
         try:
-            await self.probe("ProbeDialect", "max-keys=0")
+            await self.loop_state().fetches.start("dialect", partial(self.probe, "ProbeDialect", "max-keys=0")).result()
         except TransportError:
             pass  # the store stays unknown
         except ServiceError as error:
@@ -243,9 +243,12 @@ class Target:
                 raise
 
     async def probe(self, operation: str, query: str) -> None:
-        """Send an unsigned GET of the bucket. An error reply is not retried."""
-        request = Request(operation, "GET", self.name, "", query, decide=lambda reply: Decision.FAIL)
-        await send(self.service, request, None, ignore)
+        """Send an unsigned GET of the bucket. An error reply is retried only while the store is unknown."""
+
+        def decide(reply: ErrorReply) -> Decision | None:
+            return None if is_transient(reply.status) and not self.has_dialect else Decision.FAIL
+
+        await send(self.service, Request(operation, "GET", self.name, "", query, decide=decide), None, ignore)
 
     async def probe_with_wrong_signature(self, signer: Signer, path: str, query: str, headers: dict[str, str]) -> None:
         """Send an empty PUT with only what a link shows of `signer`. An error reply is not retried."""
@@ -275,6 +278,8 @@ class Target:
     ) -> tuple[str, datetime]:
         """A presigned URL, and when it stops working. With a `period`, it is dated from the period's start."""
         runtime, store = self.service.runtime, self.service.store
+        if store.dialect.ignores_case_in_policy and self.login:
+            self.login.require_exact_case(signer, method, self.name, path, query)
         now = int(runtime.clock.now())
         now -= period and now % period
         origin, path = store.locate(self._public_origin(path if period else None), self.name, path)

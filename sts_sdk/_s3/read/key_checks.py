@@ -1,6 +1,7 @@
 """Keeps a change to one key away from other objects, on stores whose keys are paths."""
 
 import contextlib
+from collections.abc import Collection
 
 from ..._base.steady import monotonic
 from ..._core.reply_parsing import ignore
@@ -9,10 +10,12 @@ from ..._stores import is_special_key
 from ...errors import AccessDenied, InvalidArgument, NotFound, ServiceError
 from ..base.target import Target
 from .get import stat
-from .listing import list_objects
+from .listing import list_objects, list_versions
 
 _FOLDER_SECONDS = 2
 _MAX_FOLDERS = 1024
+
+Going = Collection[tuple[str, str | None]] | None  # the keys and versions that one call deletes. `None`: all there are
 
 
 async def guard_marker(target: Target, key: str, *, is_link: bool = False) -> None:
@@ -73,6 +76,23 @@ async def require_no_keys_below(target: Target, key: str) -> None:
             raise InvalidArgument(
                 f"this store cannot keep {key!r:.200} apart from {below.key!r:.200}. "
                 "Delete that first, or use another key"
+            )
+
+
+async def require_right_successor(target: Target, key: str, version_id: str, going: Going) -> None:
+    """Refuse to delete the latest version if the store would then serve another than the one before it."""
+    with contextlib.suppress(AccessDenied):
+        versions = [one async for one in list_versions(target, key) if one.key == key]
+        rest = [one for one in versions if not one.is_latest and (key, one.version_id) not in (going or ())]
+        objects = sorted((one for one in rest if not one.is_delete_marker), key=lambda one: one.version_id == "null")
+        if not (objects and any(one.is_latest and one.version_id == version_id for one in versions)):
+            return
+        # Its times are in seconds, so the version with no id wins a tie.
+        due = max(rest, key=lambda one: (one.last_modified, one.version_id == "null"))
+        if (None if version_id == "null" else objects[0]) != (None if due.is_delete_marker else due):
+            raise InvalidArgument(
+                f"without its latest version, this store would serve the wrong version of {key!r:.200}. First "
+                "copy the version that you want onto the key, or delete the key. Or delete the older versions first"
             )
 
 

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from operator import attrgetter
+from os.path import commonprefix
 from typing import TypeVar
 from xml.etree.ElementTree import Element
 
@@ -15,7 +16,7 @@ from ..._base import xml
 from ..._base.arguments import integer, utf8
 from ..._core.reply_parsing import document
 from ..._http.reply import Reply
-from ...errors import AccessDenied, InvalidArgument, NotFound, ProtocolError
+from ...errors import AccessDenied, InvalidArgument, ProtocolError, ServiceError
 from ..base.headers import bare_etag
 from ..base.names import has_dot_segment
 from ..base.paging import Listing, Marker, Page, is_truncated, key_decoder, key_marker, under
@@ -126,7 +127,7 @@ def list_objects(
                     following = {"start-after": max(items[-1].key + _LAST_CHARACTER, after)}
                 return [item for item in items if item.key > after] if after else items, following
         items, following = await page_in_key_order(ask, fold, prefix, delimiter, after, page_size)
-        return await _with_true_etags(target, items), following
+        return await _mended(target, items, await _maybe_deleted(target, items)), following
 
     return _EachFolderOnce(fetch) if delimiter and target.dialect.has_real_folders is None else Listing(fetch)
 
@@ -195,7 +196,7 @@ class _Versions(Listing[ObjectVersion]):
                 if self._target.dialect.writes.has_unsorted_versions:  # a newer one has a smaller id
                     items.sort(key=lambda one: (one.key, not one.is_latest, one.version_id))
                 for start in range(0, len(items), self._size):
-                    yield await _with_true_etags(self._target, items[start : start + self._size])
+                    yield await _mended(self._target, items[start : start + self._size])
 
     async def _next_page(self, marker: Marker) -> Page[ObjectVersion]:
         if not self._target.dialect.has_real_folders or marker:
@@ -212,22 +213,49 @@ class _Versions(Listing[ObjectVersion]):
         return await self._target.send(request, _versions)
 
 
-async def _with_true_etags(target: Target, items: list[_Listed]) -> list[_Listed]:
+async def _maybe_deleted(target: Target, items: list[ListedObject]) -> Collection[str]:
+    """A store with real folders goes on listing an object with no version id behind its delete marker."""
+    if not (keys := [item.key for item in items if not item.key.endswith("/")]):
+        return ()
+    has_versioning, setting = None, target.request("GetBucketVersioning", "GET", query={"versioning": ""})
+    with contextlib.suppress(AccessDenied):
+        if not (has_versioning := await target.send(setting, lambda reply: b"</Status>" in reply.body)):
+            return ()
+    with contextlib.suppress(AccessDenied):
+        stem = commonprefix(keys)  # noqa: RUF071 - a prefix need not end at a slash
+        query = {"versions": "", "prefix": stem, "encoding-type": "url", "max-keys": str(MAX_PAGE)}
+        versions, more = await target.send(target.request("ListObjectVersions", "GET", query=query), _versions)
+        if more and (has_versioning or any(one.version_id != "null" for one in versions)):
+            return set(keys)
+        return {one.key for one in versions if one.is_delete_marker}
+    return ()
+
+
+async def _mended(target: Target, items: list[_Listed], maybe_deleted: Collection[str] = ()) -> list[_Listed]:
     """A store with real folders lists some objects with no ETag, and some with no version id with a wrong one."""
 
-    async def mend(item: _Listed) -> _Listed:
+    async def mend(item: _Listed) -> _Listed | None:
         version = item.version_id if isinstance(item, ObjectVersion) else None
         is_object = not (item.is_delete_marker if isinstance(item, ObjectVersion) else item.is_folder)
-        if is_object and (version == "null" or not item.etag or item.etag.endswith("-0")):
-            with contextlib.suppress(AccessDenied, InvalidArgument, NotFound):
+        if is_object and (version == "null" or item.etag[-2:] in ("", "-0") or item.key in maybe_deleted):
+            try:
                 head = target.request("HeadObject", "HEAD", item.key, {"versionId": version})
                 return replace(item, etag=await target.send(head, lambda reply: bare_etag(reply.header(b"etag"))))
+            except InvalidArgument:
+                pass
+            except ServiceError as error:
+                if error.status not in (400, 403, 404):  # the first is the answer for an object with a customer key
+                    raise
+                return None if error.status == 404 and item.key in maybe_deleted else item
         return item
 
-    if all(isinstance(one, ListedObject) and (one.is_folder or one.etag[-2:] not in ("", "-0")) for one in items):
+    is_sound = all(
+        isinstance(one, ListedObject) and (one.is_folder or one.etag[-2:] not in ("", "-0")) for one in items
+    )
+    if is_sound and not maybe_deleted:
         return items
     groups = [items[start : start + _HEADS_AT_ONCE] for start in range(0, len(items), _HEADS_AT_ONCE)]
-    return [item for group in groups for item in await asyncio.gather(*map(mend, group))]
+    return [item for group in groups for item in await asyncio.gather(*map(mend, group)) if item]
 
 
 def _query(target: Target, prefix: str, page_size: int) -> dict[str, str]:

@@ -40,8 +40,8 @@ async def set_legal_hold(target: Target, key: str, on: bool, version_id: str | N
 
 async def _require_lock(target: Target, key: str, version_id: str | None, is_lifted: bool) -> None:
     """Refuse a lock that the store would record and not enforce, or a change to one that would damage the object."""
+    await target.learn_store()
     await guard_marker(target, key)
-    await target.sign_in()
     with contextlib.suppress(AccessDenied):
         if not is_lifted and target.dialect.has_real_folders is not False and not await has_object_lock(target):
             message = f"bucket {target.name} has no object lock, so {key!r:.200} was not locked"

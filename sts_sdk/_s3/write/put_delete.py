@@ -16,7 +16,7 @@ from ..base.options import Write, governance_header
 from ..base.target import Target
 from ..read.get import stat
 from ..read.info import ObjectInfo
-from ..read.key_checks import guard_marker, is_object, require_no_keys_below
+from ..read.key_checks import Going, guard_marker, is_object, require_no_keys_below, require_right_successor
 from ..read.listing import list_versions
 from .route import as_failed_condition, conditions, confirm
 
@@ -82,11 +82,14 @@ async def find_outcome(
     ) from None
 
 
-async def delete(target: Target, key: str, *, version_id: str | None = None, bypass_governance: bool = False) -> None:
+async def delete(
+    target: Target, key: str, version_id: str | None = None, bypass_governance: bool = False, going: Going = ()
+) -> None:
     headers = governance_header(bypass_governance)
     request = target.request("DeleteObject", "DELETE", key, {"versionId": version_id}, headers)
     if version_id is not None:
         target.require("ListObjectVersions")  # a store without versions might delete the object itself
+    await target.learn_store()
     await guard_marker(target, key)
     is_folder = key.endswith("/") and target.dialect.has_real_folders
     if is_folder and Route.PUT in target.dialect.writes.drops.get(Need.MARKER, ()):
@@ -94,11 +97,13 @@ async def delete(target: Target, key: str, *, version_id: str | None = None, byp
     if is_folder and version_id is None:
         with contextlib.suppress(AccessDenied):  # with versioning, only this removes the folder itself
             return await delete(target, key, version_id="null", bypass_governance=bypass_governance)
-    is_risky = not (is_folder and version_id in (None, "null")) and await may_delete_another(target, key, version_id)
+    is_risky = not (is_folder and version_id in (None, "null")) and may_delete_another(target, key, version_id)
     if is_risky and not await _is_present(target, key, version_id):
         return
     if target.dialect.writes.destroys_keys_below:
         await require_no_keys_below(target, key)
+    if version_id and going is not None and target.dialect.writes.picks_wrong_successor and not is_folder:
+        await require_right_successor(target, key, version_id, going)
     try:
         await target.send(request, ignore)
     except NotFound as error:
@@ -109,9 +114,8 @@ async def delete(target: Target, key: str, *, version_id: str | None = None, byp
         raise ServiceError(message, status=501, code="NotImplemented")
 
 
-async def may_delete_another(target: Target, key: str, version_id: str | None) -> bool:
+def may_delete_another(target: Target, key: str, version_id: str | None) -> bool:
     """Whether this store might delete something else, if the key or version does not exist."""
-    await (target.sign_in() if version_id is None else target.learn_store())
     rules = target.dialect.writes
     if version_id is not None and rules.overlooks_unknown_version:
         return True

@@ -65,12 +65,9 @@ async def choose(
 
     `is_ours` is false if someone else will finish the write, so that the client cannot follow it up.
     """
-    await target.sign_in()  # the reply of STS may show the dialect
-    needs = _needs(write, more)
+    await target.learn_store()
     await guard_marker(target, write.key)
-    if needs - _NEED_NO_DETECTION:
-        await target.learn_store()
-    rules = target.dialect.writes
+    needs, rules = _needs(write, more), target.dialect.writes
     write = await _take_route(target, write._replace(needs=needs), routes, {} if is_ours else rules.follow_ups)
     for need in _listed(rules.doubts, needs & _BUCKET_SETTING.keys(), write.route):
         await _require_feature(target, write, need)

@@ -3,7 +3,7 @@
 from ..._s3.base.target import Target
 from ..._s3.read.listing import list_objects, list_versions
 from ..._s3.write.multipart import MultipartUpload, abort, list_multipart_uploads
-from ..delete_many import delete_many, until_none_left
+from ..delete_many import delete_once, until_none_left
 from ..jobs.run import run_all
 from .stored_tree import remove_empty_folders
 from .transfer import as_folder
@@ -21,8 +21,8 @@ async def delete_folder(target: Target, prefix: str, versions: bool, dry_run: bo
         count, before = 0, aborted
         if versions:  # uploads first, or one could still complete
             await run_all(target, aiter(list_multipart_uploads(target, prefix)), discard)
-            count = aborted - before + await delete_many(target, aiter(list_versions(target, prefix)))
-        return count or await delete_many(target, aiter(list_objects(target, prefix)))
+            count = aborted - before + await delete_once(target, list_versions(target, prefix))
+        return count or await delete_once(target, list_objects(target, prefix))
 
     if dry_run:
         listings = (list_versions, list_multipart_uploads) if versions else (list_objects,)

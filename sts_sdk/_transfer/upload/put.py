@@ -92,13 +92,9 @@ async def _put_source(
             more = [Need.MARKER_CONTENT] if len(first) else []
             if (source.size or 0) > MAX_PART:
                 more.append(Need.OVER_5_GB)
-            if not is_last and write.checksum == "auto":  # only its first request can give an upload a CRC
-                with contextlib.suppress(ServiceError):
-                    await target.learn_store()
-            is_new_store = not target.has_dialect
             write = await choose(target, write, [Route.PUT, Route.PARTS][:: 1 if is_last else -1], more)
             if write.route is Route.PARTS:
-                began = monotonic()
+                began, is_new_store = monotonic(), not target.has_dialect
                 async with open_upload(target, write) as upload:
                     count = 0 if concurrency else (source.size or 0) // (len(first) or 1)
                     exits.enter_context(getting_ready(target, began, count))

@@ -104,6 +104,19 @@ async def test_brackets_in_a_subject_are_no_wildcard(sandbox, client, bucket):
     await denied(listed(confined(sandbox, client, bucket.name, "[a-z]"), "users/b/"))
 
 
+async def test_a_subject_in_another_case_is_another_user(sandbox, client, bucket, witness):
+    witness.write(theirs := "users/ALICE/k", b"theirs")
+    mine = confined(sandbox, client, bucket.name, "alice")
+    await denied(mine.get(theirs), mine.put(theirs, b""), mine.delete(theirs), listed(mine, "users/ALICE/"))
+    await denied(mine.copy(theirs, "users/alice/k"), mine.create_multipart_upload(theirs))
+    if sandbox.store == "seaweedfs":  # the others refuse the link when it is used
+        await denied(mine.presign_get(theirs), mine.presign_put(theirs))
+    policy = Policy.for_prefix(bucket.name, "users/alice/") | Policy.for_bucket(bucket.name, "read")
+    reader = client.with_policy(policy).bucket(bucket.name)
+    await denied(reader.put(theirs, b""), reader.delete(theirs))
+    assert ((await reader.get(theirs)).data, await listed(reader, "users/ALICE/")) == (b"theirs", [theirs])
+
+
 async def test_any_text_names_a_folder_of_its_own(sandbox, client, bucket):
     for text, other in [("repo:acme/site*", "repo:acme/site2"), ("Al", "al"), ("é" * 400, "é" * 401), ("", "..")]:
         mine = client.with_policy(Policy.for_prefix(bucket.name, f"{segment(text)}/")).bucket(bucket.name)

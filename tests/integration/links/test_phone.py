@@ -118,7 +118,7 @@ async def test_an_upload_link_binds_size_and_type(sandbox, client, bucket, witne
     assert (witness.read("users/al/k"), witness.head_object(Key="users/al/k")["ContentType"]) == (b"12345", "image/png")
 
 
-@pytest.mark.differs("seaweedfs", "`presign_post` works only with static keys", raises=AssertionError)
+@pytest.mark.differs("seaweedfs", "`presign_post` works only with static keys", raises=InvalidArgument)
 @pytest.mark.differs("ceph", "No `presign_post` under a session policy", raises=InvalidArgument)
 @pytest.mark.proxied
 async def test_a_form(sandbox, client, bucket, witness, phone):

@@ -3,6 +3,7 @@
 import asyncio
 import io
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
@@ -19,6 +20,7 @@ from sts_sdk import (
     WebIdentity,
     blocking,
 )
+from sts_sdk._s3.read import listing
 
 PART = 5 << 20
 LARGE = b"x" * (PART + 1)
@@ -75,6 +77,55 @@ async def test_an_object_is_not_turned_into_a_folder(bucket, witness):
     with pytest.raises(InvalidArgument, match="into a folder"):
         await bucket.put("x/y/z", b"")
     assert witness.keys() == ["x"]
+
+
+@on("seaweedfs")
+async def test_the_first_call_with_static_keys_is_guarded_too(sandbox, bucket, witness):
+    witness.write("x", b"kept")
+    witness.write("folder/", b"")
+    async with Client(sandbox.endpoint, sandbox.root_credentials) as fresh:
+        with pytest.raises(InvalidArgument, match="into a folder"):
+            await fresh.bucket(bucket.name).put("x/y", b"")
+    async with Client(sandbox.endpoint, sandbox.root_credentials) as fresh:
+        await fresh.bucket(bucket.name).delete("folder")
+    assert witness.keys() == ["folder/", "x"]
+
+
+@on("ceph")
+async def test_the_first_call_with_static_keys_notices_that_its_bucket_exists(sandbox, bucket):
+    async with Client(sandbox.endpoint, sandbox.root_credentials) as fresh:
+        with pytest.raises(Error, match="BucketAlreadyOwnedByYou"):
+            await fresh.create_bucket(bucket.name)
+
+
+@on("minio", "seaweedfs", "ceph")
+@pytest.mark.parametrize("page", [1000, 1])
+async def test_an_object_from_before_versioning_is_not_listed_once_deleted(client, bucket, witness, monkeypatch, page):
+    monkeypatch.setattr(listing, "MAX_PAGE", page)  # with 1, the versions do not fit in one reply
+    for key in ("d/a", "d/b"):
+        witness.write(key, b"old")
+    await bucket.set_versioning(True)
+    await bucket.delete("d/b")
+    for view in (client, client.with_policy(Policy.for_prefix(bucket.name, "d/"))):
+        await bucket.put("d/a", b"new")
+        assert [item.key async for item in view.bucket(bucket.name).list("d/", page_size=page)] == ["d/a"]
+
+
+@on("seaweedfs")
+@pytest.mark.parametrize("steps", ["on put delete put", "on put off put", "on put off put on put"])
+async def test_the_latest_version_stays_if_the_wrong_one_would_follow_it(bucket, witness, steps):
+    for number, step in enumerate(steps.split()):
+        calls = {"put": partial(bucket.put, "k", b"%d" % number), "delete": partial(bucket.delete, "k")}
+        await calls.get(step, partial(bucket.set_versioning, step == "on"))()
+    versions = [one async for one in bucket.list_versions()]
+    [latest] = [one for one in versions if one.is_latest]
+    with pytest.raises(InvalidArgument, match="wrong version"):
+        await bucket.delete("k", version_id=latest.version_id)
+    with pytest.raises(BatchError, match="wrong version"):
+        await bucket.delete_many([latest])
+    assert witness.read("k") == b"%d" % number
+    await bucket.delete_many(versions)
+    assert [one async for one in bucket.list_versions()] == []
 
 
 @on("seaweedfs")

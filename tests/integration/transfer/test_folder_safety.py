@@ -68,11 +68,11 @@ async def test_delete_folder_with_versions_leaves_nothing(bucket, witness):
 @on("minio")
 @pytest.mark.slow
 async def test_delete_folder_gives_up_on_a_folder_that_refills(bucket, witness, monkeypatch):
-    async def delete_and_refill(*arguments, delete_many=delete.delete_many):
+    async def delete_and_refill(*arguments, delete_once=delete.delete_once):
         witness.write("d/new")
-        return await delete_many(*arguments)
+        return await delete_once(*arguments)
 
-    monkeypatch.setattr(delete, "delete_many", delete_and_refill)
+    monkeypatch.setattr(delete, "delete_once", delete_and_refill)
     with pytest.raises(BatchError, match="passes"):
         await bucket.delete_folder("d")
 

@@ -73,7 +73,7 @@ async def test_blocking_sources_and_callables_do_not_block_the_loop(server):
 
     loop = asyncio.get_running_loop()
     await server.bucket(WebIdentity(lambda: wait_for_the_loop("t"))).put("k", map(wait_for_the_loop, [b"a", b"b"]))
-    assert server.requests[0].body == b"ab"
+    assert server.requests[-1].body == b"ab"
 
 
 @pytest.mark.slow

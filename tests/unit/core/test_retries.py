@@ -39,7 +39,7 @@ pytestmark = pytest.mark.usefixtures("quick_retries")
 )
 async def test_transient_faults_are_retried(server, fault):
     server.s3.extend([fault] * 3)
-    assert (await server.bucket().put("k", b"body")).etag == "v1"
+    assert (await server.bucket(dialect="generic").put("k", b"body")).etag == "v1"
     assert [sent.body for sent in server.requests] == [b"body"] * 4
 
 
@@ -103,7 +103,7 @@ async def test_the_budget_does_not_fail_calls_in_a_brief_overload(server, monkey
 async def test_html_error_pages(server, status, kind, attempts):
     server.on_s3 = Answer(status, "<!DOCTYPE html><html><h1>Oh no</h1>" + "<p>filler</p>" * 100_000)
     with pytest.raises(kind, match="Oh no") as caught:
-        await server.bucket().put("k", b"")
+        await server.bucket(dialect="generic").put("k", b"")
     assert (caught.value.status, len(server.requests)) == (status, attempts)
     assert len(str(caught.value)) < 500
 
@@ -195,7 +195,7 @@ async def test_a_bucket_at_another_endpoint_is_named(server):
 
 
 async def test_headers_that_proxies_rewrite_are_unsigned(server):
-    await server.bucket().put("k", b"body", content_type="a/b")
+    await server.bucket(dialect="generic").put("k", b"body", content_type="a/b")
     [sent] = server.requests
     assert "=content-md5;content-type;host;x-amz-content-sha256;x-amz-date," in sent.headers["authorization"]
     assert sent.headers["host"] == f"127.0.0.1:{server.port}"

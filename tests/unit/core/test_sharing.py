@@ -173,7 +173,7 @@ async def test_a_file_subclass_is_read_through_its_own_methods(server, tmp_path)
     (tmp_path / "k").write_bytes(b"quiet")
     with Shouting(io.FileIO(tmp_path / "k")) as file:
         await server.bucket().put("k", file)
-    assert server.requests[0].body == b"QUIET"
+    assert server.requests[-1].body == b"QUIET"
 
 
 @pytest.mark.parametrize("size", [10, 9 * MIB])

@@ -120,7 +120,7 @@ async def test_a_progress_callback_may_start_a_transfer_of_its_own(server, tmp_p
 
 async def test_cancelling_a_queued_upload_sends_nothing(server):
     server.s3.append(HANG)
-    client = server.client(max_connections=1)
+    client = server.client(max_connections=1, dialect="generic")
     blocker = asyncio.create_task(client.bucket("box").get("k"))
     upload = asyncio.create_task(client.bucket("box").put("k", bytes(9 * MIB)))
     await until(lambda: server.requests and client.stats().requests_waiting)

@@ -124,7 +124,7 @@ async def test_a_change_while_the_kernel_still_sends_is_caught(server, source, r
 
     server.on_s3 = change_at_the_end
     with pytest.raises(IntegrityError, match="changed during"):
-        await server.bucket().upload_file("k", source, concurrency=1, checksum="none")
+        await server.bucket(dialect="generic").upload_file("k", source, concurrency=1, checksum="none")
     assert [sent.method for sent in server.requests] == ["POST", "PUT", "PUT", "DELETE"]
 
 

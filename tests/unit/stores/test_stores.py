@@ -83,7 +83,7 @@ async def test_s3_has_the_last_word_on_the_dialect(server):
 
 async def test_a_proxys_error_does_not_pass_for_a_store_on_which_key_prefix_holds(server):
     server.s3.extend([Answer(503), Answer(403, headers={"Server": "SeaweedFS"})])
-    bucket = server.bucket()
+    bucket = server.bucket(max_attempts=1)
     with pytest.raises(ServiceError, match="dialect="):
         await bucket.presign_post(key_prefix="a/")
     for _ in range(2):

@@ -62,5 +62,5 @@ async def test_a_release_with_no_crc_of_the_whole_gets_an_upload_with_none(serve
 async def test_a_damaged_body_is_sent_again_up_to_the_limit(server, code):
     server.on_s3 = lambda request: error(400, code)
     with pytest.raises(ServiceError, match=code):
-        await server.bucket(max_attempts=4).put("k", b"data")
+        await server.bucket(max_attempts=4, dialect="generic").put("k", b"data")
     assert len(server.requests) == 4
