@@ -12,12 +12,12 @@ from pathlib import Path
 
 from sts_sdk import Client, OidcVerifier, RedisCache, WebIdentity
 from sts_sdk.testing import Sandbox
-from sts_sdk.testing._host.valkey import Valkey
 
 from ..rig import data
 from ..rig.meters import check, memory_mib, repeat
 from ..rig.servers import MINIO_ENV
 from ..rig.tables import figure, table
+from ..rig.valkey import Valkey
 from . import flood
 
 _WORKERS, _USERS, _MANY_USERS = 4, 2000, 10_000

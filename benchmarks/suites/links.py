@@ -6,10 +6,10 @@ import time
 
 from sts_sdk import Policy, RedisCache, WebIdentity
 from sts_sdk.testing import Sandbox
-from sts_sdk.testing._host.valkey import Valkey
 
 from ..rig.meters import check
 from ..rig.tables import table
+from ..rig.valkey import Valkey
 
 HOME = Policy.for_prefix("photos", "users/{sub}/")
 _WORKERS, _GALLERY, _LINKS_A_ROUND = 4, 50, 500

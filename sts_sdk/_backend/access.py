@@ -17,7 +17,7 @@ from .hooks import call_hook
 _ANYTHING = {"Statement": [{"Effect": "Allow", "Action": "s3:*", "Resource": "*"}]}
 
 
-class Access:
+class AccessRules:
     """The rules of one `SignedIn`, which documents them. Whatever can be refused without a token is refused here."""
 
     def __init__(

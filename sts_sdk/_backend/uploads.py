@@ -76,7 +76,7 @@ class UploadInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
+class UploadRules:
     """The options of `upload_routes`."""
 
     key: Callable[[Mapping[str, Any], str], str | Awaitable[str]]
@@ -108,10 +108,10 @@ class Rules:
 
 
 @dataclass(frozen=True, slots=True)
-class Uploads:
+class UserUploads:
     """One user's uploads. `place` tells these routes from others, whose tickets they must not take."""
 
-    rules: Rules
+    rules: UploadRules
     place: str
     target: Target
     user: Credentials

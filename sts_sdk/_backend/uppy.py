@@ -8,10 +8,10 @@ from typing import Any
 
 from .._base.xml import branch, document, leaf
 from .._transfer.upload.ticket import OwnedTicket
-from .uploads import Uploads
+from .uploads import UserUploads
 
 
-async def sign_request(uploads: Uploads, ticket: OwnedTicket, method: str, number: int) -> dict[str, Any]:
+async def sign_request(uploads: UserUploads, ticket: OwnedTicket, method: str, number: int) -> dict[str, Any]:
     """Answer UploadPart, ListParts, Abort or Complete."""
     if method == "PUT":
         [link] = await uploads.links(ticket, number)

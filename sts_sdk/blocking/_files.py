@@ -155,7 +155,7 @@ class ObjectReader(io.BufferedReader):
         self.seek(state[1])
 
 
-class _Upload:
+class _BackgroundPut:
     """A `put` that is handed its chunks. It holds no reference to the file, so that the file can be collected."""
 
     def __init__(self, target: Target, key: str, options: WriteOptions):
@@ -221,8 +221,8 @@ class _RawWriter(_Raw):
     def __init__(
         self, target: Target, key: str, options: WriteOptions, translate: Translator, compress: Compress | None
     ):
-        async def start() -> _Upload:
-            self._on_close((upload := _Upload(target, key, options)).task.cancel)
+        async def start() -> _BackgroundPut:
+            self._on_close((upload := _BackgroundPut(target, key, options)).task.cancel)
             return upload
 
         super().__init__(translate)

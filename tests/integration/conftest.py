@@ -13,10 +13,10 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from benchmarks.rig.valkey import Valkey
 from sts_sdk import Error
 from sts_sdk.testing import Sandbox
 from sts_sdk.testing._host.net import Listener
-from sts_sdk.testing._host.valkey import Valkey
 from tests.support import cli, duck, programs, setups
 from tests.support.nginx import CACHING, Proxied, nginx
 from tests.support.rclone import serve

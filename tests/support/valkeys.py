@@ -5,8 +5,8 @@ import contextlib
 
 import redis
 
+from benchmarks.rig.valkey import Valkey
 from sts_sdk.testing._host.net import HOST, Port
-from sts_sdk.testing._host.valkey import Valkey
 from tests.support.scripted import until
 
 

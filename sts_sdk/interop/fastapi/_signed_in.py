@@ -8,7 +8,7 @@ from fastapi.security import HTTPBearer
 
 from ... import errors
 from ..._auth.policy import PolicyLike
-from ..._backend.access import Access
+from ..._backend.access import AccessRules
 from ..._base.config import Duration
 from ...client import Client
 from ._errors import as_http_error
@@ -48,7 +48,7 @@ class SignedIn(HTTPBearer):
         session_name: str | None = None,
     ):
         super().__init__(bearerFormat="JWT", auto_error=False)
-        self._access = Access(client, role_arn, policy, via, duration=duration, session_name=session_name)
+        self._access = AccessRules(client, role_arn, policy, via, duration=duration, session_name=session_name)
 
     async def __call__(self, request: Request) -> Client:  # type: ignore[override]
         """Return the user's view, once it has credentials. FastAPI calls this.

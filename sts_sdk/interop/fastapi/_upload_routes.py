@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request
 from pydantic import BaseModel, Field, StrictInt, ValidationError
 
 from ..._backend import uppy
-from ..._backend.uploads import FileRefused, Rules, UploadInfo, Uploads
+from ..._backend.uploads import FileRefused, UploadInfo, UploadRules, UserUploads
 from ..._base.arguments import bucket_name
 from ..._s3.base.target import Target
 from ..._s3.link_signer import signer_check
@@ -19,7 +19,7 @@ from ._errors import as_http_error
 from ._signed_in import SignedIn
 
 _MAX_BODY = 2 * MAX_TICKET
-Body = TypeVar("Body", bound=BaseModel)
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class _File(BaseModel):
@@ -65,12 +65,12 @@ def upload_routes(
         aborted: Runs in the same way for an upload that was aborted, or that `before` allowed and that did not begin.
     """
     bucket_name(bucket)
-    rules = Rules(key, max_size, ["*/*"] if types is None else types, before, after, aborted)
+    rules = UploadRules(key, max_size, ["*/*"] if types is None else types, before, after, aborted)
     access = signed_in._access if isinstance(signed_in, SignedIn) else None
     service = access.service if access else None
     router = APIRouter(lifespan=partial(signer_check, service.bucket(bucket)._target) if service else None)
 
-    def route(path: str, model: type[Body], step: Callable[[Uploads, Body], Awaitable[Any]]) -> None:
+    def route(path: str, model: type[Model], step: Callable[[UserUploads, Model], Awaitable[Any]]) -> None:
         # Not a parameter: FastAPI would read a body of any size, and before the sign-in.
         body = {"required": True, "content": {"application/json": {"schema": model.model_json_schema()}}}
 
@@ -82,7 +82,7 @@ def upload_routes(
 
             place = request.scope["path"].removesuffix(path)
             try:
-                uploads = Uploads(rules, place, user.bucket(bucket)._target, await user.credentials(), unconfined)
+                uploads = UserUploads(rules, place, user.bucket(bucket)._target, await user.credentials(), unconfined)
                 return await step(uploads, await _read(request, model))
             except FileRefused as error:
                 raise HTTPException(error.status, str(error)) from error
@@ -90,31 +90,31 @@ def upload_routes(
                 raise as_http_error(error, "NoSuchBucket") from error
 
     @partial(route, "", _File)
-    async def begin_upload(uploads: Uploads, file: _File) -> Any:
+    async def begin_upload(uploads: UserUploads, file: _File) -> Any:
         return {"ticket": (await uploads.begin(file.name, file.size, file.content_type or "")).to_json()}
 
     @partial(route, "/parts", _Ticket)
-    async def missing_parts(uploads: Uploads, body: _Ticket) -> Any:
+    async def missing_parts(uploads: UserUploads, body: _Ticket) -> Any:
         return {"parts": [link.to_dict() for link in await uploads.links(OwnedTicket.read(bucket, body.ticket))]}
 
     @partial(route, "/complete", _Ticket)
-    async def complete_upload(uploads: Uploads, body: _Ticket) -> Any:
+    async def complete_upload(uploads: UserUploads, body: _Ticket) -> Any:
         await uploads.complete(ticket := OwnedTicket.read(bucket, body.ticket))
         return {"id": uploads.info(ticket).id, "key": ticket.key}
 
     @partial(route, "/abort", _Ticket)
-    async def abort_upload(uploads: Uploads, body: _Ticket) -> Any:
+    async def abort_upload(uploads: UserUploads, body: _Ticket) -> Any:
         await uploads.abort(OwnedTicket.read(bucket, body.ticket))
         return {}
 
     @partial(route, "/uppy", _UppyRequest)
-    async def sign_for_uppy(uploads: Uploads, asked: _UppyRequest) -> Any:
+    async def sign_for_uppy(uploads: UserUploads, asked: _UppyRequest) -> Any:
         return await uppy.sign_request(uploads, OwnedTicket.read(bucket, asked.ticket), asked.method, asked.number)
 
     return router
 
 
-async def _read(request: Request, model: type[Body]) -> Body:
+async def _read(request: Request, model: type[Model]) -> Model:
     body = b""
     async for chunk in request.stream():
         if len(body := body + chunk) > _MAX_BODY:

@@ -27,7 +27,7 @@ CLIENT_ID = "sts-sandbox"
 CLAIM_CLIENT_ID = "sts-sandbox-claims"
 
 
-class _Key(NamedTuple):
+class _KeyPair(NamedTuple):
     kid: str
     private: rsa.RSAPrivateKey
     certificate: x509.Certificate  # Ceph reads a key only from its certificate.
@@ -38,19 +38,19 @@ class TokenSigner:
 
     def __init__(self, issuer_url: str) -> None:
         self._issuer_url = issuer_url
-        self._keys: list[_Key] = []
+        self._keys: list[_KeyPair] = []
         self.has_store = False  # whose clock no test can freeze
         self._lock = threading.Lock()
 
     @property
-    def keys(self) -> list[_Key]:
+    def keys(self) -> list[_KeyPair]:
         """The published keys, newest first. The first is made on first use."""
         with self._lock:
             self._keys = self._keys or [new_key()]
             return self._keys
 
     @keys.setter
-    def keys(self, keys: list[_Key]) -> None:
+    def keys(self, keys: list[_KeyPair]) -> None:
         self._keys = keys
 
     @property
@@ -98,10 +98,10 @@ def checked_claims(claims: Mapping[str, Any] | None) -> dict[str, Any]:
     return dict(claims or {})
 
 
-def new_key() -> _Key:
+def new_key() -> _KeyPair:
     """An RSA key with a self-signed certificate, which is what a new authority has."""
     made = trustme.CA(organization_name="sts_sdk sandbox issuer", key_type=trustme.KeyType.RSA)
     # Validation takes as long as making the key did.
     key = load_pem_private_key(made.private_key_pem.bytes(), None, unsafe_skip_rsa_key_validation=True)
     assert isinstance(key, rsa.RSAPrivateKey)
-    return _Key(secrets.token_hex(8), key, x509.load_pem_x509_certificate(made.cert_pem.bytes()))
+    return _KeyPair(secrets.token_hex(8), key, x509.load_pem_x509_certificate(made.cert_pem.bytes()))

@@ -24,7 +24,7 @@ from sts_sdk import (
     TokenRejected,
     WebIdentity,
 )
-from sts_sdk._backend.access import Access
+from sts_sdk._backend.access import AccessRules
 from sts_sdk.testing import Sandbox
 from tests.support import ldap
 from tests.support.witness import Witness, boto3_client
@@ -87,7 +87,7 @@ async def test_ldap(minio, name):
         assert await works(sandbox, name, identity, narrowed=True) == "alice"
         verifier = OidcVerifier(minio.issuer.url, minio.issuer.client_id)
         async with sandbox.client(identity=identity, verifier=verifier) as service:
-            access = Access(service, None, Policy.for_prefix(name, "in/{sub}/"), service)
+            access = AccessRules(service, None, Policy.for_prefix(name, "in/{sub}/"), service)
             files = (await access.view_for(minio.token("zoe"), None)).bucket(name)
             await files.put("in/zoe/k", b"x")
             with pytest.raises(AccessDenied):

@@ -8,11 +8,11 @@ import types
 
 import pytest
 
+from benchmarks.rig.valkey import Valkey
 from sts_sdk import InvalidArgument, RedisCache, WebIdentity
 from sts_sdk._auth.cache import fleet as shared
 from sts_sdk.testing._host.net import HOST, Port
 from sts_sdk.testing._host.tls import Authority
-from sts_sdk.testing._host.valkey import Valkey
 from tests.support.valkeys import Address, cluster, command
 
 pytestmark = pytest.mark.slow

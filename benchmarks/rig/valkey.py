@@ -1,14 +1,13 @@
-"""A throw-away Valkey on loopback, for the tests, benchmarks and examples of the shared cache."""
+"""A throw-away Valkey on loopback, for the tests and benchmarks of the shared cache."""
 
 import signal
 from contextlib import ExitStack, closing
 from typing import Self
 
 from sts_sdk.errors import Error
-
-from .install import find_program
-from .net import HOST, Port, wait_until_listening
-from .workspace import Workspace, kill
+from sts_sdk.testing._host.install import find_program
+from sts_sdk.testing._host.net import HOST, Port, wait_until_listening
+from sts_sdk.testing._host.workspace import Workspace, kill
 
 
 class Valkey:
