@@ -237,6 +237,8 @@ async def confirm(target: Target, write: Write, result: WriteResult) -> WriteRes
     """Supply what the route left out, and read back what it may have. Returns the whole result."""
     doubted = _doubted(target, write)
     with contextlib.suppress(AccessDenied):  # an identity that may only write
+        if Need.IF_ABSENT in write.doubts and result.version_id not in (None, "null"):
+            await _undo_if_overtaken(target, write, result)
         if Need.MARKER in doubted:
             await _require_listed(target, write)
         if doubted & _READ_BACK or not result.etag or (Need.VERSION_ID in doubted and result.version_id is None):
@@ -253,6 +255,24 @@ async def confirm(target: Target, write: Write, result: WriteResult) -> WriteRes
             error.add_note(f"{write.key!r:.200} is stored, but without its tags: call set_tags")
             raise
     return result
+
+
+async def _undo_if_overtaken(target: Target, write: Write, result: WriteResult) -> None:
+    """The version before ours shows whether another process wrote between the client's look and its write."""
+    versions = aiter(listing.list_versions(target, write.key, page_size=100))
+    async for one in versions:
+        if one.key != write.key:
+            return
+        if one.version_id == result.version_id:
+            break
+    if not (before := await anext(versions, None)) or before.key != write.key or before.is_delete_marker:
+        return
+    undo = target.request("DeleteObject", "DELETE", write.key, {"versionId": result.version_id})
+    try:
+        await target.send(undo, ignore)
+    except AccessDenied:
+        raise IntegrityError(f"{write.key!r:.200} is stored, though another write had broken its condition") from None
+    raise _failed(undo._replace(operation="PutObject"), "another write came first")
 
 
 async def _read_back(target: Target, write: Write, result: WriteResult, doubted: set[Need]) -> WriteResult:

@@ -21,6 +21,7 @@ from sts_sdk import (
     blocking,
 )
 from sts_sdk._s3.read import listing
+from sts_sdk._s3.write import route
 
 PART = 5 << 20
 LARGE = b"x" * (PART + 1)
@@ -126,6 +127,21 @@ async def test_the_latest_version_stays_if_the_wrong_one_would_follow_it(bucket,
     assert witness.read("k") == b"%d" % number
     await bucket.delete_many(versions)
     assert [one async for one in bucket.list_versions()] == []
+
+
+@on("ceph")
+async def test_a_rival_between_the_look_and_the_write_breaks_the_condition(client, bucket, witness, monkeypatch):
+    async def look_and_be_overtaken(*arguments, look=route._check_conditions):
+        await look(*arguments)
+        witness.write("d/k", b"rival")
+
+    await bucket.set_versioning(True)
+    mine = client.with_policy(Policy.for_prefix(bucket.name, "d/")).bucket(bucket.name)
+    await mine.put("d/free", b"first", if_absent=True)
+    monkeypatch.setattr(route, "_check_conditions", look_and_be_overtaken)
+    with pytest.raises(PreconditionFailed):
+        await mine.put("d/k", b"late", if_absent=True)
+    assert (witness.read("d/free"), witness.read("d/k")) == (b"first", b"rival")
 
 
 @on("seaweedfs")
