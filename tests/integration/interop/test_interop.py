@@ -7,9 +7,10 @@ import httpx
 import pytest
 from minio import Minio, S3Error
 
-from sts_sdk import InvalidArgument, Policy
+from sts_sdk import Credentials, InvalidArgument, Policy
 from sts_sdk.interop import boto3_session, httpx_auth, minio_provider
 from tests.support.expiry import expiring_once, seconds_until_past
+from tests.support.scripted import Answer, Scripted
 from tests.support.witness import boto3_client
 
 
@@ -96,3 +97,19 @@ async def test_httpx_auth_keeps_credentials_from_other_servers(minio, server):
         with pytest.raises(InvalidArgument, match="not this client's store"):
             await http.get(server.url)
     assert server.connections == 0
+
+
+async def test_a_redirect_takes_no_session_token_to_another_server(server):
+    steps = []
+
+    async def trace(step, info):
+        steps.append(step)
+
+    auth = httpx_auth(server.client(Credentials("key", "secret", "token")))
+    async with Scripted() as other, httpx.AsyncClient(auth=auth, follow_redirects=True, verify=False) as http:
+        server.on_s3 = lambda request: Answer(307, headers={"Location": f"{other.url}/box/k"})
+        await http.get(f"{server.url}/box/k", extensions={"trace": trace})
+        await asyncio.to_thread(httpx.get, f"{server.url}/box/k", auth=auth, follow_redirects=True, verify=False)
+    assert [request.headers.get("x-amz-security-token") for request in server.requests] == ["token", "token"]
+    assert [request.headers.get("x-amz-security-token") for request in other.requests] == [None, None]
+    assert steps.count("http11.send_request_headers.started") == 2
