@@ -959,6 +959,8 @@ class Bucket:
     async def set_encryption(self, encryption: Encryption | None) -> None:
         """Set the default encryption of new objects. It is atomic, and safe to retry.
 
+        On AWS it reads the old setting first, to keep the bucket key and a block on SSE-C.
+
         Args:
             encryption: `Encryption.s3()`, or `.kms()` with no context. `None` removes the default.
 
@@ -975,7 +977,8 @@ class Bucket:
         """Replace the lifecycle rules. It is safe to retry.
 
         It is atomic, unless the store may drop a size bound or `keep_versions`. There, rules that have one are first
-        stored switched off and read back, so no rule is active for a moment.
+        stored switched off and read back, so no rule is active for a moment. On AWS it reads the old rules first, to
+        keep the bucket's minimum size for transitions.
 
         Args:
             rules: All the rules. An empty list removes them.

@@ -287,8 +287,8 @@ class Client:
 
         Args:
             name: The bucket's name.
-            exist_ok: Accept that you have this bucket already. Its settings stay as they are. Except on AWS, a bucket
-                of another owner is accepted too.
+            exist_ok: Accept that you have this bucket already. Its settings stay as they are. On AWS and Ceph you must
+                own it. Where a store names no owner, it is enough that you may use it.
             object_lock: Allow retention and legal holds, and turn versioning on.
 
         Returns:

@@ -31,11 +31,22 @@ async def create(target: Target, exist_ok: bool, object_lock: bool) -> None:
     try:
         await target.send(target.request("CreateBucket", "PUT", headers=headers, document=body), ignore, attempts)
     except ServiceError as error:
-        may_be_ours = error.code == "BucketAlreadyExists" and not target.dialect.tells_own_bucket_from_others
-        if not ((exist_ok or attempts.in_doubt_since) and (error.code == "BucketAlreadyOwnedByYou" or may_be_ours)):
+        if not ((exist_ok or attempts.in_doubt_since) and await _is_ours(target, error.code)):
             raise
     if object_lock and (target.dialect.unknown_settings is None or (exist_ok and not is_new)):
         await _require_lock(target, is_new)
+
+
+async def _is_ours(target: Target, code: str | None) -> bool:
+    """Whether a refused CreateBucket met our own bucket. Some stores have one code for ours and for another's."""
+    if code == "BucketAlreadyExists" and not target.dialect.tells_own_bucket_from_others:
+        with contextlib.suppress(AccessDenied):
+            if not target.dialect.lists_only_own_buckets:
+                return await exists(target)
+            return any(
+                bucket.name == target.name for bucket in await list_all(Target(target.service, target.login, ""))
+            )
+    return code == "BucketAlreadyOwnedByYou"
 
 
 async def _exists(target: Target, if_denied: bool) -> bool:

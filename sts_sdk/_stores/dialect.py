@@ -63,11 +63,13 @@ class Dialect:
     has_region_per_bucket: bool = False
     refuses_to_delete_full_bucket: bool = False
     tells_own_bucket_from_others: bool = False  # `BucketAlreadyExists` then means that someone else owns it
+    lists_only_own_buckets: bool = False
     creates_own_bucket_again: bool = False  # with 200 in the default region, and not `BucketAlreadyOwnedByYou`
     buckets_per_page: int | None = None  # to ask for, on a store that refuses to list many buckets at once
     # Settings whose request the store may take for one about the bucket itself. `None`: any may be.
     unknown_settings: frozenset[str] | None = None
     settings_need_reading_back: bool = True  # it may drop a part of one, and it shows a new one at once
+    has_riders_on_settings: bool = False  # such as the bucket key, which a write resets unless it repeats them
     keeps_lifecycle_limits: bool = False  # on size and on the number of versions; a store may drop them in silence
 
     # Objects

@@ -95,7 +95,7 @@ def obstore_options(client: Client | blocking.Client, *, bucket: str | None = No
 
     Args:
         client: A client or view. With no identity, requests are anonymous.
-        bucket: The one bucket that the options are for. Only `addressing="virtual"` needs it.
+        bucket: Only `addressing="virtual"` needs it. Every request then goes to its host, whatever the URL names.
     """
     inner = _inner(client)
     # Even an anonymous store has a provider: without one, presigning would look for another identity.
@@ -109,7 +109,7 @@ def polars_options(client: Client | blocking.Client, *, bucket: str | None = Non
 
     Args:
         client: A client or view. With no identity, requests are anonymous.
-        bucket: The one bucket that the options are for. Only `addressing="virtual"` needs it.
+        bucket: Only `addressing="virtual"` needs it. Every request then goes to its host, whatever the URL names.
     """
     inner = _inner(client)
     return {
@@ -127,7 +127,7 @@ def deltalake_options(client: Client | blocking.Client, *, bucket: str | None = 
 
     Args:
         client: A client or view. With no identity, requests are anonymous.
-        bucket: The one bucket that the options are for. Only `addressing="virtual"` needs it.
+        bucket: Only `addressing="virtual"` needs it. Every request then goes to its host, whatever the URL names.
     """
     inner = _inner(client)
     settings = _object_store.store_settings(inner, bucket) | _object_store.http_settings(inner)

@@ -21,9 +21,11 @@ _DELTA_SIGN_INS = ("AWS_FORCE_CREDENTIAL_LOAD", "AWS_S3_LOCKING_PROVIDER")
 def store_settings(client: Client, bucket: str | None) -> dict[str, str]:
     """Where requests go. Even defaults are spelled out, since the environment fills in whatever is not."""
     store, node = client._s3.store, client._s3.nodes[0].origin
-    if bucket is None and client._s3.runtime.config.addressing == "virtual":
+    is_virtual = client._s3.runtime.config.addressing == "virtual"
+    if bucket is None and is_virtual:
         raise InvalidArgument('with addressing="virtual", this library needs the bucket\'s own host: pass bucket=')
-    origin = node if bucket is None else store.locate(node, bucket_name(bucket), "")[0]
+    # Given a bucket's host, these libraries overlook the bucket in a URL. So they get one only on demand.
+    origin = store.locate(node, bucket_name(bucket), "")[0] if is_virtual and bucket is not None else node
     settings = {
         "aws_endpoint": str(origin),
         "aws_region": store.region_of(bucket or ""),

@@ -13,7 +13,7 @@ from ..._http.reply import Reply
 from ...errors import InvalidArgument
 from ..base.options import KMS_KEY, SSE, Encryption
 from ..base.target import Target
-from .subresource import versioning_status, write_setting
+from .subresource import read_riders, versioning_status, write_setting
 
 _DEFAULT = "ApplyServerSideEncryptionByDefault"
 _CORS_LISTS = {
@@ -93,13 +93,16 @@ async def set_cors(target: Target, rules: Iterable[CorsRule]) -> None:
 
 
 async def set_encryption(target: Target, encryption: Encryption | None) -> None:
-    if encryption is None:
-        return await write_setting(target, "encryption", None, lambda reply: [])
-    headers = encryption._headers if isinstance(encryption, Encryption) else {}
+    wanted = Encryption.s3() if encryption is None else encryption  # what AWS has when no default is set
+    headers = wanted._headers if isinstance(wanted, Encryption) else {}
     if SSE not in headers or not headers.keys() <= {SSE, KMS_KEY}:
         raise InvalidArgument("a bucket's default must be Encryption.s3(), or .kms() with no context")
+    if (riders := getattr(wanted, "_bucket_settings", None)) is None:
+        riders = await read_riders(target, "encryption", lambda reply: parse_encryption(reply)._bucket_settings) or ""
+    if encryption is None and "SSE-C" not in riders:  # a removal could lift the block on customer keys
+        return await write_setting(target, "encryption", None, lambda reply: [])
     choice = xml.leaf("SSEAlgorithm", headers[SSE]) + xml.leaf("KMSMasterKeyID", headers.get(KMS_KEY))
-    rule = xml.branch("Rule", xml.branch(_DEFAULT, choice), getattr(encryption, "_bucket_settings", ""))
+    rule = xml.branch("Rule", xml.branch(_DEFAULT, choice), riders)
 
     def lost(reply: Reply) -> list[str]:
         stored = parse_encryption(reply)._headers  # a store may turn a key's name into its ARN

@@ -12,7 +12,7 @@ from ..._http.reply import Reply
 from ...errors import InvalidArgument
 from ..base.headers import header_value
 from ..base.target import Target
-from .subresource import put_back, read_setting, write_setting
+from .subresource import put_back, read_riders, read_setting, write_setting
 from .tagging import tag_elements, tags_in
 
 _MINIMUM = "x-amz-transition-default-minimum-object-size"
@@ -71,7 +71,9 @@ class LifecycleRule:
 async def set_lifecycle(target: Target, rules: Iterable[LifecycleRule]) -> None:
     rules = list(rules)
     body = _document(rules)
-    minimums = [rule.transition_minimum for rule in rules if rule.transition_minimum]
+    minimum = next((rule.transition_minimum for rule in rules if rule.transition_minimum), None)
+    if rules and not minimum:
+        minimum = await read_riders(target, "lifecycle", lambda reply: reply.header(_MINIMUM.encode()))
     await target.sign_in()  # the reply of STS may show the dialect
     if _needs_trial(target, rules):
         old = await read_setting(target, "lifecycle", lambda reply: reply.body)
@@ -81,7 +83,7 @@ async def set_lifecycle(target: Target, rules: Iterable[LifecycleRule]) -> None:
                 await write_setting(target, "lifecycle", _document(off), partial(_lost, off))
             finally:
                 await put_back(target, "lifecycle", old)
-    headers = {_MINIMUM: header_value(minimums[0], _MINIMUM)} if minimums else None
+    headers = {_MINIMUM: header_value(minimum, _MINIMUM)} if minimum else None
     await write_setting(target, "lifecycle", body, partial(_lost, rules), headers)
 
 

@@ -38,6 +38,15 @@ async def read_setting(target: Target, name: str, parse: Callable[[Reply], T]) -
         return None  # this store is known to have no such setting
 
 
+async def read_riders(target: Target, name: str, parse: Callable[[Reply], str | None]) -> str | None:
+    """What else the store keeps with a setting, and would reset if a write left it out."""
+    try:
+        return await read_setting(target, name, parse) if target.dialect.has_riders_on_settings else None
+    except AccessDenied as error:
+        error.add_note(f"Nothing was changed: the client must read the {name} setting to keep the rest of it")
+        raise
+
+
 async def write_setting(
     target: Target, name: str, body: bytes | None, lost: Lost, headers: dict[str, str] | None = None
 ) -> None:

@@ -14,6 +14,7 @@ from sts_sdk import (
     PreconditionFailed,
     ServiceError,
 )
+from tests.support.scripted import error
 
 ODD_KEYS = ["a:b(1)", "~x", "a+b", "a b", "a%20b", "#1", "50%2F50", "ü/猫.jpg", "q?x=1&y", "<&>'\"", "end ", ".dot/..x"]
 ODD_KEYS += ["cr\rlf", "bell\x01"]
@@ -38,6 +39,21 @@ async def test_buckets(client, name, witness):
     assert name not in [entry["Name"] for entry in witness.s3.list_buckets()["Buckets"]]
     with pytest.raises(NotFound):
         await client.delete_bucket(name)
+
+
+async def test_exist_ok_accepts_no_bucket_of_another_owner(ceph, name):
+    async with ceph.client("alice") as alice, ceph.client("bob") as bob:
+        bucket = await alice.create_bucket(name)
+        await bucket.request("PUT", query={"acl": ""}, headers={"x-amz-acl": "public-read"})
+        await alice.create_bucket(name, exist_ok=True)
+        with pytest.raises(ServiceError, match="BucketAlreadyExists"):
+            await bob.create_bucket(name, exist_ok=True)
+
+
+async def test_exist_ok_accepts_no_bucket_that_is_closed_to_us(server):
+    server.on_s3 = lambda request: error(*(409, "BucketAlreadyExists") if request.method == "PUT" else (403, "Denied"))
+    with pytest.raises(ServiceError, match="BucketAlreadyExists"):
+        await server.client().create_bucket("box", exist_ok=True)
 
 
 async def test_a_bucket_with_objects_is_never_deleted(client, bucket, witness):

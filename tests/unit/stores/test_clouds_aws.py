@@ -13,12 +13,15 @@ from botocore.httpchecksum import _CHECKSUM_CLS
 from botocore.retries import standard
 
 from sts_sdk import (
+    AccessDenied,
     AssumeRole,
     Client,
+    Encryption,
     ExchangeMisconfigured,
     ExchangeUnavailable,
     IntegrityError,
     InvalidArgument,
+    LifecycleRule,
     NotFound,
     Policy,
     ServiceError,
@@ -26,6 +29,7 @@ from sts_sdk import (
     WebIdentity,
 )
 from sts_sdk._s3.read import digests
+from sts_sdk.interop import polars_options
 from tests.support.clouds import ROLE, Aws, Item, md5, needs_recent_boto3, signing_region
 from tests.support.scripted import KEYS, Answer, error, sts_error
 
@@ -242,7 +246,7 @@ async def test_a_complete_that_lost_a_race_is_not_repeated_but_a_put_is(aws):
 
 
 @needs_recent_boto3
-async def test_settings_survive_being_read_and_written_back(aws):
+async def test_a_write_keeps_the_parts_of_a_setting_that_it_does_not_name(aws):
     s3, bucket = aws.boto3(), aws.bucket()
     rule = {
         "ApplyServerSideEncryptionByDefault": {"SSEAlgorithm": "aws:kms", "KMSMasterKeyID": "alias/a&b"},
@@ -260,6 +264,39 @@ async def test_settings_survive_being_read_and_written_back(aws):
     await bucket.set_lifecycle(rules)
     assert s3.get_bucket_encryption(Bucket="box")["ServerSideEncryptionConfiguration"] == {"Rules": [rule]}
     assert s3.get_bucket_lifecycle_configuration(Bucket="box").items() >= {"Rules": [move], **minimum}.items()
+
+    await bucket.set_lifecycle([LifecycleRule(id="new", expire_days=1)])
+    stored = s3.get_bucket_lifecycle_configuration(Bucket="box")
+    assert stored["Rules"][0]["ID"] == "new" and stored.items() >= minimum.items()
+    for fresh, algorithm in ((Encryption.kms(), "aws:kms"), (None, "AES256")):
+        await bucket.set_encryption(fresh)
+        [stored] = s3.get_bucket_encryption(Bucket="box")["ServerSideEncryptionConfiguration"]["Rules"]
+        assert stored == rule | {"ApplyServerSideEncryptionByDefault": {"SSEAlgorithm": algorithm}}
+
+
+async def test_a_setting_that_may_not_be_read_is_not_replaced(aws):
+    bucket = aws.bucket()
+    for change in (bucket.set_encryption(Encryption.s3()), bucket.set_lifecycle([LifecycleRule(expire_days=1)])):
+        aws.s3.append(error(403, "AccessDenied"))
+        with pytest.raises(AccessDenied):
+            await change
+        assert aws.methods() == ["GET"]
+
+
+async def test_data_tools_reach_the_bucket_that_their_url_names(aws):
+    options = polars_options(aws.client(), bucket="box")["storage_options"]
+    assert options["aws_endpoint"] == f"https://{aws.endpoint}"
+    assert options["aws_virtual_hosted_style_request"] == "false"
+
+
+@pytest.mark.parametrize("size", [4096, 2 << 20])
+async def test_without_awscrt_an_md5_etag_stands_in_for_the_checksum(aws, size, monkeypatch, tmp_path):
+    monkeypatch.setattr(digests, "find_spec", lambda name: None)
+    headers = {"x-amz-checksum-crc64nvme": b64encode(bytes(8)).decode()}
+    aws.objects["k"], bucket = Item(b"x" * size, headers, md5(bytes(size)).hexdigest()), aws.bucket()
+    for read in (bucket.get("k"), bucket.download_file("k", tmp_path / "k")):
+        with pytest.raises(IntegrityError, match="do not match its ETag"):
+            await read
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
