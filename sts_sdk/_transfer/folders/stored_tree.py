@@ -14,6 +14,8 @@ from ...models import WriteResult
 from ..jobs.run import run_all
 from .local_tree import folders_of
 
+_KEYS_AHEAD = 1000
+
 
 class FolderCheck:
     """Refuses a key such as `x` beside `x/y`, or the reverse. Some stores list only one, and no disk holds both."""
@@ -42,6 +44,23 @@ class FolderCheck:
                 other = await anext((found async for found in below if found != f"{key}/"), None)
         if other:
             raise file_and_folder(key, other)
+
+    async def ahead_of(self, keys: AsyncIterator[str], concurrency: int | None) -> AsyncIterator[str]:
+        """Pass the keys on, with their folders read many at once. Left to `check`, each would stall every upload."""
+
+        async def look(key: str) -> None:
+            with contextlib.suppress(InvalidArgument):  # its own upload is refused again
+                await self.check(key)
+
+        while True:
+            batch: list[str] = []
+            while len(batch) < _KEYS_AHEAD and (key := await anext(keys, None)) is not None:
+                batch.append(key)
+            if not batch:
+                return
+            await run_all(self._target, {key.rpartition("/")[0]: key for key in batch}.values(), look, concurrency)
+            for key in batch:
+                yield key
 
     def note(self, written: WriteResult) -> WriteResult:
         """Remember a write for `confirm`, and return it."""

@@ -130,7 +130,9 @@ async def upload_folder(uploads: Uploads, prefix: str, path: LocalPath, is_exclu
             stored += 1
 
     async with aclosing(iterate(local_tree.walk(root, is_excluded), 256)) as entries:
-        await for_each(target, keys(), send, uploads.concurrency, "uploaded")
+        await for_each(
+            target, uploads.folders.ahead_of(keys(), uploads.concurrency), send, uploads.concurrency, "uploaded"
+        )
     await uploads.folders.confirm()
     return stored
 

@@ -12,6 +12,7 @@ import pytest
 from sts_sdk import BatchError, InvalidArgument, NotFound, SyncResult
 from sts_sdk._transfer.folders import delete, local_tree, move, plan
 from sts_sdk._transfer.upload.content_types import guess_type
+from tests.support.faults import faults_before
 from tests.support.folders import contents, make, records  # noqa: F401
 
 
@@ -294,3 +295,15 @@ def test_many_wildcards_work_or_are_refused():
 )
 def test_content_types_come_from_one_table(name, encoding, kind):
     assert guess_type(name, encoding) == kind
+
+
+async def test_folders_are_read_before_the_uploads_that_they_would_stall(minio, box, name, tmp_path):
+    for folder in "abc":
+        (tmp_path / folder).mkdir()
+        for number in range(20):
+            (tmp_path / folder / str(number)).write_bytes(b"x")
+    with faults_before(minio.endpoint) as (url, faults):
+        async with minio.client(endpoint=url, identity=minio.root_credentials) as client:
+            assert await client.bucket(name).upload_folder("in", tmp_path) == 60
+    assert [request.operation for request in faults.requests[-60:]] == ["PutObject"] * 60
+    assert len(box.keys()) == 60
