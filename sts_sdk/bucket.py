@@ -14,12 +14,12 @@ from ._s3.base.options import Encryption, ObjectOptions, ReadOptions, Retention,
 from ._s3.base.paging import Listing
 from ._s3.base.ranges import ByteRange
 from ._s3.base.target import Target
-from ._s3.notifications import Notifications
+from ._s3.notifications import Notifications, listen
 from ._s3.presign import Presigned
 from ._s3.raw import Response
 from ._s3.read import browsing
 from ._s3.read.browsing import ObjectPage, Usage
-from ._s3.read.get import ObjectStream, get, stat
+from ._s3.read.get import ObjectStream, get, stat, stream
 from ._s3.read.info import Object, ObjectInfo
 from ._s3.read.listing import ListedObject, ObjectVersion, list_objects, list_versions
 from ._s3.settings import basic, lifecycle, locking, tagging
@@ -160,7 +160,7 @@ class Bucket:
             NotFound: On entering, if there is no such object.
             IntegrityError: If the object changed before an interrupted read could resume, or its bytes are damaged.
         """
-        return ObjectStream(self._target, key, range, verify, options)
+        return stream(self._target, key, range, verify, options)
 
     async def stat(self, key: str, **options: Unpack[ReadOptions]) -> ObjectInfo:
         """Read an object's metadata, with one HEAD request.
@@ -1023,7 +1023,7 @@ class Bucket:
             ServiceError: With the code `NotImplemented`, on a store that is known to lack the feature.
             ProtocolError: If another store turns out to lack it, or an event is malformed.
         """
-        return Notifications(self._target, prefix, suffix, events, reconnect_for)
+        return listen(self._target, prefix, suffix, events, reconnect_for)
 
     async def request(
         self,

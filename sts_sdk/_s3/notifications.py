@@ -46,21 +46,28 @@ class Notification:
     time: datetime
 
 
+def listen(
+    target: Target, prefix: str, suffix: str, events: Sequence[str], reconnect_for: Duration | None
+) -> "Notifications":
+    patience = 0.0
+    if reconnect_for is not None:
+        patience = math.inf if reconnect_for == math.inf else seconds(reconnect_for, "reconnect_for")
+    utf8(suffix, "suffix")
+    if not (names := [events] if isinstance(events, str) else list(events)):
+        raise InvalidArgument("events is empty: name at least one, such as 's3:ObjectCreated:*'")
+    # MinIO sends its response headers with the first ping, so frequent pings make subscribing quick.
+    rest = encode_query({"ping": "1", "prefix": target.checked(prefix, "the prefix"), "suffix": suffix})
+    query = "&".join([*sorted(encode_query({"events": name}) for name in names), rest])
+    extra_time = max(0, 3 - target.config.timeout)
+    request = Request(_OPERATION, "GET", target.name, "", query, stream=True, extra_time=extra_time)
+    return Notifications(target, request, patience)
+
+
 class Notifications:
     """Iterate it with `async for`. `async with` waits until the subscription is active, and ends it on exit."""
 
-    def __init__(self, target: Target, prefix: str, suffix: str, events: Sequence[str], reconnect_for: Duration | None):
-        self._target, self._reconnect_for = target, 0.0
-        if reconnect_for is not None:
-            self._reconnect_for = math.inf if reconnect_for == math.inf else seconds(reconnect_for, "reconnect_for")
-        utf8(suffix, "suffix")
-        if not (names := [events] if isinstance(events, str) else list(events)):
-            raise InvalidArgument("events is empty: name at least one, such as 's3:ObjectCreated:*'")
-        # MinIO sends its response headers with the first ping, so frequent pings make subscribing quick.
-        rest = encode_query({"ping": "1", "prefix": target.checked(prefix, "the prefix"), "suffix": suffix})
-        query = "&".join([*sorted(encode_query({"events": name}) for name in names), rest])
-        extra_time = max(0, 3 - target.config.timeout)
-        self._request = Request(_OPERATION, "GET", target.name, "", query, stream=True, extra_time=extra_time)
+    def __init__(self, target: Target, request: Request, reconnect_for: float = 0):
+        self._target, self._request, self._reconnect_for = target, request, reconnect_for
         self._reply: Reply | None = None
         self._is_closed = False
         self._unread = bytearray()

@@ -90,7 +90,7 @@ async def copy(
                 if not is_pinned:
                     await get.stat(source, source_key, **reading)
                 return await multipart.complete(target, routed, upload, parts)
-    async with target.until_closed(), get.ObjectStream(source, source_key, None, None, reading) as body:
+    async with target.until_closed(), get.stream(source, source_key, None, None, reading) as body:
         return await put(target, (await as_upload(write))._replace(checksum="auto"), body)
 
 

@@ -36,6 +36,12 @@ async def get(target: Target, key: str, range: ByteRange | None, verify: bool | 
     return Object(b"".join(chunks) if reader.received <= _JOIN_ON_LOOP else await off_loop(b"".join, chunks), info)
 
 
+def stream(
+    target: Target, key: str, range: ByteRange | None, verify: bool | None, options: ReadOptions
+) -> "ObjectStream":
+    return ObjectStream(target, key, *_get_request(target, key, range, verify, options), verify)
+
+
 async def stat(target: Target, key: str, **options: Unpack[ReadOptions]) -> ObjectInfo:
     reply = await send_read(target, key, read_request(target, "HEAD", key, options, {}))
     return ObjectInfo(key, reply.raw_headers)
@@ -58,9 +64,9 @@ class ObjectStream:
     info: ObjectInfo
     """The object's metadata, set on entering `async with`."""
 
-    def __init__(self, target: Target, key: str, range: ByteRange | None, verify: bool | None, options: ReadOptions):
-        request, self._bounds = _get_request(target, key, range, verify, options)
-        self._target, self._key, self._request, self._verify = target, key, request._replace(is_paced=True), verify
+    def __init__(self, target: Target, key: str, request: Request, bounds: Bounds | None, verify: bool | None):
+        self._target, self._key, self._request = target, key, request._replace(is_paced=True)
+        self._bounds, self._verify = bounds, verify
         self._reader: Reader | None = None
         self._chunks: deque[bytes | memoryview] = deque()
 

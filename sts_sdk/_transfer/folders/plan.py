@@ -178,7 +178,7 @@ async def is_same(target: Target, key: str, etag: str, path: str, size: int, enc
     if (found := await fingerprint(path, size, "-" in etag)) == etag:
         return True
     try:
-        async with get.ObjectStream(target, key, range=None, verify=False, options={"encryption": encryption}) as body:
+        async with get.stream(target, key, range=None, verify=False, options={"encryption": encryption}) as body:
             is_encrypted = any(name.startswith("x-amz-server-side-encryption") for name in body.info.headers)
             is_cut_alike = "-" in etag and etag.partition("-")[2] == found.partition("-")[2]
             if (is_cut_alike and not is_encrypted) or body.info.size != size or etag not in ("", body.info.etag):
