@@ -71,7 +71,7 @@ class WriteRules:
     marker_shares_path_with_object: bool = False  # a write or delete of `a/` then reaches the object `a`
     turns_object_into_folder: bool = False  # or otherwise loses one, when `a/b` is written beside `a`
     destroys_keys_below: bool = False  # `a/b`, when `a` is written or deleted
-    has_unsorted_versions: bool = False
+    loses_suspended_write_to_folder: bool = False  # and the old `a` with it, beside `a/b`
     locking_drops_etag: bool = False  # of an object that is there
     types_safe_for_gzip: tuple[str, ...] = ()  # content types under which no route drops `GZIP_BYTES`
 
@@ -81,6 +81,7 @@ class WriteRules:
     checks_batch_delete: bool = True  # each key, against the policy
     overlooks_unknown_version: bool = False  # and removes the current object
     picks_wrong_successor: bool = False  # of a deleted version: it passes over delete markers, and the one with no id
+    hides_successor_in_parts: bool = False  # from listings, if that version was uploaded in parts
 
     # The form of requests
     digests: Digests = SHA256 | MD5  # the cheapest that it is known to check. Any store takes these, and checks one
@@ -168,7 +169,8 @@ SEAWEEDFS = replace(
     drops={**_SEAWEEDFS.drops, Need.MARKER: _ALL},
     doubts={**_SEAWEEDFS.doubts, **_conditions(*_ALL), Need.OBJECT: _ALL},
     drops_with_versioning={"Suspended": {Need.OBJECT: _ALL_BUT_PUT}, "Enabled": {Need.LONG_NAME: _ALL}},
-    has_unsorted_versions=True,
+    loses_suspended_write_to_folder=True,
+    hides_successor_in_parts=True,
     locking_drops_etag=True,
     releases=(({b"x-amz-request-id": "[0-9A-F]{24}"}, _SEAWEEDFS),),
 )

@@ -80,7 +80,7 @@ async def require_no_keys_below(target: Target, key: str) -> None:
 
 
 async def require_right_successor(target: Target, key: str, version_id: str, going: Going) -> None:
-    """Refuse to delete the latest version if the store would then serve another than the one before it."""
+    """Refuse to delete the latest version if the store would not then serve and list the one before it."""
     with contextlib.suppress(AccessDenied):
         versions = [one async for one in list_versions(target, key) if one.key == key]
         rest = [one for one in versions if not one.is_latest and (key, one.version_id) not in (going or ())]
@@ -90,10 +90,15 @@ async def require_right_successor(target: Target, key: str, version_id: str, goi
         # Its times are in seconds, so the version with no id wins a tie.
         due = max(rest, key=lambda one: (one.last_modified, one.version_id == "null"))
         if (None if version_id == "null" else objects[0]) != (None if due.is_delete_marker else due):
-            raise InvalidArgument(
-                f"without its latest version, this store would serve the wrong version of {key!r:.200}. First "
-                "copy the version that you want onto the key, or delete the key. Or delete the older versions first"
-            )
+            harm = "serve the wrong version of"
+        elif target.dialect.writes.hides_successor_in_parts and "-" in due.etag:
+            harm = "not list"
+        else:
+            return
+        raise InvalidArgument(
+            f"without its latest version, this store would {harm} {key!r:.200}. First "
+            "copy the version that you want onto the key, or delete the key. Or delete the older versions first"
+        )
 
 
 async def is_object(target: Target, key: str) -> bool | None:

@@ -73,9 +73,16 @@ async def choose(
         await _require_feature(target, write, need)
     if rules.turns_object_into_folder:
         await require_no_object_above(target, write.key)
-    if rules.destroys_keys_below:
+    if rules.destroys_keys_below or await _may_lose_to_folder(target):
         await require_no_keys_below(target, write.key)
     return write
+
+
+async def _may_lose_to_folder(target: Target) -> bool:
+    if target.dialect.writes.loses_suspended_write_to_folder:
+        with contextlib.suppress(AccessDenied, NotFound):  # the write meets its own error
+            return await read_setting(target, "versioning", versioning_status) == "Suspended"
+    return False
 
 
 async def require_link(target: Target, write: Write, more: Collection[Need] = ()) -> None:

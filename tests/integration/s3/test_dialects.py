@@ -49,6 +49,7 @@ LISTINGS = ["ListObjectsV2", "ListObjectVersions"]
         (
             "SeaweedFS\n",
             [
+                "GetBucketVersioning",
                 "HeadObject",
                 "PutObject",
                 "HeadObject",

@@ -22,6 +22,7 @@ from sts_sdk import (
 )
 from sts_sdk._s3.read import listing
 from sts_sdk._s3.write import route
+from sts_sdk._stores.writes import WriteRules
 
 PART = 5 << 20
 LARGE = b"x" * (PART + 1)
@@ -127,6 +128,47 @@ async def test_the_latest_version_stays_if_the_wrong_one_would_follow_it(bucket,
     assert witness.read("k") == b"%d" % number
     await bucket.delete_many(versions)
     assert [one async for one in bucket.list_versions()] == []
+
+
+async def test_a_version_with_no_id_is_listed_in_its_place(bucket, witness):
+    await bucket.set_versioning(True)
+    first = witness.write("k")["VersionId"]
+    await asyncio.sleep(1.1)  # a store's times may be in seconds
+    await bucket.set_versioning(False)
+    witness.write("k")
+    assert [one.version_id async for one in bucket.list_versions()] == ["null", first]
+    await bucket.set_versioning(True)
+    last = witness.write("k")["VersionId"]
+    assert [one.version_id async for one in bucket.list_versions()] == [last, "null", first]
+
+
+@pytest.fixture
+async def as_old_release(sandbox, bucket, monkeypatch):
+    """The bucket, for a client that takes its store for the oldest release. `scripts/contract` runs real ones."""
+    monkeypatch.setattr(WriteRules, "shown_by", lambda *_: None)
+    async with sandbox.client() as client:
+        yield client.bucket(bucket.name)
+
+
+@on("seaweedfs")
+async def test_a_suspended_write_that_a_folder_would_swallow_is_refused(as_old_release, witness):
+    await as_old_release.set_versioning(True)
+    witness.write("a/y")
+    await as_old_release.put("a", b"kept")
+    await as_old_release.set_versioning(False)
+    with pytest.raises(InvalidArgument, match="apart from 'a/y'"):
+        await as_old_release.put("a", b"new")
+    assert witness.read("a") == b"kept"
+
+
+@on("seaweedfs")
+async def test_a_delete_that_would_leave_an_unlisted_version_is_refused(bucket, as_old_release, witness):
+    await bucket.set_versioning(True)
+    await bucket.put("k", bytes(9 << 20))
+    latest = witness.write("k", b"kept")["VersionId"]
+    with pytest.raises(InvalidArgument, match="would not list 'k'"):
+        await as_old_release.delete("k", version_id=latest)
+    assert witness.read("k") == b"kept"
 
 
 @on("ceph")
