@@ -89,9 +89,10 @@ async def require_right_successor(target: Target, key: str, version_id: str, goi
             return
         # Its times are in seconds, so the version with no id wins a tie.
         due = max(rest, key=lambda one: (one.last_modified, one.version_id == "null"))
+        is_in_parts = not due.is_delete_marker and (not due.etag or "-" in due.etag)  # old releases give those no ETag
         if (None if version_id == "null" else objects[0]) != (None if due.is_delete_marker else due):
             harm = "serve the wrong version of"
-        elif target.dialect.writes.hides_successor_in_parts and "-" in due.etag:
+        elif target.dialect.writes.hides_successor_in_parts and is_in_parts:
             harm = "not list"
         else:
             return
