@@ -71,7 +71,7 @@ class WriteRules:
     marker_shares_path_with_object: bool = False  # a write or delete of `a/` then reaches the object `a`
     turns_object_into_folder: bool = False  # or otherwise loses one, when `a/b` is written beside `a`
     destroys_keys_below: bool = False  # `a/b`, when `a` is written or deleted
-    loses_suspended_write_to_folder: bool = False  # and the old `a` with it, beside `a/b`
+    loses_suspended_write_to_folder: bool = False  # with versioning suspended, writing `a` beside `a/b` loses `a`
     locking_drops_etag: bool = False  # of an object that is there
     types_safe_for_gzip: tuple[str, ...] = ()  # content types under which no route drops `GZIP_BYTES`
 
@@ -81,7 +81,7 @@ class WriteRules:
     checks_batch_delete: bool = True  # each key, against the policy
     overlooks_unknown_version: bool = False  # and removes the current object
     picks_wrong_successor: bool = False  # of a deleted version: it passes over delete markers, and the one with no id
-    hides_successor_in_parts: bool = False  # from listings, if that version was uploaded in parts
+    hides_successor_in_parts: bool = False  # a multipart version that becomes the latest again is not listed
 
     # The form of requests
     digests: Digests = SHA256 | MD5  # the cheapest that it is known to check. Any store takes these, and checks one

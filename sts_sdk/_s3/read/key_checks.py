@@ -80,7 +80,7 @@ async def require_no_keys_below(target: Target, key: str) -> None:
 
 
 async def require_right_successor(target: Target, key: str, version_id: str, going: Going) -> None:
-    """Refuse to delete the latest version if the store would not then serve and list the one before it."""
+    """Refuse to delete the latest version unless the store would then serve and list the one before it."""
     with contextlib.suppress(AccessDenied):
         versions = [one async for one in list_versions(target, key) if one.key == key]
         rest = [one for one in versions if not one.is_latest and (key, one.version_id) not in (going or ())]
@@ -89,7 +89,7 @@ async def require_right_successor(target: Target, key: str, version_id: str, goi
             return
         # Its times are in seconds, so the version with no id wins a tie.
         due = max(rest, key=lambda one: (one.last_modified, one.version_id == "null"))
-        is_in_parts = not due.is_delete_marker and (not due.etag or "-" in due.etag)  # old releases give those no ETag
+        is_in_parts = not due.is_delete_marker and (not due.etag or "-" in due.etag)  # old releases omit the ETag
         if (None if version_id == "null" else objects[0]) != (None if due.is_delete_marker else due):
             harm = "serve the wrong version of"
         elif target.dialect.writes.hides_successor_in_parts and is_in_parts:

@@ -193,7 +193,7 @@ class _Versions(Listing[ObjectVersion]):
                     replace(one, is_latest=False) if one.version_id == "null" and one.key in succeeded else one
                     for one in items
                 ]
-                # It lists the version with no id last. Its times are in seconds, but a newer version has a smaller id.
+                # Newest first: the store puts the null version last. Within one second, the smaller id is the newer.
                 items.sort(key=lambda one: (one.key, not one.is_latest, -one.last_modified.timestamp(), one.version_id))
                 for start in range(0, len(items), self._size):
                     yield await _mended(self._target, items[start : start + self._size])

@@ -73,14 +73,15 @@ async def choose(
         await _require_feature(target, write, need)
     if rules.turns_object_into_folder:
         await require_no_object_above(target, write.key)
-    if rules.destroys_keys_below or await _may_lose_to_folder(target):
+    if rules.destroys_keys_below or await _may_lose_to_folder(target, write):
         await require_no_keys_below(target, write.key)
     return write
 
 
-async def _may_lose_to_folder(target: Target) -> bool:
-    if target.dialect.writes.loses_suspended_write_to_folder:
-        with contextlib.suppress(AccessDenied, NotFound):  # the write meets its own error
+async def _may_lose_to_folder(target: Target, write: Write) -> bool:
+    """Only a PUT is at risk: such a store's other routes are never chosen while versioning is suspended."""
+    if write.route is Route.PUT and target.dialect.writes.loses_suspended_write_to_folder:
+        with contextlib.suppress(AccessDenied, NotFound):  # the write itself reports a missing bucket
             return await read_setting(target, "versioning", versioning_status) == "Suspended"
     return False
 
