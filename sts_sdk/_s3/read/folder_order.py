@@ -76,8 +76,13 @@ async def page_in_key_order(
     return [found[key] for key in keys if key in found], None if limit is None else {"start-after": limit}
 
 
-async def all_versions(ask: Ask[Entry], prefix: str) -> AsyncIterator[list[Entry]]:
-    """Every version under `prefix`. A next page would skip keys that the store had not reached, so go by folder."""
+async def all_versions(
+    ask: Ask[Entry], list_markers: Callable[[str], Awaitable[Page[Entry]]], prefix: str
+) -> AsyncIterator[list[Entry]]:
+    """Every version under `prefix`. A next page would skip keys that the store had not reached, so go by folder.
+
+    The store leaves out folder markers that have a content type, so those come from `list_markers`.
+    """
 
     async def level(marker: Marker) -> Page[Entry]:
         items, following = await ask({"prefix": prefix, "delimiter": "/", **marker})
@@ -91,14 +96,19 @@ async def all_versions(ask: Ask[Entry], prefix: str) -> AsyncIterator[list[Entry
         return under(prefix, items), following
 
     items, following = await ask({"prefix": prefix})
-    if following is None:
-        yield await _exact(ask, under(prefix, items))
+    markers, more_markers = await list_markers(prefix)
+    if following is None and more_markers is None:
+        listed = {item.key for item in items}
+        yield await _exact(ask, under(prefix, items)) + [one for one in markers if one.key not in listed]
         return
+    if own_marker := [one for one in markers if one.key == prefix]:
+        yield own_marker
     async for items in Listing(level).pages():
+        items = [item for item in items if not (own_marker and item.key == prefix)]
         folders = {item.key for item in items if item.key.endswith("/") and item.key != prefix}
         yield await _exact(ask, [item for item in items if item.key not in folders])
         for folder in sorted(folders):
-            async for page in all_versions(ask, folder):
+            async for page in all_versions(ask, list_markers, folder):
                 yield page
 
 

@@ -186,7 +186,8 @@ class _Versions(Listing[ObjectVersion]):
             last = page[-1]
         if page is None and self._target.dialect.has_real_folders:
             full_pages = {"max-keys": str(MAX_PAGE)}
-            async for items in all_versions(lambda query: self._ask({**full_pages, **query}), self._prefix):
+            pages = all_versions(lambda query: self._ask({**full_pages, **query}), self._folder_markers, self._prefix)
+            async for items in pages:
                 # An object from before versioning is listed as the latest beside its successor.
                 succeeded = {one.key for one in items if one.is_latest and one.version_id != "null"}
                 items = [
@@ -211,6 +212,19 @@ class _Versions(Listing[ObjectVersion]):
     async def _ask(self, changes: Marker) -> Page[ObjectVersion]:
         request = self._target.request("ListObjectVersions", "GET", query={**self._query, **changes})
         return await self._target.send(request, _versions)
+
+    async def _folder_markers(self, prefix: str) -> Page[ObjectVersion]:
+        """The folder markers on the first page of objects under `prefix`. They have no version id."""
+        query = _query(self._target, prefix, MAX_PAGE) | {"list-type": "2"}
+        try:
+            items, more = await self._target.send(self._target.request("ListObjectsV2", "GET", query=query), _objects)
+        except AccessDenied:  # an identity that may list only versions
+            return [], None
+        return [
+            ObjectVersion(one.key, "null", one.size, one.etag, one.last_modified, True, False)
+            for one in under(prefix, items)
+            if one.key.endswith("/") and one.last_modified
+        ], more
 
 
 async def _maybe_deleted(target: Target, items: list[ListedObject]) -> Collection[str]:

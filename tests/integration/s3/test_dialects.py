@@ -57,6 +57,7 @@ LISTINGS = ["ListObjectsV2", "ListObjectVersions"]
                 "DeleteObject",
                 "HeadObject",
                 *LISTINGS,
+                "ListObjectsV2",
                 "DeleteBucket",
             ],
         ),

@@ -4,6 +4,7 @@ import httpx
 import pytest
 
 from sts_sdk import BatchError, InvalidArgument, Policy, WebIdentity
+from sts_sdk._s3.read import listing
 
 on_seaweedfs = pytest.mark.parametrize("setup", ["seaweedfs"])
 
@@ -88,3 +89,19 @@ async def test_other_stores_get_no_extra_request(sandbox, client, bucket, witnes
     async with sandbox.client() as fresh:
         await fresh.bucket(bucket.name).put("a/", b"")
     assert witness.read("a") == b"kept"
+
+
+@on_seaweedfs
+@pytest.mark.parametrize("page", [1000, 2])
+async def test_markers_with_a_content_type_are_among_the_versions(bucket, witness, monkeypatch, page):
+    monkeypatch.setattr(listing, "MAX_PAGE", page)  # with 2, the versions do not fit in one reply
+    await bucket.set_versioning(True)
+    typed = ["a/", "a/empty/", "b/", "c/", "d/", "e/"]
+    for key in typed:
+        witness.write(key, b"", ContentType="application/x-directory")
+    others = ["a/1", "a/2", "a/3", "plain/", "unmarked/1"]
+    for key in others:
+        witness.write(key, b"")
+    for prefix in ("", "a", "a/", "b/"):
+        found = [(one.key, one.is_latest) async for one in bucket.list_versions(prefix, page_size=page)]
+        assert sorted(found) == [(key, True) for key in sorted(typed + others) if key.startswith(prefix)]

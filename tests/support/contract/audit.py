@@ -67,6 +67,10 @@ class Audit:
         for group in ("Versions", "DeleteMarkers"):
             for entry in page.get(group, []):
                 found.setdefault(self._key(entry), []).append((entry["VersionId"], group == "DeleteMarkers"))
+        if self.store == "seaweedfs":  # only its listing of objects shows a folder marker that has a content type
+            for entry in self.witness.list_objects_v2(Prefix=prefix).get("Contents", []):
+                if entry["Key"].endswith("/"):
+                    found.setdefault(self._key(entry), [("null", False)])
         return found
 
     def _check_versions(self):
