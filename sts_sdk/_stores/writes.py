@@ -72,6 +72,7 @@ class WriteRules:
     turns_object_into_folder: bool = False  # or otherwise loses one, when `a/b` is written beside `a`
     destroys_keys_below: bool = False  # `a/b`, when `a` is written or deleted
     loses_suspended_write_to_folder: bool = False  # with versioning suspended, writing `a` beside `a/b` loses `a`
+    has_unsorted_versions: bool = False
     locking_drops_etag: bool = False  # of an object that is there
     types_safe_for_gzip: tuple[str, ...] = ()  # content types under which no route drops `GZIP_BYTES`
 
@@ -171,6 +172,7 @@ SEAWEEDFS = replace(
     drops_with_versioning={"Suspended": {Need.OBJECT: _ALL_BUT_PUT}, "Enabled": {Need.LONG_NAME: _ALL}},
     loses_suspended_write_to_folder=True,
     hides_successor_in_parts=True,
+    has_unsorted_versions=True,
     locking_drops_etag=True,
     releases=(({b"x-amz-request-id": "[0-9A-F]{24}"}, _SEAWEEDFS),),
 )

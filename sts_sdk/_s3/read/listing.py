@@ -194,8 +194,9 @@ class _Versions(Listing[ObjectVersion]):
                     replace(one, is_latest=False) if one.version_id == "null" and one.key in succeeded else one
                     for one in items
                 ]
-                # Newest first: the store puts the null version last. Within one second, the smaller id is the newer.
-                items.sort(key=lambda one: (one.key, not one.is_latest, -one.last_modified.timestamp(), one.version_id))
+                if self._target.dialect.writes.has_unsorted_versions:  # a newer one has a smaller id
+                    items.sort(key=attrgetter("version_id"))
+                items = _newest_first(items)
                 for start in range(0, len(items), self._size):
                     yield await _mended(self._target, items[start : start + self._size])
 
@@ -225,6 +226,19 @@ class _Versions(Listing[ObjectVersion]):
             for one in under(prefix, items)
             if one.key.endswith("/") and one.last_modified
         ], more
+
+
+def _newest_first(items: list[ObjectVersion]) -> list[ObjectVersion]:
+    """Move each null version, which the store lists last, ahead of the older ones.
+
+    The others keep their order, since setting a lock changes a version's time.
+    """
+    nulls = {one.key: one for one in items if one.version_id == "null"}
+    places: dict[ObjectVersion, float] = {one: at for at, one in enumerate(items)}
+    for at, one in enumerate(items):
+        if (null := nulls.get(one.key)) and one.last_modified < null.last_modified:
+            places[null] = min(places[null], at - 0.5)
+    return sorted(items, key=lambda one: (one.key, not one.is_latest, places[one]))
 
 
 async def _maybe_deleted(target: Target, items: list[ListedObject]) -> Collection[str]:

@@ -142,6 +142,16 @@ async def test_a_version_with_no_id_is_listed_in_its_place(bucket, witness):
     assert [one.version_id async for one in bucket.list_versions()] == [last, "null", first]
 
 
+@on("seaweedfs")
+async def test_a_later_lock_leaves_the_order_of_versions(client, name):
+    bucket = await client.create_bucket(f"{name}-locked", object_lock=True)
+    ids = [(await bucket.put("k", b"x")).version_id for _ in range(3)]
+    await asyncio.sleep(1.1)  # the lock gives its version a newer time
+    until = datetime.now(UTC) + timedelta(seconds=2)
+    await bucket.set_retention("k", Retention("governance", until), version_id=ids[0])
+    assert [one.version_id async for one in bucket.list_versions()] == ids[::-1]
+
+
 @pytest.fixture
 async def as_old_release(sandbox, bucket, monkeypatch):
     """The bucket, for a client that takes its store for the oldest release. `scripts/contract` runs real ones."""
